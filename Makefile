@@ -1,22 +1,33 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench install
+.PHONY: demo test check lint bench gpu-kit install
 
 demo: install
 	$(BIN)/fastood demo
 
-test: install
+test: lint
+	$(BIN)/pytest
+
+# What to run before each commit.
+check: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n auto --maxprocesses 4 --dist loadfile
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@# mypy cannot follow setup.cfg's package map, so it reads a copy in the installed layout.
-	rm -rf build/typed && mkdir -p build/typed && cp -r fastood build/typed && cp -r converters build/typed/fastood
+	@# Neither tool can follow setup.cfg's package map, so they read a copy in the installed layout.
+	rm -rf build/typed && mkdir -p build/typed && cp -pr fastood build/typed && cp -pr converters build/typed/fastood
 	$(BIN)/mypy build/typed/fastood
-	$(BIN)/pytest
+	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 # BENCH takes options, as in: make bench BENCH="--cifar data/cifar10 --photos data/photos"
 bench: install
 	$(BIN)/python -m benchmarks $(BENCH)
+
+# KIT names the images, as docs/performance.md shows.
+gpu-kit: install
+	$(BIN)/python -m benchmarks.gpu_kit $(KIT)
 
 install: .venv/installed
 

@@ -12,9 +12,9 @@ from benchmarks.contest import hold
 from benchmarks.inputs import Inputs
 from benchmarks.publish import draw_chart, markdown, update_docs
 from fastood.cli.exits import short_errors
-from fastood.experiment import environment
-from fastood.files import write_bytes, write_json
-from fastood.host import best_device, own_cores
+from fastood.system.environment import environment
+from fastood.system.files import write_bytes, write_json
+from fastood.system.host import best_device, own_cores
 
 GROUPS = ("kernel", "loader", "evaluation", "training")
 
@@ -22,7 +22,7 @@ GROUPS = ("kernel", "loader", "evaluation", "training")
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "--cifar", type=Path, help="CIFAR-10's training images in class folders; else generated"
+        "--cifar", type=Path, help="CIFAR-10's training images, in class folders or a beton; else generated"
     )
     parser.add_argument("--photos", type=Path, help="any folder of photographs; else generated")
     parser.add_argument("--only", choices=GROUPS, nargs="+", default=GROUPS)
@@ -64,10 +64,7 @@ def main(arguments: list[str]) -> None:
                 except (EOFError, ConnectionError):  # A contestant has printed its traceback and ended.
                     results["not_measured"].append(contest.title)
                 _save(results, options.output)  # So that a run that is cut short keeps what it has.
-        if "training" in options.only and not options.match and (inputs.gpu or inputs.small):
-            results["whole_run"] = import_module("benchmarks.training").whole_run(inputs)
-            _save(results, options.output)
-    print(markdown(results))
+    print(markdown(results, targets=True))
     if results["not_measured"]:
         sys.exit(1)
     draw_chart(results, options.output / "results.png")
@@ -84,7 +81,7 @@ def _last_contests(folder: Path, setting: dict[str, Any]) -> list[dict[str, Any]
 
 def _save(results: dict[str, Any], folder: Path) -> None:
     write_json(folder / "results.json", results)
-    write_bytes(folder / "results.md", markdown(results).encode())
+    write_bytes(folder / "results.md", markdown(results, targets=True).encode())
 
 
 if __name__ == "__main__":

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from statistics import mean, median
+from statistics import median
 from typing import Any
 
-from fastood.bench import images_per_second
-from fastood.terminal import note
+from fastood.system.terminal import note
+from fastood.workflows.bench import images_per_second
 
 # Sets itself up, and offers a function that does some work and returns the images done.
 # It may offer a second one, which runs untimed before each round.
@@ -22,7 +22,7 @@ Work = Callable[[], int]
 Contestant = Callable[[], AbstractContextManager[Work | tuple[Work, Callable[[], None]]]]
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["torch._dynamo", "torchvision", "fastood.bench"])
+CONTEXT.set_forkserver_preload(["torch._dynamo", "torchvision", "fastood.workflows.bench"])
 SETTLE_SECONDS = 0.15  # For the last contestant's workers to fill their queues and fall idle.
 
 
@@ -33,7 +33,6 @@ class Contest:
     baselines: dict[str, Contestant]
     targets: dict[str, float] = field(default_factory=dict)  # The least ratio of ours to a baseline.
     seconds: float = 1.5  # Of a turn.
-    turns: int = 1  # In a round. Many short ones resolve a small difference on a machine that drifts.
     warm_up: int = 3  # Calls.
 
 
@@ -50,9 +49,8 @@ def hold(contest: Contest, rounds: int, seconds: float) -> dict[str, Any]:
             pipes[name].recv()
         rates: dict[str, list[float]] = {name: [] for name in pipes}
         for _ in range(rounds):
-            turns = [[_take_turn(pipe, seconds) for pipe in pipes.values()] for _ in range(contest.turns)]
-            for name, own in zip(pipes, zip(*turns, strict=True), strict=True):
-                rates[name].append(mean(own))
+            for name, pipe in pipes.items():
+                rates[name].append(_take_turn(pipe, seconds))
     finally:
         for pipe in pipes.values():
             pipe.close()

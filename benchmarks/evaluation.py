@@ -7,7 +7,6 @@ from importlib.util import find_spec
 
 import numpy as np
 import torch
-from rich.progress import Progress
 from torch.utils.data import Dataset, Subset
 
 from benchmarks.contest import Contest, Work
@@ -15,26 +14,30 @@ from benchmarks.inputs import STD, Inputs
 from benchmarks.plain_data import Cifar
 from fastood import Recipe
 from fastood.data import splits
-from fastood.data.sources import Streamed
-from fastood.evaluation.activations import ActivationStore
+from fastood.data.sources import Sources, Streamed
 from fastood.evaluation.metrics import detection_metrics
-from fastood.evaluation.scorer import Scorer
-from fastood.evaluation.scores import SCORE_NAMES, needs_perturbation, needs_statistics
-from fastood.evaluation.statistics import Statistics
-from fastood.experiment import Experiment
-from fastood.host import best_device, own_cores, tuned_for_speed
-from fastood.ranks import Ranks
+from fastood.evaluation.store import FeatureStore
+from fastood.models.classifier import Classifier
+from fastood.models.single_pass import Activations
+from fastood.scores.registry import needs_perturbation, needs_statistics, score_names
+from fastood.scores.scorer import Scorer
+from fastood.scores.statistics import Statistics
+from fastood.system.host import best_device, own_cores, reusing_heap, tuned_for_speed
+from fastood.system.ranks import Ranks
+from fastood.workflows.start import open_splits, starting_classifier
 
 BANK = 45_000  # CIFAR-10's training split.
-ALL_BUT_ODIN = [name for name in SCORE_NAMES if not needs_perturbation([name])]
+ALL_BUT_ODIN = [name for name in score_names() if not needs_perturbation([name])]
 UNFITTED = [name for name in ALL_BUT_ODIN if not needs_statistics([name])]
 
 
-def _store(recipe: Recipe, count: int) -> tuple[ActivationStore, splits.Subset]:
-    experiment = Experiment(recipe)
-    card, bar = experiment.card, Progress(disable=True)
-    store = ActivationStore(card.build(), card.preprocessing, recipe.eval, best_device(), Ranks(), None, bar)
-    return store, splits.Subset(experiment.splits.train_file, np.arange(count))
+def _network(recipe: Recipe) -> Classifier:
+    return starting_classifier(recipe, open_splits(recipe))[0].to(best_device())
+
+
+def _store(recipe: Recipe, count: int) -> tuple[FeatureStore, splits.Subset]:
+    store = FeatureStore(_network(recipe), open_splits(recipe), None, Sources(best_device()), Ranks(), None)
+    return store, splits.Subset(store.splits.train_file, np.arange(count))
 
 
 @contextmanager
@@ -45,19 +48,21 @@ def ours(
     with tuned_for_speed(None):
         store, subset = _store(recipe, count)
         labels, classes = torch.from_numpy(subset.beton.labels[:count]), len(subset.beton.catalog.classes)
-        statistics = None
+        scorer = Scorer(names, store.classifier.head, recipe.eval, store.device)
+        odin = (recipe.eval.temperature, recipe.eval.epsilon) if needs_perturbation(names) else None
         if bank:  # These scores' cost depends on the bank's size and not on its values.
-            features = torch.rand(bank, store.classifier.head.in_features)
-            statistics = Statistics.gather([features], torch.arange(bank) % classes, classes, 0, store.device)
-        scorer = Scorer(names, store.classifier, recipe.eval, statistics, store.device)
+            features, bank_labels = torch.rand(bank, store.classifier.head.in_features), torch.arange(bank)
+            scorer.statistics = Statistics.gather([features], bank_labels % classes, classes, 0, store.device)
 
         def work() -> int:
-            activations = store.of("", subset, needs_perturbation(names))
+            stretches: list[Activations] = []
+            store.visit("", subset, stretches.append, odin)
             if bank:
-                Statistics.gather([activations["features"]], labels, classes, 0, store.device)
-            for scores in scorer(activations).values():
-                if metrics:
-                    detection_metrics(scores[: count // 2], scores[count // 2 :])
+                Statistics.gather([each["features"] for each in stretches], labels, classes, 0, store.device)
+            tables = [scorer(each) for each in stretches]
+            for name in names if metrics else ():
+                scores = np.concatenate([table[name] for table in tables])
+                detection_metrics(scores[: count // 2], scores[count // 2 :])
             return count
 
         yield work
@@ -66,12 +71,10 @@ def ours(
 @contextmanager
 def bare_forward(recipe: Recipe, count: int) -> Iterator[Work]:
     """Our own folded network, on batches that are already normalised and on the device."""
-    with tuned_for_speed(None), torch.no_grad():
+    with tuned_for_speed(None), reusing_heap(best_device()), torch.no_grad():
         store, subset = _store(recipe, count)
-        batches = list(
-            store.single_pass.crops.of_source(Streamed(subset.beton, store.device), subset.indices)
-        )
-        yield lambda: sum(len(store.single_pass.network(images)) for images in batches)
+        batches = list(store.crops.batches(Streamed(subset.beton, store.device), subset.indices))
+        yield lambda: sum(len(store.single_pass.network(batch.images)) for batch in batches)
 
 
 @contextmanager
@@ -93,7 +96,7 @@ def pytorch_ood(recipe: Recipe, count: int) -> Iterator[Work]:
             return [Subset(images, range(count))]
 
     torch.backends.cudnn.benchmark = True
-    network = Experiment(recipe).card.build().to(device).eval()
+    network = _network(recipe).eval()
     detectors = [MaxSoftmax(network), EnergyBased(network), ODIN(network, norm_std=STD)]
     # On a CPU, workers cost more to start than they save.
     options = (

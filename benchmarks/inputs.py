@@ -11,12 +11,13 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from fastood import Recipe
+from fastood.beton.decoding import decoder
+from fastood.beton.reader import Beton
 from fastood.converters.encoding import Sample
-from fastood.converters.folder import find_images, folder_images
+from fastood.converters.folder import folder_images
 from fastood.converters.writer import ImageSet, write_beton
-from fastood.data.beton import Beton
-from fastood.data.catalog import Preparation
-from fastood.data.decoding import decoder
+from fastood.images.finding import find_images
+from fastood.system.preparation import Preparation
 
 CLASSES = 10
 CLASS_PATHS = [(str(number),) for number in range(CLASSES)]
@@ -35,6 +36,8 @@ class Inputs:
 
     @cached_property
     def cifar(self) -> Path:
+        if self.cifar_folder and self.cifar_folder.is_file():
+            return self.cifar_folder
         if self.cifar_folder:
             images = folder_images(self.cifar_folder)
         else:
@@ -55,10 +58,9 @@ class Inputs:
 
     @cached_property
     def photos(self) -> Path:
-        """As JPEGs; raw where there is no ffcv to decode them."""
         samples = [Sample(file.name, file, at % CLASSES) for at, file in enumerate(self.photo_files)]
-        path, quality = self.scratch / "photos.beton", 90 if HAS_FFCV else None
-        write_beton(ImageSet(samples, len(samples), CLASS_PATHS), path, Preparation(self.photo_side), quality)
+        path = self.scratch / "photos.beton"
+        write_beton(ImageSet(samples, len(samples), CLASS_PATHS), path, Preparation(self.photo_side), 90)
         return path
 
     @property
@@ -79,9 +81,9 @@ class Inputs:
 
     def describe(self) -> dict[str, str]:
         return {
-            "32 px": "a folder of real images" if self.cifar_folder else "generated",
-            "photographs": ("a folder of real images" if self.photo_folder else "generated")
-            + ("" if HAS_FFCV else ", stored raw as ffcv is not installed"),
+            "32 px": "real" if self.cifar_folder else "generated",
+            "photographs": ("real" if self.photo_folder else "generated")
+            + ("" if HAS_FFCV else ", decoded by simplejpeg"),
         }
 
     def _recipe(

@@ -11,15 +11,18 @@ from torchvision.transforms import v2
 from benchmarks.contest import Contest, Work
 from benchmarks.inputs import CLASSES, MEAN, STD, Inputs
 from fastood import Recipe
-from fastood.data.loader import Batches
+from fastood.data.batches import TrainingBatches
+from fastood.data.sources import Sources
 from fastood.data.splits import Splits
-from fastood.host import best_device
 from fastood.kernels import rows as col
 from fastood.kernels.mixer import Mixer
+from fastood.system.host import best_device
+from fastood.system.ranks import Ranks
 
 
 def _first_step(recipe: Recipe) -> tuple[Mixer, Tensor, Tensor]:
-    batches = Batches(recipe, Splits(recipe.data, 0), best_device(), 0, 1)
+    splits, views = Splits(recipe.data, 0), list(recipe.method.views())
+    batches = TrainingBatches(splits, views, recipe.optim.batch_size, Sources(best_device()), Ranks())
     plan = batches.sampler.plan(0)
     rows = torch.from_numpy(plan.rows[: plan.bounds[1]]).to(best_device())
     return batches.mixer, rows, batches.sources[0].pixels

@@ -20,7 +20,7 @@ import fastood
 from benchmarks.contest import Contest, Work
 from benchmarks.inputs import CLASSES, HAS_FFCV, MEAN, STD, Inputs
 from benchmarks.plain_data import Cifar, Photos
-from fastood.host import best_device, own_cores
+from fastood.system.host import best_device, own_cores
 
 CIFAR_BATCH, PHOTO_BATCH = 256, 20
 # Each call is a whole pass, so that no contestant starts a round with batches in hand.

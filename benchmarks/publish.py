@@ -7,22 +7,23 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from fastood.files import read_text, write_bytes
+from fastood.system.files import read_text, write_bytes
 
 DOCS = Path(__file__).parent.parent / "docs"
 Results = dict[str, Any]
 
 
-def markdown(results: Results) -> str:
+def markdown(results: Results, targets: bool = False) -> str:
+    """The targets are for whoever works on the speed, so the manual leaves them out."""
     hardware, versions = results["hardware"], results["versions"]
-    images = "; ".join(f"{name}: {origin}" for name, origin in results["images"].items())
+    images = "; ".join(f"{name}, {origin}" for name, origin in results["images"].items())
     lines = [
         f"{hardware['device']}, {results['cores']} cores; torch {versions['torch']}, "
         f"numba {versions['numba']}, Python {versions['python']}. "
-        f"Medians of {results['rounds']} rounds, with their range. Images of {images}.",
+        f"Medians of {results['rounds']} rounds, with their range. Images: {images}.",
         "",
-        "| Work | fastood, images/s | Baseline | Its images/s | Ratio | Target |",
-        "| --- | ---: | --- | ---: | ---: | --- |",
+        "| Work | fastood, images/s | Baseline | Its images/s | Ratio |" + " Target |" * targets,
+        "| --- | ---: | --- | ---: | ---: |" + " --- |" * targets,
     ]
     for contest in results["contests"]:
         ours = [contest["title"], _spread(contest["rate"], ",.0f")]
@@ -31,13 +32,10 @@ def markdown(results: Results) -> str:
             verdict = (
                 f"{target:.3g}, {'met' if ratio['median'] >= target else '**missed**'}" if target else ""
             )
-            cells = [*ours, name, _spread(baseline["rate"], ",.0f"), _spread(ratio, _digits(ratio)), verdict]
+            cells = [*ours, name, _spread(baseline["rate"], ",.0f"), _spread(ratio, _digits(ratio))]
+            cells += [verdict] * targets
             lines.append("| " + " | ".join(cells) + " |")
             ours = ["", ""]
-    if run := results.get("whole_run"):
-        lines.append(
-            f"\nA whole run of {run['epochs']} epochs trained in {run['seconds']:.0f} s (target: 120 s)."
-        )
     if results["small"]:
         lines.append("\nThis was a rehearsal at tiny sizes, so its figures mean nothing.")
     lines += [f"\nNot measured: {title}." for title in results["not_measured"]]
@@ -55,8 +53,7 @@ def draw_chart(results: Results, path: Path) -> None:
     labels = []
     for y, (title, name, baseline) in enumerate(rows):
         ratio, first = baseline["ratio"], y == 0 or rows[y - 1][0] != title
-        missed = ratio["median"] < (baseline["target"] or 0)
-        axes.barh(y, ratio["median"] - 1, left=1, height=0.6, color="#d9822b" if missed else "#2b6cb0")
+        axes.barh(y, ratio["median"] - 1, left=1, height=0.6, color="#2b6cb0")
         axes.plot([ratio["lowest"], ratio["highest"]], [y, y], color="black", linewidth=1)
         axes.text(
             max(ratio["highest"], 1) * 1.08,
@@ -72,7 +69,7 @@ def draw_chart(results: Results, path: Path) -> None:
     axes.set_xscale("log")
     axes.set_xlim(right=axes.get_xlim()[1] * 4)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_xlabel("fastood's speed over the baseline's; lines span the rounds; orange misses its target")
+    axes.set_xlabel("fastood's speed over the baseline's; lines span the rounds")
     axes.set_yticks(range(len(rows)), labels, size=9)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)

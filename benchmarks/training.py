@@ -13,18 +13,17 @@ from torch.utils.data import DataLoader
 from benchmarks.contest import Contest, Work
 from benchmarks.inputs import Inputs
 from benchmarks.plain_data import Cifar, endless
-from fastood import Recipe, fit
-from fastood.bench import Workbench
-from fastood.host import best_device, own_cores, tuned_for_speed
-from fastood.models import build_classifier
-from fastood.runs import Run
+from fastood import Recipe
+from fastood.models.building import build_classifier
+from fastood.system.host import best_device, has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
+from fastood.workflows.bench import Workbench
 
 PLAIN_WORKERS = 2  # What the usual CIFAR scripts set.
 
 
 @contextmanager
 def ours(recipe: Recipe, cached: bool) -> Iterator[Work | tuple[Work, Callable[[], None]]]:
-    with tuned_for_speed(None):
+    with tuned_for_speed(None), reusing_heap(best_device()):
         bench = Workbench(recipe)
         yield bench.ceiling if cached else (bench.real_step, bench.drain)
 
@@ -102,30 +101,30 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
             }
             title, real = f"Training {model}, {method}, batch 128", partial(ours, recipe, cached=False)
             targets = {"one cached batch": 0.95}
-            if model == "small-cnn":  # Not the scripts, which could prefetch the whole of a short turn.
-                ceiling = {"one cached batch": baselines.pop("one cached batch")}
-                yield Contest(f"{title}, in short turns", real, ceiling, targets, seconds=0.25, turns=20)
-            else:
+            if model == "resnet18-cifar":
                 targets["plain script"] = 3 if inputs.gpu else 1.25
             yield Contest(title, real, baselines, targets, warm_up=4 if inputs.gpu else 1)
     if inputs.gpu or inputs.small:
         recipe = inputs.photo_recipe(model="resnet50", name="ternary_mixoe")
         baselines = {"one cached batch": partial(ours, recipe, cached=True)}
-        title = "Training resnet50, 448 px, ternary_mixoe, streamed"
-        yield Contest(
-            title,
+        title, real = (
+            "Training resnet50, 448 px, ternary_mixoe, streamed",
             partial(ours, recipe, cached=False),
-            baselines,
-            {"one cached batch": 0.9},
-            seconds=4,
-            warm_up=4,
         )
+        yield Contest(title, real, baselines, {"one cached batch": 0.9}, seconds=4, warm_up=4)
+    else:
+        yield from _runtime_contests(inputs)
 
 
-def whole_run(inputs: Inputs) -> dict[str, float]:
-    """`fit` itself, whose steps also log, validate and save. The seconds include compiling."""
-    recipe, epochs = inputs.cifar_recipe("intra_mixup", 128, "resnet18-cifar"), 1 if inputs.small else 100
-    changes = {"data": {"val_fraction": 0.1}, "optim": {"epochs": epochs}, "eval": {"scores": ["msp"]}}
-    settings = recipe.model_dump()
-    fit(Recipe.model_validate(settings | {group: settings[group] | keys for group, keys in changes.items()}))
-    return {"epochs": epochs, "seconds": Run(recipe.output).record()["training_seconds"]}
+def _runtime_contests(inputs: Inputs) -> Iterator[Contest]:
+    """What is optional on a CPU, and the default on a GPU."""
+    options: dict[str, dict[str, object]] = {"runtime.compile": {"compile": True}}
+    if has_fast_bfloat16():
+        options["bfloat16"] = {"precision": "bfloat16"}
+        options["runtime.compile and bfloat16"] = {"compile": True, "precision": "bfloat16"}
+    for model in ("resnet18-cifar", "small-cnn"):
+        recipe = inputs.cifar_recipe("intra_mixup", 128, model)
+        for name, changes in options.items():
+            changed = recipe.model_copy(update={"runtime": recipe.runtime.model_copy(update=changes)})
+            baselines = {"fastood's defaults": partial(ours, recipe, cached=False)}
+            yield Contest(f"Training {model} with {name}", partial(ours, changed, cached=False), baselines)

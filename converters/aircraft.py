@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from fastood.beton.catalog import ClassPath
 from fastood.converters.encoding import Sample
 from fastood.converters.imglist import list_lines
 from fastood.converters.writer import ImageSet
-from fastood.data.catalog import ClassPath, canonical
-from fastood.errors import InputError, listing
+from fastood.system.errors import InputError, listing
+from fastood.system.names import canonical
 
 LEVELS = ("manufacturer", "family", "variant")
 SPLITS = ("trainval", "test")

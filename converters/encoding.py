@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 from joblib import cpu_count
 
-from fastood.converters.images import BadImage, ImageSource, open_rgb, resize
-from fastood.data.catalog import HASH_BYTES, UNLABELLED, Preparation
+from fastood.beton.catalog import HASH_BYTES, UNLABELLED
+from fastood.images.opening import BadImage, ImageSource, open_rgb, resize
+from fastood.system.preparation import Preparation
 
 MAX_SIDE = 4096
 CHUNK_BYTES = 4 << 20

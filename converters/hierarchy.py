@@ -7,9 +7,10 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from fastood.data.catalog import ClassPath, canonical
-from fastood.errors import InputError, listing
-from fastood.files import read_text
+from fastood.beton.catalog import ClassPath
+from fastood.system.errors import InputError, listing
+from fastood.system.files import read_text
+from fastood.system.names import canonical
 
 DELIMITERS = ",;\t|"
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fastood.beton.catalog import UNLABELLED
 from fastood.converters.encoding import Sample
 from fastood.converters.writer import ImageSet
-from fastood.data.catalog import UNLABELLED
-from fastood.errors import InputError
-from fastood.files import read_text
+from fastood.system.errors import InputError
+from fastood.system.files import read_text
 
 LABEL = re.compile(r"-1|[0-9]{1,18}")
 

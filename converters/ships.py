@@ -8,9 +8,9 @@ from xml.etree import ElementTree
 from fastood.converters.encoding import Sample
 from fastood.converters.imglist import list_lines
 from fastood.converters.writer import ImageSet
-from fastood.errors import InputError
-from fastood.files import read_text
-from fastood.terminal import note
+from fastood.system.errors import InputError
+from fastood.system.files import read_text
+from fastood.system.terminal import note
 
 LEVELS = ("use", "class")
 SPLITS = ("train", "val")

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from fastood.converters.encoding import Sample
-from fastood.converters.folder import find_images
 from fastood.converters.imglist import list_lines
 from fastood.converters.writer import ImageSet
-from fastood.errors import InputError
+from fastood.images.finding import find_images
+from fastood.system.errors import InputError
 
 
 def tinyimagenet_images(source: Path) -> dict[str, ImageSet]:

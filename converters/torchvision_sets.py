@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from torchvision import datasets
 
+from fastood.beton.catalog import UNLABELLED, ClassPath
 from fastood.converters.encoding import Sample
 from fastood.converters.writer import ImageSet
-from fastood.data.catalog import UNLABELLED, ClassPath
-from fastood.errors import InputError, suggestion
+from fastood.system.errors import InputError, suggestion
 
 DIGITS = [(str(digit),) for digit in range(10)]
 # torchvision keeps only the fine labels.

@@ -10,22 +10,15 @@ from typing import BinaryIO
 
 import numpy as np
 
+from fastood.beton import layout
+from fastood.beton.catalog import HASH_BYTES, MAX_CLASSES, Buckets, Catalog, ClassPath, Provenance
 from fastood.converters.encoding import Encoded, Encoder, Sample
-from fastood.converters.images import BadImage
-from fastood.data import layout
-from fastood.data.catalog import (
-    HASH_BYTES,
-    MAX_CLASSES,
-    Buckets,
-    Catalog,
-    ClassPath,
-    Preparation,
-    Provenance,
-    canonical,
-)
-from fastood.errors import InputError, listing
-from fastood.files import atomic_write
-from fastood.terminal import note, printable, progress_bar
+from fastood.images.opening import BadImage
+from fastood.system.errors import InputError, listing
+from fastood.system.files import atomic_write
+from fastood.system.names import canonical
+from fastood.system.preparation import Preparation
+from fastood.system.terminal import note, printable, progress_bar
 
 MIN_PAGE_BYTES = 1 << 21  # FFCV's smallest.
 MAX_IMAGES = 100_000_000

@@ -7,28 +7,49 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fastood.data.loader import Loader
-    from fastood.detector import Detector
-    from fastood.errors import InputError
-    from fastood.evaluation.entry_points import evaluate
+    from fastood.data.views import View
+    from fastood.methods.base import Method, MixingMethod
+    from fastood.methods.registry import register_method
     from fastood.recipe import Recipe
-    from fastood.training.fit import fit
+    from fastood.scores.registry import register_score
+    from fastood.system.errors import InputError
+    from fastood.workflows.evaluate import evaluate
+    from fastood.workflows.fit import fit
+    from fastood.workflows.loader import Loader
+    from fastood.workflows.predict import Detector
 
 __version__ = "0.1.0"
-__all__ = ["Detector", "InputError", "Loader", "Recipe", "evaluate", "fit"]
+__all__ = [
+    "Detector",
+    "InputError",
+    "Loader",
+    "Method",
+    "MixingMethod",
+    "Recipe",
+    "View",
+    "evaluate",
+    "fit",
+    "register_method",
+    "register_score",
+]
 
 # Imported on first use: torch takes seconds, and most commands never need it.
-_HOMES = {
-    "Detector": "fastood.detector",
-    "InputError": "fastood.errors",
-    "evaluate": "fastood.evaluation.entry_points",
-    "Loader": "fastood.data.loader",
+_MODULES = {
+    "Detector": "fastood.workflows.predict",
+    "InputError": "fastood.system.errors",
+    "Loader": "fastood.workflows.loader",
+    "Method": "fastood.methods.base",
+    "MixingMethod": "fastood.methods.base",
     "Recipe": "fastood.recipe",
-    "fit": "fastood.training.fit",
+    "View": "fastood.data.views",
+    "evaluate": "fastood.workflows.evaluate",
+    "fit": "fastood.workflows.fit",
+    "register_method": "fastood.methods.registry",
+    "register_score": "fastood.scores.registry",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'fastood' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)

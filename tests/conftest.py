@@ -1,4 +1,6 @@
+import gc
 import sys
+from importlib import import_module
 from typing import NamedTuple
 
 import pytest
@@ -6,6 +8,8 @@ import torch
 
 import fastood
 from fastood.cli import main
+from fastood.methods import METHODS
+from fastood.scores.registry import SCORES
 from tests.support import toy_recipe, write_toy_data
 
 
@@ -18,6 +22,31 @@ class Outcome(NamedTuple):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+    gc.freeze()  # Each run collects garbage twice, and walking torch's objects would take most of its time.
+
+
+@pytest.fixture(autouse=True)
+def registries():
+    """What a test registers is forgotten after it, or when it calls this."""
+    before = [(table, dict(table)) for table in (METHODS, SCORES)]
+
+    def restore():
+        for table, entries in before:
+            table.clear()
+            table.update(entries)
+        sys.modules.pop("tests.plugin", None)
+
+    yield restore
+    restore()
+
+
+@pytest.fixture(autouse=True)
+def blank_pages(request, monkeypatch):
+    """Drawing a run's page takes longer than training a toy run, so only tests marked `pages` do it."""
+    if not request.node.get_closest_marker("pages"):
+        for workflow in ("fit", "evaluate"):
+            module = import_module(f"fastood.workflows.{workflow}")
+            monkeypatch.setattr(module, "write_run_page", lambda run: (run / "report.html").touch())
 
 
 @pytest.fixture(scope="session")

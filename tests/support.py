@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from fastood import Recipe
 from fastood.converters.encoding import Sample
 from fastood.converters.writer import ImageSet, write_beton
-from fastood.data.catalog import Preparation
+from fastood.system.preparation import Preparation
 
 ROOT = Path(__file__).parent.parent
 SIDE = 12

@@ -2,15 +2,17 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from fastood import Recipe, methods
-from fastood.evaluation import scores
-from fastood.recipe.schema import dotted
+from fastood.recipe.keys import dotted
+from fastood.scores.keys import declared_keys
 from tests.support import ROOT, random_images
 
 DOCS = ROOT / "docs"
@@ -29,12 +31,10 @@ def save_images(folder, seed, tint):
         Image.fromarray((pixels + tint).astype("uint8")).save(folder / f"{at}.jpg")
 
 
+@pytest.mark.slow
+@pytest.mark.pages
 def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(
-        methods.METHODS, "clean_and_intra", None
-    )  # So that the example's entries are removed.
-    monkeypatch.setitem(scores.SCORES, "gap", None)
     classes = ["apple", "pear", "hammer", "saw", "boot"]
     for seed, (split, number) in enumerate(
         (split, number) for split in ("train", "test") for number in range(5)
@@ -45,23 +45,37 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
     for title, text in blocks("tutorial.md", "csv") + blocks("tutorial.md", "yaml"):
         Path(title).write_text(text)
 
-    for command in "".join(text for _, text in blocks("tutorial.md", "sh")).splitlines():
-        outcome = cli(*shlex.split(command)[1:])
-        assert outcome.status == 0, outcome.err
+    def run_commands(page):
+        for command in "".join(text for _, text in blocks(page, "sh")).splitlines():
+            outcome = cli(*shlex.split(command)[1:])
+            assert outcome.status == 0, outcome.err
+        return outcome
+
+    outcome = run_commands("tutorial.md")
     assert len(re.findall(r"^new-photos/\d.jpg +(apple|hammer|saw) +(known|ood) ", outcome.out, re.M)) == 6
 
     threads = torch.get_num_threads()
-    for page in ("methods.md", "metrics.md", "detector.md", "beton.md", "architecture.md"):
+    for page in ("methods.md", "metrics.md", "detector.md", "beton.md"):
         for _, code in blocks(page, "python"):
             exec(code, {"__name__": "example"})
     torch.set_num_threads(threads)
+
+    # An earlier manual showed this script, so it must keep working.
+    exec((ROOT / "tests/fixtures/first_example.txt").read_text(), {"__name__": "example"})
     assert "{'score': 'gap', 'known': 'id', 'novel': 'L1'" in capsys.readouterr().out
+
+    for title, text in blocks("extending.md", "python"):
+        Path(title).write_text(text)
+    run_commands("extending.md")
+    sys.modules.pop("my_ideas")
+    assert "spread" in np.load("runs/centres/recipe/seed-1/scores.npz")
 
 
 def test_every_recipe_key_is_documented():
     pages = "".join((DOCS / page).read_text() for page in ("recipes.md", "methods.md", "scores.md"))
     keys = [*dotted(Recipe(output="run", data={"train": "a", "test": "b"}))]
     keys += [f"method.{key}" for method in methods.METHODS.values() for key in method.model_fields]
+    keys += [f"eval.{key}" for key in declared_keys()]
     assert [
         key for key in keys if f"`{key}`" not in pages and f"`{key.partition('.')[2]}`" not in pages
     ] == []

@@ -27,7 +27,7 @@ Overrides = Annotated[
 ]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Import and run the model.factory that the run names.")
+    bool, typer.Option("--trust-code", help="Import the model.factory and plugins that a run names.")
 ]
 
 
@@ -52,9 +52,9 @@ def inspect(
     verify: Annotated[bool, typer.Option("--verify", help="Check every byte against the checksums.")] = False,
 ) -> None:
     """Show a beton's classes, counts, hierarchy and sizes."""
-    from fastood.data.beton import Beton
-    from fastood.errors import InputError
+    from fastood.beton.reader import Beton
     from fastood.reporting.inspection import print_beton
+    from fastood.system.errors import InputError
 
     beton = Beton(file)
     if verify and beton.version is None:
@@ -71,23 +71,28 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
 
     settings = Recipe.from_yaml(recipe, overrides or [])
 
-    from fastood.ranks import leave_job
-    from fastood.reporting.tables import print_metrics
-    from fastood.training.fit import fit
+    from fastood.reporting.terminal_tables import print_metrics
+    from fastood.system.ranks import leave_job
+    from fastood.workflows.fit import fit
 
     print_metrics(fit(settings))
     leave_job()
 
 
 @app.command("eval")
-def evaluate(run: RunFolder, overrides: Overrides = None, trust_code: TrustCode = False) -> None:
-    """Evaluate a run again, replacing its scores, metrics and thresholds."""
-    from fastood.evaluation.entry_points import evaluate_run
-    from fastood.reporting.page import write_run_page
-    from fastood.reporting.tables import print_metrics
+def evaluate(
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN_OR_PARENT", help="A run, or a folder with runs below it.")
+    ],
+    overrides: Overrides = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Evaluate runs again, replacing their scores, metrics and thresholds."""
+    from fastood.reporting.terminal_tables import print_metrics
+    from fastood.workflows.evaluate import evaluate_runs
 
-    print_metrics(evaluate_run(run, overrides or [], trust_code))
-    write_run_page(run)
+    for metrics in evaluate_runs(run, overrides or [], trust_code):
+        print_metrics(metrics)
 
 
 @app.command()
@@ -98,8 +103,8 @@ def predict(
     trust_code: TrustCode = False,
 ) -> None:
     """Give each image's class, score and verdict: known, semantic_ood or true_ood."""
-    from fastood.detector import Detector
-    from fastood.reporting.tables import print_predictions
+    from fastood.reporting.terminal_tables import print_predictions
+    from fastood.workflows.predict import Detector
 
     print_predictions(Detector.load(run, trust_code=trust_code).predict(images), as_json)
 
@@ -111,7 +116,7 @@ def bench(recipe: RecipeName, overrides: Overrides = None) -> None:
 
     settings = Recipe.from_yaml(recipe, overrides or [])
 
-    from fastood.bench import print_bench
+    from fastood.workflows.bench import print_bench
 
     print_bench(settings)
 
@@ -123,7 +128,7 @@ def demo(
     ),
 ) -> None:
     """Train three methods on Fashion-MNIST and compare them. Needs no GPU."""
-    from fastood.demo import run_demo
+    from fastood.workflows.demo import run_demo
 
     run_demo(output)
 

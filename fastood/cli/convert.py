@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fastood.errors import InputError
+from fastood.system.errors import InputError
 
 if TYPE_CHECKING:
     from fastood.converters.writer import ImageSet
-    from fastood.data.catalog import Preparation
+    from fastood.system.preparation import Preparation
 
 # TernaryMixOE's size. Raw, an image of it would take 786 kB.
 PHOTO_SIZE = 512
@@ -66,7 +66,7 @@ def folder(
     """Convert a folder with one subfolder for each class, or a folder of unlabelled images."""
     from fastood.converters.folder import folder_images
     from fastood.converters.writer import write_beton
-    from fastood.data.catalog import Preparation
+    from fastood.system.preparation import Preparation
 
     images = folder_images(source, hierarchy, exclude or [], sample, seed)
     write_beton(images, output, Preparation(size, fit), jpeg, skip_bad)
@@ -99,7 +99,7 @@ def aircraft(
 ) -> None:
     """Convert FGVC-Aircraft, without its banners, to trainval.beton and test.beton."""
     from fastood.converters.aircraft import BANNER_PIXELS, aircraft_images
-    from fastood.data.catalog import Preparation
+    from fastood.system.preparation import Preparation
 
     quality = _photo_quality(jpeg, raw)
     _write_splits(
@@ -121,7 +121,7 @@ def ships(
 ) -> None:
     """Convert ShipRSImageNet, one crop for each ship, to train.beton and val.beton."""
     from fastood.converters.ships import ship_images
-    from fastood.data.catalog import Preparation
+    from fastood.system.preparation import Preparation
 
     quality = _photo_quality(jpeg, raw)
     _write_splits(ship_images(source, margin, skip_bad), output, Preparation(size), quality, skip_bad)
@@ -150,7 +150,7 @@ def torchvision(
 ) -> None:
     """Convert a set that torchvision knows, to one beton for each split."""
     from fastood.converters.torchvision_sets import torchvision_images
-    from fastood.data.catalog import Preparation
+    from fastood.system.preparation import Preparation
 
     sets = torchvision_images(name, source, split or [], download)
     _write_splits(sets, output, Preparation(size, fit), jpeg, skip_bad)
@@ -166,7 +166,7 @@ def tinyimagenet(
 ) -> None:
     """Convert TinyImageNet to train.beton and, from its validation images, test.beton."""
     from fastood.converters.tinyimagenet import tinyimagenet_images
-    from fastood.data.catalog import Preparation
+    from fastood.system.preparation import Preparation
 
     _write_splits(tinyimagenet_images(source), output, Preparation(size), jpeg, skip_bad)
 
@@ -186,7 +186,7 @@ def imglist(
     """Convert the images of a list in OpenOOD's format."""
     from fastood.converters.imglist import imglist_images
     from fastood.converters.writer import write_beton
-    from fastood.data.catalog import Preparation
+    from fastood.system.preparation import Preparation
 
     write_beton(imglist_images(image_list, source), output, Preparation(size, fit), jpeg, skip_bad)
 

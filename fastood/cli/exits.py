@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from fastood.errors import InputError, TrainingError
+from fastood.system.errors import InputError, TrainingError
 
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -28,7 +28,7 @@ def short_errors() -> Iterator[None]:
 
 
 def _exit(message: str, status: int) -> NoReturn:
-    from fastood.terminal import printable
+    from fastood.system.terminal import printable
 
     print("Error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     sys.exit(status)

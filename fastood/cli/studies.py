@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fastood.errors import InputError, TrainingError
+from fastood.system.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from fastood.recipe.schema import Data
-    from fastood.sweep import Outcome
+    from fastood.workflows.sweep import Outcome
 
 # EX_TEMPFAIL of sysexits.h: nothing is wrong, and the same command goes on.
 UNFINISHED = 75
-STUDY_FOLDER = "runs/cifar10-study"
-NOISE_IMAGES = 10_000
 
 Minutes = Annotated[
     float | None,
@@ -41,11 +38,14 @@ def sweep(
     """Train every recipe with every seed and varied value. The same command resumes."""
     deadline = _deadline(minutes)
 
-    from fastood.sweep import parse_seeds, plan_sweep, run_sweep
+    from fastood.workflows.sweep_plan import parse_seeds, plan_sweep
 
     names = [word for word in words if _is_recipe(word)]
     overrides = [word for word in words if not _is_recipe(word)]
     recipes = plan_sweep(names, [] if seeds is None else parse_seeds(seeds), overrides, vary or [])
+
+    from fastood.workflows.sweep import run_sweep
+
     _conclude(run_sweep(recipes, deadline))
 
 
@@ -66,8 +66,8 @@ def report(
 ) -> None:
     """Compare runs: means over seeds, 95% intervals and paired differences from a baseline."""
     from fastood.reporting.formats import check_output, print_study, write_study
-    from fastood.reporting.study import load_study
-    from fastood.terminal import note
+    from fastood.studies.study import load_study
+    from fastood.system.terminal import note
 
     if output:
         check_output(output)
@@ -91,53 +91,10 @@ def reproduce(
     """Run a paper's study, and print our figures beside the published ones. The same command resumes."""
     deadline = _deadline(minutes)
 
-    from fastood.reporting import published
-    from fastood.reporting.formats import print_block, write_study
-    from fastood.reporting.layouts import reading_notes
-    from fastood.reporting.results import Result
-    from fastood.reporting.study import study_of
-    from fastood.sweep import parse_seeds, plan_sweep, run_sweep
-    from fastood.terminal import note
+    from fastood.workflows.reproduce import reproduce_cifar10
+    from fastood.workflows.sweep_plan import parse_seeds
 
-    settings = [f"output={STUDY_FOLDER}", *published.OVERRIDES, *(overrides or [])]
-    recipes = plan_sweep(published.RECIPES, parse_seeds(seeds), settings)
-    if {recipe.method.name for recipe in recipes} != set(published.METHODS):
-        raise InputError("method.name is what this study varies. For other methods, use `fastood sweep`.")
-    _complete_data(recipes[0].data)
-    departures = published.departures(recipes)
-    warnings = [f"This is not the paper's setting: {'; '.join(departures)}."] if departures else []
-    for warning in warnings:
-        note(warning)
-    outcome = run_sweep(recipes, deadline)
-    if outcome.finished and not outcome.left:
-        found = study_of([Result(folder) for folder in outcome.finished], apart=published.APART)
-        found.warnings.extend(warnings)
-        for each in found.comparisons:
-            for table in published.beside_published(each):
-                print_block(table)
-            for line in reading_notes(each):
-                print_block(line)
-        for line in (*published.NOTES, *(f"Warning: {warning}" for warning in found.warnings)):
-            print_block(line)
-        write_study(found, page := recipes[0].output.parents[1] / "report.html")
-        note(f"Saved {page}.")
-    _conclude(outcome)
-
-
-def _complete_data(data: "Data") -> None:
-    """Make the noise sets that are missing, once the sets that must be converted are known to be there."""
-    from fastood.converters.noise import noise_images
-    from fastood.converters.writer import write_beton
-    from fastood.data.beton import Beton
-
-    kinds: tuple[Literal["gaussian"], Literal["uniform"]] = "gaussian", "uniform"
-    needed = [data.train, data.test, *(path for name, path in data.ood.items() if name not in kinds)]
-    if missing := [f"  {path}" for path in needed if not path.exists()]:
-        remedy = "Make them with `fastood convert torchvision` and `tinyimagenet`, or pass data.root=DIR."
-        raise InputError("\n".join(["The study needs these files:", *missing, remedy]))
-    for kind in kinds:
-        if kind in data.ood and not data.ood[kind].exists():
-            write_beton(noise_images(kind, Beton(data.train).height, NOISE_IMAGES), data.ood[kind])
+    _conclude(reproduce_cifar10(parse_seeds(seeds), overrides or [], deadline))
 
 
 def _is_recipe(word: str) -> bool:
@@ -151,8 +108,10 @@ def _deadline(minutes: float | None) -> float | None:
 
 
 def _conclude(outcome: "Outcome") -> None:
-    from fastood.terminal import note
+    from fastood.system.ranks import leave_job
+    from fastood.system.terminal import note
 
+    leave_job()
     total = len(outcome.finished) + len(outcome.failed) + len(outcome.left)
     note(f"{len(outcome.finished):,} of {total:,} runs are finished.")
     if outcome.left:

@@ -1,1 +1,1 @@
-"""Betons, their splits, and the plan that turns them into batches."""
+"""Splits, and the plan that turns them into batches."""

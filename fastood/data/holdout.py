@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from fastood.data.catalog import ClassPath, canonical
-from fastood.errors import InputError, suggestion
+from fastood.beton.catalog import ClassPath
+from fastood.system.errors import InputError, suggestion
+from fastood.system.names import canonical
 
 
 def held_out_classes(

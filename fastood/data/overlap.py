@@ -1,8 +1,28 @@
-"""Images that two sets share, by the content hashes in their catalogs."""
+"""What in the data makes the figures less than they seem."""
 
 import numpy as np
 
-from fastood.data.splits import Subset
+from fastood.data.splits import Splits, Subset
+
+
+def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
+    found = []
+    seen = {"the training images": splits.train, "the validation images": splits.validation}
+    if trains_on_outliers and splits.outliers:
+        seen["the training outliers"] = splits.outliers
+    if splits.calibration:
+        seen["the images that set the lower threshold"] = splits.calibration
+    for name, parts in splits.test_sets.items():
+        for role, subset in seen.items():
+            if shared := [each for part in parts for each in shared_images(part, subset)]:
+                found.append(
+                    f"Test set {name!r} shares {len(shared):,} of its {sum(map(len, parts)):,} images "
+                    f"with {role}, such as {shared[0]}. Remove them, or its figures will be biased."
+                )
+    for key in ("data.train", "data.test"):
+        if unlabelled := len(splits.files[key]) - len(splits.files[key].catalog.buckets.members):
+            found.append(f"{key} has {unlabelled:,} unlabelled images, which are left out.")
+    return found
 
 
 def shared_images(subset: Subset, other: Subset) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastood.kernels import rows as col
+from fastood.system.preparation import Shape, centre_corner
 
 ONE_BITS = np.float32(1).view(np.int32)
 
@@ -29,13 +30,12 @@ def leave_unmixed(rows: np.ndarray) -> None:
 
 
 def centred_plan(
-    indices: np.ndarray, stored: tuple[int, int], crop: tuple[int, int], batch_size: int
+    indices: np.ndarray, stored: Shape, crop: Shape, batch_size: int, labels: np.ndarray | int = col.UNIFORM
 ) -> Plan:
-    """The images in order, with the centre crop of torchvision and no other augmentation."""
+    """The images in order, with the central crop and no other augmentation."""
     rows = np.zeros((len(indices), col.ROW), np.int32)
-    rows[:, col.INDEX], rows[:, col.LABEL] = indices, col.UNIFORM
-    for column, have, want in zip((col.TOP, col.LEFT), stored, crop, strict=True):
-        rows[:, column] = round((have - want) / 2) if have >= want else -((want - have) // 2)
+    rows[:, col.INDEX], rows[:, col.LABEL] = indices, labels
+    rows[:, col.TOP], rows[:, col.LEFT] = centre_corner(stored, crop)
     rows[:, col.BRIGHTNESS] = rows[:, col.SATURATION] = ONE_BITS
     leave_unmixed(rows)
     return Plan(rows, np.append(np.arange(0, len(rows), batch_size), len(rows)))

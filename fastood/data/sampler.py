@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.random import Generator
 
+from fastood.beton.catalog import Buckets
 from fastood.data import draws
-from fastood.data.catalog import Buckets
 from fastood.data.plan import Plan, leave_unmixed
 from fastood.data.splits import Splits
-from fastood.data.streams import Stream, generator
-from fastood.data.views import Mixing, View
-from fastood.errors import InputError
+from fastood.data.views import Mixing, View, view_names
 from fastood.kernels import rows as col
+from fastood.system.errors import InputError
+from fastood.system.seeds import Stream, generator
 
 # BatchNorm has no statistics of a single row.
 MIN_ROWS = 2
@@ -23,6 +23,7 @@ class Sampler:
         self, splits: Splits, views: Iterable[View], batch_size: int, rank: int = 0, world_size: int = 1
     ) -> None:
         self.splits, self.views, self.seed = splits, tuple(views), splits.seed
+        self.names = view_names(self.views)
         self.labels = splits.targets(splits.train)
         count, fewest = len(self.labels), MIN_ROWS * world_size
         if not 0 <= rank < world_size:
@@ -44,6 +45,7 @@ class Sampler:
         anchor_draws = np.empty((len(anchors), col.DRAW), np.int32)
         self._draw_known(generator(self.seed, Stream.ANCHORS, epoch), anchors, anchor_draws)
         outliers, tables = self._outliers(epoch), []
+        plain = [view for view in self.views if not view.mixing and not view.outliers]
         for number, view in enumerate(self.views):
             random = generator(self.seed, Stream.VIEW, epoch, number)
             rows = np.empty((len(anchors) * view.rows_per_image, col.ROW), np.int32)
@@ -53,6 +55,8 @@ class Sampler:
             )
             if view.outliers:
                 self._draw_outliers(random, own_outliers.ravel(), rows[:, : col.DRAW])
+            elif view in plain[1:]:  # With the shared crop, it would be a copy of the first.
+                self._draw_known(random, anchors, rows[:, : col.DRAW])
             else:
                 rows[:, : col.DRAW] = anchor_draws  # As in the papers' code, the views share one crop.
             if view.mixing:
@@ -65,8 +69,8 @@ class Sampler:
     def slices(self, step: int) -> dict[str, slice]:
         """Where each view lies among this rank's rows of a step."""
         slices, start = {}, 0
-        for view in self.views:
-            slices[view.name] = slice(start, start := start + view.rows_per_image * int(self.own_sizes[step]))
+        for name, view in zip(self.names, self.views, strict=True):
+            slices[name] = slice(start, start := start + view.rows_per_image * int(self.own_sizes[step]))
         return slices
 
     def _order(self, epoch: int) -> np.ndarray:

@@ -1,10 +1,9 @@
 """Where the kernel finds a step's uint8 pixels. Both sources give the same batches."""
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
+from functools import cache
 from itertools import pairwise
 from typing import Protocol
 
@@ -12,14 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.data.beton import Beton
-from fastood.data.decoding import decoder
-from fastood.errors import InputError
-from fastood.host import free_memory, own_cores
-from fastood.terminal import note
+from fastood.beton.decoding import decoder
+from fastood.beton.reader import Beton
+from fastood.data.settings import SourceChoice
+from fastood.system.errors import InputError
+from fastood.system.host import free_memory, own_cores
+from fastood.system.terminal import note
 
 # The share of free memory that `auto` gives one set; the model and its activations need the rest.
 RESIDENT_SHARE = 0.25
+ONE_PASS_SHARE = 0.5
 LOAD_CHUNK_BYTES = 16 << 20
 MAX_DECODERS = 16
 MAX_BUFFER_BYTES = 2 << 30
@@ -39,6 +40,13 @@ class Source(Protocol):
         """
 
 
+@cache
+def upload_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for good: the allocator reuses a freed block only on the stream that it came from."""
+    # The priority takes it from another pool than the stream on which CUDA graphs are captured.
+    return torch.cuda.Stream(device, priority=-1)
+
+
 class Streamed:
     """Threads decode each distinct image of a step once, some steps ahead."""
 
@@ -55,13 +63,12 @@ class Streamed:
     def read(self, steps: list[np.ndarray]) -> Steps:
         shape = max(map(len, steps), default=0), *self.beton.image_shape
         affordable = MAX_BUFFER_BYTES // max(1, int(np.prod(shape))) - 2
-        # Raw pixels are only copied, which one thread does faster than the kernel reads them.
-        workers = max(1, min(own_cores() if self.beton.has_jpeg else 2, MAX_DECODERS, affordable))
+        # Raw pixels need as many threads as JPEGs do, once they come from a disk.
+        workers = max(1, min(max(own_cores(), 2), MAX_DECODERS, affordable))
         on_gpu = self.device.type == "cuda"
         # One for each worker, one that waits ready, and one in use.
         buffers = [torch.empty(shape, dtype=torch.uint8, pin_memory=on_gpu) for _ in steps[: workers + 2]]
-        # From another pool than the stream on which CUDA graphs are captured.
-        side_stream = torch.cuda.Stream(self.device, priority=-1) if on_gpu else None
+        side_stream = upload_stream(self.device) if on_gpu else None
 
         def fetch(step: int) -> Tensor:
             pixels = buffers[step % len(buffers)][: len(steps[step])]
@@ -107,32 +114,37 @@ class Resident:
         return indices, (self.pixels for _ in bounds[1:])
 
 
-_kept: ContextVar[dict[tuple[str, torch.device], Resident] | None] = ContextVar("kept", default=None)
+class Sources:
+    """Opens sources on a device. The sets last made resident stay there, for the next run that wants them."""
+
+    def __init__(self, device: torch.device, keep: int = KEPT_SETS) -> None:
+        self.device, self._keep = device, keep
+        self._resident: dict[str, Resident] = {}  # By fingerprint, the least recently used first.
+
+    def for_training(self, beton: Beton, choice: SourceChoice) -> Source:
+        if choice == "streamed" or not self._keep:
+            return _new_source(beton, choice, self.device)
+        key = beton.fingerprint
+        if key not in self._resident and len(self._resident) == self._keep:
+            del self._resident[next(iter(self._resident))]  # Before free memory is measured.
+        source = self._resident.pop(key, None) or _new_source(beton, choice, self.device)
+        if isinstance(source, Resident):
+            self._resident[key] = source
+        return source
+
+    def for_one_pass(self, beton: Beton, choice: SourceChoice) -> Source:
+        """Images that are read once gain nothing by staying, so `auto` loads no set."""
+        if choice != "streamed" and self._resident and beton.fingerprint in self._resident:
+            return self._resident[beton.fingerprint]
+        if choice == "resident":
+            # Not refused, since a run is often evaluated on a smaller machine than it was trained on.
+            if beton.decoded_bytes <= ONE_PASS_SHARE * free_memory(self.device):
+                return self.for_training(beton, choice)
+            note(f"{beton.path.name} is too large to be resident on {self.device}, so it is streamed.")
+        return Streamed(beton, self.device)
 
 
-@contextmanager
-def reusing_resident() -> Iterator[None]:
-    """Within this, the sets last made resident stay on the device for the next run."""
-    token = _kept.set({})
-    try:
-        yield
-    finally:
-        _kept.reset(token)
-
-
-def open_source(beton: Beton, choice: str, device: torch.device) -> Source:
-    if (kept := _kept.get()) is None or choice == "streamed":
-        return _new_source(beton, choice, device)
-    key = beton.fingerprint, device
-    if key not in kept and len(kept) == KEPT_SETS:
-        del kept[next(iter(kept))]  # The least recently used, before free memory is measured.
-    source = kept.pop(key, None) or _new_source(beton, choice, device)
-    if isinstance(source, Resident):
-        kept[key] = source
-    return source
-
-
-def _new_source(beton: Beton, choice: str, device: torch.device) -> Source:
+def _new_source(beton: Beton, choice: SourceChoice, device: torch.device) -> Source:
     need, free = beton.decoded_bytes, free_memory(device)
     sizes = f"{need / 1e6:,.0f} MB decoded, {free / 1e6:,.0f} MB free on {device}"
     if choice == "auto":

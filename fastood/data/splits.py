@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastood.data.beton import Beton
-from fastood.data.catalog import UNLABELLED, Buckets, ClassPath
+from fastood.beton.catalog import UNLABELLED, Buckets, ClassPath
+from fastood.beton.reader import Beton
 from fastood.data.holdout import held_out_classes, novelty_levels
-from fastood.data.streams import Stream, generator
-from fastood.errors import InputError, listing
+from fastood.data.settings import DataSettings
+from fastood.system.errors import InputError, listing
+from fastood.system.seeds import Stream, generator
 
-if TYPE_CHECKING:
-    from fastood.recipe.schema import Data
+if TYPE_CHECKING:  # Reports read splits, and need no torch.
+    from fastood.system.ranks import Ranks
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +44,15 @@ class Subset:
 class Splits:
     """Opens and checks the files of `data`. Classes are matched between files by name."""
 
-    def __init__(self, data: "Data", seed: int) -> None:
+    def __init__(self, data: DataSettings, seed: int, calibration: Path | None = None) -> None:
         self.data, self.seed = data, seed
-        self.betons: dict[Path, Beton] = {}
-        self.train_file = self.open("data.train", data.train)
-        self.test_file = self.open("data.test", data.test)
-        self.outlier_file = self.open("data.outliers", data.outliers) if data.outliers else None
-        self.ood_files = {name: self.open(f"data.ood.{name}", path) for name, path in data.ood.items()}
+        self.files: dict[str, Beton] = {}  # By recipe key.
+        self._betons: dict[Path, Beton] = {}
+        self.train_file = self._open("data.train", data.train)
+        self.test_file = self._open("data.test", data.test)
+        self.outlier_file = self._open("data.outliers", data.outliers) if data.outliers else None
+        self.ood_files = {name: self._open(f"data.ood.{name}", path) for name, path in data.ood.items()}
+        self.calibration_file = self._open("detector.calibration", calibration) if calibration else None
         self.input_shape = self._input_shape()
 
         catalog, paths = self.train_file.catalog, self._class_paths()
@@ -62,6 +65,7 @@ class Splits:
         }
         self.train, self.validation = self._split_known()
         self.outliers, self.reserved_outliers = self._split_outliers()
+        self.calibration = self._calibration()
 
     def targets(self, subset: Subset) -> np.ndarray:
         """Each image's position in `classes`, or UNLABELLED."""
@@ -85,18 +89,37 @@ class Splits:
                 sets[f"L{level}"] = parts
         return sets | {name: [Subset(file, np.arange(len(file)))] for name, file in self.ood_files.items()}
 
-    def verify(self) -> None:
-        for beton in self.betons.values():
-            beton.verify()
+    def fingerprints(self, ranks: "Ranks") -> dict[str, str]:
+        """By recipe key. A beton without a catalog is read whole for this, by the first rank alone."""
 
-    def open(self, key: str, path: Path) -> Beton:
+        def compute() -> dict[str, str]:
+            return {key: file.fingerprint for key, file in self.files.items()} if ranks.first else {}
+
+        found = ranks.on_each(compute)[0]
+        for key, file in self.files.items():
+            if file.version is None:
+                file.fingerprint = found[key]
+        if len(set(ranks.gather(tuple(file.fingerprint for file in self.files.values())))) > 1:
+            raise InputError("The machines of this job have different betons. Copy the same files to each.")
+        return found
+
+    def verify(self, ranks: "Ranks") -> None:
+        """Each machine reads its copy of the files once, shared out among its processes."""
+
+        def check() -> None:
+            for beton in self._betons.values():
+                beton.verify(ranks.local.rank, ranks.local.size)
+
+        ranks.on_each(check)
+
+    def _open(self, key: str, path: Path) -> Beton:
         """The beton that the recipe names under `key`, which must be of the training set's size."""
         try:
-            if path.resolve() not in self.betons:
-                self.betons[path.resolve()] = Beton(path)
+            if path.resolve() not in self._betons:
+                self._betons[path.resolve()] = Beton(path)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
-        beton, first = self.betons[path.resolve()], next(iter(self.betons.values()))
+        beton, first = self._betons[path.resolve()], next(iter(self._betons.values()))
         if beton.image_shape != first.image_shape:
             fit = " --fit crop" if first.catalog.preparation.fit == "crop" else ""
             command = f"fastood convert folder SRC {shlex.quote(str(path))} --size {first.height}{fit}"
@@ -107,7 +130,20 @@ class Splits:
                 f"{key}: {path} holds {beton.width}x{beton.height} images, but the training set holds "
                 f"{first.width}x{first.height}. {remedy}"
             )
+        self.files[key] = beton
         return beton
+
+    def _calibration(self) -> Subset | None:
+        """The images that set the lower threshold."""
+        if (file := self.calibration_file) is None:
+            return self.reserved_outliers
+        same = [key for key, other in self.files.items() if other.fingerprint == file.fingerprint]
+        if len(same) > 1:
+            raise InputError(
+                f"detector.calibration is the same file as {same[0]}. Thresholds are never fitted on "
+                "test or training images: name another set of outliers."
+            )
+        return Subset(file, np.arange(len(file)))
 
     def _input_shape(self) -> tuple[int, int]:
         augment, height, width = self.data.augment, self.train_file.height, self.train_file.width
@@ -136,9 +172,9 @@ class Splits:
             raise InputError(f"{cause} fewer than two classes to train on. A classifier needs two or more.")
         test, placed = self.test_file.catalog, held.union(self.classes)
         tested = [name for name, count in zip(test.classes, test.buckets.counts, strict=True) if count]
-        if strangers := [name for name in tested if name not in placed]:
+        if unknown := [name for name in tested if name not in placed]:
             raise InputError(
-                f"data.test has classes that data.train lacks: {listing(strangers)}. Correct their names; "
+                f"data.test has classes that data.train lacks: {listing(unknown)}. Correct their names; "
                 "or, if they are novel, convert both with one hierarchy and list them under data.holdout."
             )
         if held.issuperset(tested):

@@ -1,37 +1,40 @@
 """How a method asks the sampler for images."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 Mix = Literal["linear", "cut"]
 LambdaPer = Literal["batch", "sample"]
+Partner = Literal["same_class", "any_class", "outlier"]
 Partners = Literal["independent", "batch"]
 
 
 @dataclass(frozen=True)
 class Mixing:
-    partner: Literal["same_class", "any_class", "outlier"]
+    partner: Partner
     mix: Mix
     alpha: float
     lambda_per: LambdaPer = "batch"
     partners: Partners = "independent"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # Two views that read alike are still two, also as keys.
 class View:
-    """A run of rows in each batch: the known images, mixed or not, or else `outliers` for each of them."""
+    """A run of rows in each batch: the known images, mixed or not, or else `outliers` for each of them.
+
+    A `joined` view goes through the network with the view before it, and shares its batch statistics.
+    """
 
     name: str
     mixing: Mixing | None = None
     outliers: int = 0
+    joined: bool = False
 
     @property
     def joins_previous(self) -> bool:
-        """Whether it goes through the network with the view before it, and not by itself.
-
-        With batch statistics of their own, outliers would be told apart by BatchNorm, not by the weights.
-        """
-        return self.outliers > 0
+        """Outliers always do: by themselves, BatchNorm would tell them apart, and not the weights."""
+        return self.joined or self.outliers > 0
 
     @property
     def rows_per_image(self) -> int:
@@ -40,3 +43,19 @@ class View:
     @property
     def outliers_per_image(self) -> int:
         return self.outliers + (self.mixing is not None and self.mixing.partner == "outlier")
+
+
+def view_names(views: Iterable[View]) -> list[str]:
+    """A name that comes again is numbered: in_in, in_in_2."""
+    names: list[str] = []
+    for view in views:
+        name, number = view.name, 1
+        while name in names:
+            number += 1
+            name = f"{view.name}_{number}"
+        names.append(name)
+    return names
+
+
+def needs_outliers(views: Iterable[View]) -> bool:
+    return any(view.outliers_per_image for view in views)

@@ -1,159 +1,137 @@
-"""A whole evaluation: score every set, fit the thresholds, compute the metrics, save them."""
+"""A network's scores on every set. Every rank takes part, and the first gets the result."""
 
-import hashlib
-from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fastood.data.splits import Subset
-from fastood.errors import InputError, TrainingError
-from fastood.evaluation.activations import ActivationStore
-from fastood.evaluation.metrics import ID, angular_separability, group_rows, metric_rows
-from fastood.evaluation.scorer import Scorer
-from fastood.evaluation.scores import needs_perturbation, needs_statistics
-from fastood.evaluation.statistics import Statistics
-from fastood.evaluation.thresholds import Thresholds
-from fastood.experiment import Experiment
-from fastood.files import write_json, write_npz
-from fastood.models import Classifier
-from fastood.ranks import Ranks
-from fastood.runs import FORMAT, Run
-from fastood.terminal import progress_bar
-from fastood.weights import ModelCard, read_tensors, write_tensors
+from fastood.evaluation.store import FeatureStore
+from fastood.models.single_pass import Activations
+from fastood.scores.registry import needs_perturbation, needs_statistics
+from fastood.scores.scorer import Scorer
+from fastood.scores.settings import EvalSettings
+from fastood.scores.statistics import Statistics, StatisticsBuilder
+from fastood.system.errors import InputError, TrainingError
+from fastood.system.tensor_files import read_tensors, write_tensors
 
-IDENTITY_COLUMNS = ("set", "file", "index", "label", "prediction")
-# Columns of one length: the identity columns, then one for each score, higher meaning more in-distribution.
+MARGIN_SCORES = ("cos", "l2_margin")  # Always computed, for the angular margin.
+# Columns of one length: the identity columns, then one for each score.
 ScoreTable = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
-    experiment: Experiment
-    table: ScoreTable
-    thresholds: Thresholds
+class Scores:
+    test: ScoreTable
+    validation: np.ndarray  # The verdict's score, as is `calibration`.
+    calibration: np.ndarray
+    fitted: dict[str, Tensor]  # What the scores have fitted for themselves.
 
-    def metrics(self) -> dict[str, Any]:
-        recipe, table = self.experiment.recipe, self.table
-        groups = group_rows(
-            table["set"], recipe.data.ood, recipe.seed if recipe.eval.balance_true_ood else None
-        )
-        known, cos = groups[ID], table["cos"]
-        verdicts = np.array(self.thresholds.verdicts(table[recipe.detector.score]))
-        counts = {name: Counter(verdicts[rows].tolist()) for name, rows in groups.items()}
-        choices = self.thresholds.choices
-        return {
-            "format": FORMAT,
-            "accuracy": float(np.mean(table["label"][known] == table["prediction"][known])),
-            "rows": metric_rows({name: table[name] for name in recipe.eval.scores}, groups),
-            "separability": {
-                name: angular_separability(cos[known], cos[rows])
-                for name, rows in groups.items()
-                if name != ID
-            },
-            "confusion": {name: {each: counts[name][each] for each in choices} for name in groups if choices},
-            "detector": {"score": recipe.detector.score, **asdict(self.thresholds)},
-            "sets": {
-                name: {"count": sum(map(len, parts)), "fingerprint": _fingerprint(parts)}
-                for name, parts in self.experiment.splits.test_sets.items()
-            },
-            "settings": recipe.model_dump(mode="json", include={"eval", "detector"}),
-            "warnings": self.experiment.warnings(),
+
+class Evaluator:
+    """`store` has the network and the sets. `classes` names the network's logits."""
+
+    def __init__(
+        self, store: FeatureStore, classes: Sequence[str], settings: EvalSettings, verdict_score: str
+    ) -> None:
+        self.store, self.splits, self.classes = store, store.splits, np.array(classes)
+        self.settings, self.verdict_score = settings, verdict_score
+        names = (*settings.scores, verdict_score, *MARGIN_SCORES)
+        self.scorer = Scorer(names, store.classifier.head, settings, store.device)
+
+    def run(self, statistics_file: Path | None) -> Scores:
+        """Statistics are kept in `statistics_file`. The other ranks get empty scores."""
+        if needs_statistics(self.scorer.names) or self.scorer.fits:
+            self._fit(statistics_file)
+        tables = {
+            name: [part for subset in subsets for part in self._score(name, subset, self.scorer.names)]
+            for name, subsets in self.splits.test_sets.items()
         }
+        parts = [part for own in tables.values() for part in own]
+        table = {column: np.concatenate([part[column] for part in parts]) for column in (parts or [{}])[0]}
+        validation = self._verdict_scores("validation", self.splits.validation)
+        calibration = self._verdict_scores("outliers", self.splits.calibration)
+        return Scores(table, validation, calibration, self.scorer.fitted)
 
-    def save(self, run: Run, metrics: dict[str, Any]) -> None:
-        recipe = self.experiment.recipe
-        columns = {
-            run.scores_file: (*IDENTITY_COLUMNS, *recipe.eval.scores),
-            run.margins_file: ("cos", "l2_margin", recipe.detector.score),
-        }
-        for path, names in columns.items():
-            write_npz(path, {name: self.table[name] for name in names})
-        write_json(
-            run.detector_file, {"format": FORMAT, **metrics["detector"], "eval": metrics["settings"]["eval"]}
-        )
-        write_json(run.metrics_file, metrics)
+    def _verdict_scores(self, title: str, subset: Subset | None) -> np.ndarray:
+        parts = self._score(title, subset, [self.verdict_score]) if subset else []
+        return np.concatenate([np.empty(0), *(part[self.verdict_score] for part in parts)])
 
+    def _score(self, title: str, subset: Subset, names: Sequence[str]) -> list[ScoreTable]:
+        """A table for each stretch."""
+        parts: list[ScoreTable] = []
 
-def evaluate_classifier(
-    experiment: Experiment,
-    classifier: Classifier,
-    card: ModelCard,
-    device: torch.device,
-    ranks: Ranks,
-    run: Run | None,
-) -> Evaluation:
-    """Every rank takes part and gets the result. With a `run`, activations and statistics are kept in it."""
-    recipe, splits = experiment.recipe, experiment.splits
-    names = (*recipe.eval.scores, recipe.detector.score, "cos", "l2_margin")
-    with progress_bar(transient=True) as bar:
-        folder = run.features if run else None
-        store = ActivationStore(classifier, card.preprocessing, recipe.eval, device, ranks, folder, bar)
-        statistics = _statistics(experiment, card, store, run) if needs_statistics(names) else None
-        scorer = Scorer(names, classifier, recipe.eval, statistics, device)
-        parts = [
-            _table_part(name, subset, store, scorer, card)
-            for name, subsets in splits.test_sets.items()
-            for subset in subsets
-        ]
-        score = recipe.detector.score
-        scorer = Scorer([score], classifier, recipe.eval, statistics, device)
-        known, outliers = (
-            scorer(store.of(title, subset, needs_perturbation([score])))[score] if subset else np.empty(0)
-            for title, subset in (("validation", splits.validation), ("outliers", experiment.calibration))
-        )
-    table = {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
-    return Evaluation(
-        experiment, table, Thresholds.fit(known, outliers, recipe.detector.accept, recipe.detector.reject)
-    )
+        def add(activations: Activations) -> None:
+            start, count = sum(len(part["set"]) for part in parts), len(activations["features"])
+            stretch = Subset(subset.beton, subset.indices[start : start + count])
+            scores = self.scorer(activations, names)
+            _check_finite(scores, title, activations["features"])
+            identity = {
+                "set": np.full(count, title),
+                "file": np.full(count, str(subset.beton.path)),
+                "index": stretch.indices,
+                "label": stretch.class_names,
+                "prediction": self.classes[self.store.classifier.classify(activations["features"]).numpy()],
+            }
+            parts.append(identity | scores)
 
+        odin = (self.settings.temperature, self.settings.epsilon) if needs_perturbation(names) else None
+        self.store.visit(title, subset, add, odin)
+        return parts
 
-def _table_part(
-    name: str, subset: Subset, store: ActivationStore, scorer: Scorer, card: ModelCard
-) -> ScoreTable:
-    activations = store.of(name, subset, needs_perturbation(scorer.names))
-    scores = scorer(activations)
-    for score in (score for score, values in scores.items() if not np.isfinite(values).all()):
-        raise TrainingError(
-            f"The score {score} is not finite on set {name!r}. The model's outputs have overflowed: "
-            "train with a lower optim.lr."
-        )
-    return {
-        "set": np.full(len(subset), name),
-        "file": np.full(len(subset), str(subset.beton.path)),
-        "index": subset.indices,
-        "label": subset.class_names,
-        "prediction": np.array(card.classes)[activations["logits"].argmax(1).numpy()],
-        **scores,
-    }
+    def _fit(self, file: Path | None) -> None:
+        """One pass over the training images serves the shared statistics and every score's own."""
+        store, scorer, train = self.store, self.scorer, self.splits.train
+        columns = {name: at for at, name in enumerate(self.classes.tolist())}
+        by_target = np.array([columns[name] for name in self.splits.classes])
+        labels = torch.from_numpy(by_target[self.splits.targets(train)])
+        builder = StatisticsBuilder(labels, len(columns), self.splits.seed, store.device)
+        gathering = needs_statistics(scorer.names) and not store.ranks.on_first(lambda: self._load(file))
+        held: list[Activations] = []  # Where there is no folder to read them from again.
 
+        def add(activations: Activations) -> None:
+            if gathering:
+                builder.add(activations["features"])
+            if scorer.fits and not store.folder:
+                held.append(activations)
 
-def _statistics(
-    experiment: Experiment, card: ModelCard, store: ActivationStore, run: Run | None
-) -> Statistics:
-    train = experiment.splits.train
-    facts = {"key": store.key(train), "seed": experiment.recipe.seed}
+        def stretches() -> Iterator[tuple[Tensor, Tensor]]:
+            start = 0
+            for activations in held or store.kept(train):
+                features = activations["features"]
+                yield features, labels[start : start + len(features)]
+                start += len(features)
 
-    def kept() -> dict[str, torch.Tensor] | None:
-        with suppress(InputError):  # A missing or damaged file is made again.
-            if run:
-                tensors, kept_facts = read_tensors(run.statistics_file)
-                return tensors if kept_facts == facts else None
-        return None
+        def finish() -> None:
+            if gathering:
+                scorer.statistics = builder.finish()
+                if file:
+                    write_tensors(file, scorer.statistics.tensors, self._statistics_facts())
+            scorer.fit(stretches)
 
-    if tensors := store.ranks.on_first(kept):
-        return Statistics(tensors, store.device)
-    column = {name: at for at, name in enumerate(card.classes)}
-    labels = torch.tensor([column[name] for name in train.class_names.tolist()])
-    features = (stretch["features"] for stretch in store.stretches("training images", train, perturb=False))
-    statistics = Statistics.gather(features, labels, len(card.classes), experiment.recipe.seed, store.device)
-    if run and store.ranks.first:
-        write_tensors(run.statistics_file, statistics.tensors, facts)
-    return statistics
+        if gathering or scorer.fits:
+            store.visit("training images", train, add, keep=scorer.fits)
+            store.ranks.on_first(finish)
+
+    def _load(self, file: Path | None) -> bool:
+        if file:
+            with suppress(InputError):  # A missing or damaged file is made again.
+                tensors, facts = read_tensors(file)
+                if facts == self._statistics_facts():
+                    self.scorer.statistics = Statistics(tensors, self.store.device)
+        return self.scorer.statistics is not None
+
+    def _statistics_facts(self) -> dict[str, object]:
+        return {"key": self.store.key(self.splits.train), "seed": self.splits.seed}
 
 
-def _fingerprint(parts: list[Subset]) -> str:
-    return hashlib.sha256("".join(part.fingerprint for part in parts).encode()).hexdigest()
+def _check_finite(scores: ScoreTable, title: str, features: Tensor) -> None:
+    if failed := [name for name, values in scores.items() if not np.isfinite(values).all()]:
+        cause = "The model's outputs have overflowed: train with a lower optim.lr."
+        if len(failed) < len(scores) and features.isfinite().all():
+            cause = "The features are finite, so check its formula and its settings."
+        raise TrainingError(f"The score {failed[0]} is not finite on set {title!r}. {cause}")

@@ -6,9 +6,16 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import auc, average_precision_score, roc_curve
 
-from fastood.data.streams import Stream, generator
+from fastood.system.seeds import Stream, generator
 
 ID, SEMANTIC_OOD, TRUE_OOD = "id", "semantic_ood", "true_ood"
+METRICS = {
+    "auroc": "AUROC",
+    "aupr_in": "AUPR-in",
+    "aupr_out": "AUPR-out",
+    "fpr95": "FPR95",
+    "fpr95_id_positive": "FPR95-id",
+}
 
 
 def detection_metrics(known: np.ndarray, novel: np.ndarray) -> dict[str, float]:

@@ -4,14 +4,15 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from fastood.errors import suggestion
+from fastood.scores.keys import declared_keys
+from fastood.system.errors import suggestion
 
 MOST = 6
 
 
 def explain(error: ValidationError, schema: type[BaseModel]) -> str:
     sentences: dict[str, str] = {}
-    keys = _dotted_keys(schema)
+    keys = [*_dotted_keys(schema), *(f"eval.{key}" for key in declared_keys())]
     # Unknown keys first: a misspelling is the usual cause of a missing one.
     for finding in sorted(error.errors(), key=lambda finding: finding["type"] != "extra_forbidden"):
         location = [str(part) for part in finding["loc"]]

@@ -8,20 +8,25 @@ import os
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 import yaml
 
-from fastood.errors import InputError, suggestion
-from fastood.files import read_text
-from fastood.settings import NULLS
+from fastood.data.settings import DataSettings
+from fastood.system.errors import InputError, suggestion
+from fastood.system.files import read_text
+from fastood.system.settings import NULLS
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
 MAX_VALUES = 50_000
 MAX_FILES = 32
-# Below these keys lie the user's own names, which may hold dots.
-NAMED_GROUPS = (["data", "ood"], ["data", "holdout"])
+# Below a dictionary lie the user's own names, which may hold dots.
+NAMED_GROUPS = [
+    ["data", name]
+    for name, field in DataSettings.model_fields.items()
+    if get_origin(field.annotation) is dict
+]
 
 Tree = dict[str, Any]
 

@@ -1,1 +1,1 @@
-"""Results as people read them."""
+"""Figures rendered for the terminal, a page or a file."""

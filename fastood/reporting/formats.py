@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from fastood.errors import InputError, listing
 from fastood.evaluation.metrics import ID
-from fastood.files import write_bytes
-from fastood.reporting.layouts import Table, reading_notes, tables
-from fastood.reporting.study import MEAN, Comparison, Figure, Study
-from fastood.reporting.tables import print_table
-from fastood.terminal import console, printable
+from fastood.reporting.layouts import Table, part_title, reading_notes, tables
+from fastood.reporting.terminal_tables import print_table
+from fastood.studies.study import MEAN, Comparison, Figure, Study
+from fastood.system.errors import InputError, listing
+from fastood.system.files import write_bytes
+from fastood.system.terminal import console, printable
 
 CSV_COLUMNS = (
     *("test_data", "group", "seeds", "score", "known", "novel", "metric", "mean", "std"),
@@ -118,11 +118,6 @@ def check_output(path: Path) -> None:
 def write_study(study: Study, path: Path) -> None:
     check_output(path)
     write_bytes(path, FORMATS[path.suffix.lower()](study).encode())
-
-
-def part_title(study: Study, comparison: Comparison) -> str:
-    number, folder = study.comparisons.index(comparison) + 1, comparison.example.run.folder
-    return f"Test data {number} of {len(study.comparisons)}, as in {folder}: {comparison.description} images."
 
 
 def _blocks(study: Study, every_score: bool) -> Iterator[Table | str]:

@@ -4,9 +4,9 @@ from collections import Counter
 
 from rich.tree import Tree
 
-from fastood.data.beton import Beton
-from fastood.data.catalog import Catalog, ClassPath
-from fastood.terminal import console, printable
+from fastood.beton.catalog import Catalog, ClassPath
+from fastood.beton.reader import Beton
+from fastood.system.terminal import console, printable
 
 
 def print_beton(beton: Beton, verified: bool) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fastood.evaluation.metrics import ID
-from fastood.reporting.grouping import Group
-from fastood.reporting.intervals import Interval
-from fastood.reporting.results import Pair
-from fastood.reporting.study import MEAN, Comparison, Figure
-from fastood.reporting.tables import METRICS, comparison_name
+from fastood.evaluation.metrics import ID, METRICS
+from fastood.reporting.terminal_tables import comparison_name
+from fastood.studies.grouping import Group
+from fastood.studies.intervals import Interval
+from fastood.studies.results import Pair
+from fastood.studies.study import MEAN, Comparison, Figure, Study
 
 OTHER_METRICS = [metric for metric in METRICS if metric != "auroc"]
 MISSING = "-"
@@ -29,6 +29,11 @@ def spread_text(figure: Figure, scale: float = 100, digits: int = 2) -> str:
 
 def range_text(interval: Interval, sign: str = "") -> str:
     return f"[{100 * interval.low:{sign}.2f}, {100 * interval.high:{sign}.2f}]"
+
+
+def part_title(study: Study, comparison: Comparison) -> str:
+    number, folder = study.comparisons.index(comparison) + 1, comparison.example.run.folder
+    return f"Test data {number} of {len(study.comparisons)}, as in {folder}: {comparison.description} images."
 
 
 def pair_name(pair: Pair) -> str:

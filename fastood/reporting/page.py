@@ -10,16 +10,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from fastood import __version__
-from fastood.files import write_bytes
 from fastood.reporting import layouts, paper_layouts, plots
-from fastood.reporting.formats import part_title
-from fastood.reporting.grouping import Group
-from fastood.reporting.intervals import Interval
-from fastood.reporting.layouts import Table, headline_name, pair_name, range_text
-from fastood.reporting.results import Result
-from fastood.reporting.study import MEAN, Comparison, Figure, Study, load_study, study_of
+from fastood.reporting.layouts import Table, headline_name, pair_name, part_title, range_text
 from fastood.reporting.thumbnails import galleries
-from fastood.terminal import printable
+from fastood.studies.grouping import Group
+from fastood.studies.intervals import Interval
+from fastood.studies.results import Result
+from fastood.studies.study import MEAN, Comparison, Figure, Study, load_study, study_of
+from fastood.system.files import write_bytes
+from fastood.system.terminal import printable
 
 TEMPLATES = Path(__file__).with_name("templates")
 
@@ -163,7 +162,7 @@ def _group(group: Group) -> dict[str, Any]:
         "verdicts": Table(verdicts, ["Set", *confusion["id"]], [rows]) if confusion else None,
         "galleries": galleries(result),
         "inputs": inputs.read_bytes() if inputs.is_file() else None,
-        "views": ", ".join(view.name for view in result.recipe.method.views()),
+        "views": ", ".join(result.views),
         "recipe": yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True),
         "runs": Table(
             "Runs",

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from fastood.evaluation.metrics import ID, SEMANTIC_OOD
-from fastood.evaluation.scores import PLUS_COS
-from fastood.reporting.grouping import Group
-from fastood.reporting.intervals import auroc
+from fastood.evaluation.metrics import ID, METRICS, SEMANTIC_OOD
 from fastood.reporting.layouts import MISSING, Table, headline_name, section, spread_text
-from fastood.reporting.results import SEMANTIC_VS_TRUE, Pair, Result
-from fastood.reporting.study import Comparison, Figure
-from fastood.reporting.tables import METRICS
+from fastood.scores.registry import PLUS_COS
+from fastood.studies.grouping import Group
+from fastood.studies.intervals import auroc
+from fastood.studies.results import SEMANTIC_VS_TRUE, Pair, Result
+from fastood.studies.study import Comparison, Figure
 
 PAPER_METRICS = ("auroc", "aupr_out", "fpr95")
 

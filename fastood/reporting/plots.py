@@ -14,10 +14,10 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD
-from fastood.reporting.grouping import Group
-from fastood.reporting.results import Pair, Result
-from fastood.reporting.study import Comparison, Figure
-from fastood.terminal import printable
+from fastood.studies.grouping import Group
+from fastood.studies.results import Pair, Result
+from fastood.studies.study import Comparison, Figure
+from fastood.system.terminal import printable
 
 INK, FAINT = "#1c2330", "#8a93a3"
 # Okabe and Ito's colours, which stay apart under colour blindness. Past them the lines turn dashed.

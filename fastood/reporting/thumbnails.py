@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fastood.data.beton import Beton
+from fastood.beton.reader import Beton
 from fastood.data.splits import Subset
-from fastood.errors import InputError
-from fastood.reporting.results import Result
+from fastood.studies.results import Result
+from fastood.system.errors import InputError
 
 PER_SET = 8
 MAX_SIDE = 128

@@ -1,1 +1,1 @@
-"""The training loop and what it writes."""
+"""The step, the loop, checkpoints and trackers."""

@@ -1,14 +1,17 @@
-"""Checkpoints: the weights, the momentum and the step. The plan and the rate follow from the step."""
+"""Checkpoints: the weights, the optimiser and the step. The plan and the rate follow from the step."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from fastood.errors import InputError
-from fastood.terminal import note
-from fastood.weights import read_tensors, write_tensors
+from fastood.system.errors import InputError, TrainingError
+from fastood.system.tensor_files import read_tensors, write_tensors
+from fastood.system.terminal import note
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +19,7 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     step: int  # Steps done.
     seconds: float  # Of training so far.
+    best: dict[str, Any] = field(default_factory=dict)  # The best epoch's number and accuracy.
 
 
 class Checkpoints:
@@ -29,7 +33,7 @@ class Checkpoints:
         while paths:
             try:
                 tensors, facts = read_tensors(path := paths.pop())
-                return Checkpoint(tensors, facts["step"], facts["seconds"])
+                return Checkpoint(tensors, facts["step"], facts["seconds"], facts.get("best", {}))
             except InputError as error:
                 if not paths:
                     raise InputError(
@@ -41,7 +45,15 @@ class Checkpoints:
     def save(self, checkpoint: Checkpoint) -> None:
         """Writes while training goes on; `wait` or the next `save` raises what went wrong."""
         self.wait()
-        self._writing = self._writer.submit(self._write, checkpoint)
+        # From a GPU, copies into pinned memory are queued like any other work. The writer waits for them.
+        copies = {
+            name: each.detach().to("cpu", non_blocking=True, copy=True)
+            for name, each in checkpoint.tensors.items()
+        }
+        copied = None
+        if devices := [each.device for each in checkpoint.tensors.values() if each.is_cuda]:
+            copied = torch.cuda.current_stream(devices[0]).record_event()
+        self._writing = self._writer.submit(self._write, replace(checkpoint, tensors=copies), copied)
 
     def wait(self) -> None:
         writing, self._writing = self._writing, None
@@ -55,10 +67,27 @@ class Checkpoints:
     def _paths(self) -> list[Path]:
         return sorted(self.folder.glob("step-*.safetensors"))
 
-    def _write(self, checkpoint: Checkpoint) -> None:
+    def _write(self, checkpoint: Checkpoint, copied: torch.cuda.Event | None) -> None:
+        if copied is not None:
+            copied.synchronize()
+        if broken := [name for name, each in checkpoint.tensors.items() if not _is_finite(each)]:
+            raise diverged(f"{broken[0]} is not finite after step {checkpoint.step}", self.folder)
+        facts = {"step": checkpoint.step, "seconds": checkpoint.seconds, "best": checkpoint.best}
         path = self.folder / f"step-{checkpoint.step:010}.safetensors"
-        write_tensors(path, checkpoint.tensors, {"step": checkpoint.step, "seconds": checkpoint.seconds})
+        write_tensors(path, checkpoint.tensors, facts)
         # Only now that the new one is whole.
         older = [each for each in self._paths() if each <= path][: -self.keep]
         for each in (*older, *self.folder.glob(".step-*.partial")):
             each.unlink()
+
+
+def diverged(finding: str, checkpoints: Path) -> TrainingError:
+    return TrainingError(
+        f"{finding}, so training stopped. Any checkpoint in {checkpoints} is from before that. "
+        "Try a lower optim.lr or an optim.warmup, in a new output."
+    )
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    """With NumPy, which uses one thread where torch would take training's."""
+    return not tensor.is_floating_point() or bool(np.isfinite(tensor.float().numpy()).all())

@@ -2,12 +2,12 @@
 
 import math
 
-from fastood.recipe.schema import Optim
+from fastood.recipe.training import OptimSettings
 
 DECAY = 0.1
 
 
-def learning_rate(optim: Optim, step: int, total_steps: int) -> float:
+def learning_rate(optim: OptimSettings, step: int, total_steps: int) -> float:
     warmup_steps = round(optim.warmup * total_steps)
     if step < warmup_steps:
         return optim.lr * (step + 1) / warmup_steps

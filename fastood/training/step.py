@@ -1,107 +1,132 @@
 """One optimiser step. Nothing in it waits for the device."""
 
 import os
+import warnings
+from contextlib import ExitStack
+from typing import Any
 
 import torch
 from accelerate import Accelerator
-from torch import Tensor, nn
+from torch import Tensor
 
-from fastood.data.loader import Batch
+from fastood.data.batches import Batch
 from fastood.methods import Method
-from fastood.models import Classifier
-from fastood.recipe.schema import Optim, Runtime
-
-
-class Objective(nn.Module):
-    """A batch's loss terms. All views run in this one `forward`, as DDP with BatchNorm requires."""
-
-    def __init__(
-        self, classifier: Classifier, method: Method, bfloat16: bool, compile_mode: str | None
-    ) -> None:
-        super().__init__()
-        self.classifier, self.autocast = classifier, bfloat16
-        self.loss_terms = method.terms
-        self.joins_previous = {view.name: view.joins_previous for view in method.views()}
-        self.compiled = compile_mode and torch.compile(self.terms, mode=compile_mode, dynamic=False)
-
-    def forward(
-        self, images: Tensor, targets: Tensor, views: dict[str, slice], usual_size: bool
-    ) -> dict[str, Tensor]:
-        bounds = tuple((name, rows.start, rows.stop) for name, rows in views.items())
-        # An epoch's short last batch is not worth a second compilation.
-        return (self.compiled if self.compiled and usual_size else self.terms)(images, targets, bounds)
-
-    def terms(
-        self, images: Tensor, targets: Tensor, views: tuple[tuple[str, int, int], ...]
-    ) -> dict[str, Tensor]:
-        cuts = [start for name, start, _ in views[1:] if not self.joins_previous[name]]
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.autocast, cache_enabled=False):
-            logits = torch.cat([self.classifier(part) for part in images.tensor_split(cuts)])
-        return self.loss_terms(
-            {name: logits[start:stop] for name, start, stop in views},
-            {name: targets[start:stop] for name, start, stop in views},
-        )
+from fastood.models.classifier import Classifier
+from fastood.recipe.training import OptimSettings, RuntimeSettings
+from fastood.system.errors import InputError
+from fastood.system.ranks import Ranks
+from fastood.system.tensor_files import below_prefix, with_prefix
+from fastood.training.average import Average
+from fastood.training.compiling import Compiled
+from fastood.training.objective import Objective
+from fastood.training.optimizer import Optimizer
 
 
 class Stepper:
+    """A step is `backward` for each of its batches, then `update`."""
+
     def __init__(
-        self, classifier: Classifier, method: Method, optim: Optim, runtime: Runtime, accelerator: Accelerator
+        self,
+        classifier: Classifier,
+        method: Method,
+        optim: OptimSettings,
+        runtime: RuntimeSettings,
+        accelerator: Accelerator,
     ) -> None:
-        self.accelerator = accelerator
-        self.classifier = classifier.placed_on(accelerator.device).train()
-        on_gpu = accelerator.device.type == "cuda"
-        self.graphed = False
-        compile_mode = None
+        self.accelerator, self.device = accelerator, accelerator.device
+        self.ranks = Ranks(accelerator.process_index, accelerator.num_processes)
+        self.classifier = classifier.placed_on(self.device).train()
+        on_gpu, alone = self.device.type == "cuda", self.ranks.size == 1
+        self.bfloat16 = _uses_bfloat16(runtime, on_gpu)
+        shared = runtime.sync_batch_norm and not alone
+        objective = Objective(self.classifier, method, self.bfloat16, optim.label_smoothing, shared)
+        self.method_state = objective.method.to(self.device)
+        self.compiled = None
         if on_gpu if runtime.compile is None else runtime.compile:
             # By default not across processes, where DDP's hooks cut the graph into pieces.
-            wanted = accelerator.num_processes == 1 if runtime.cuda_graphs is None else runtime.cuda_graphs
-            self.graphed = on_gpu and wanted
-            compile_mode = "reduce-overhead" if self.graphed else "default"
-        objective = Objective(self.classifier, method, _uses_bfloat16(runtime, on_gpu), compile_mode)
-        self.parameters = {
-            name: each for name, each in self.classifier.named_parameters() if each.requires_grad
-        }
-        self.optimizer = torch.optim.SGD(
-            self.parameters.values(), optim.lr, optim.momentum, weight_decay=optim.weight_decay, fused=True
+            wanted = alone if runtime.cuda_graphs is None else runtime.cuda_graphs
+            # A replay overwrites the last one's gradients, so none can be accumulated.
+            graphs = on_gpu and wanted and optim.accumulate == 1
+            self.compiled = objective.compiled = Compiled(objective.terms, graphs)
+        parameters = dict(self.classifier.named_parameters()) | dict(
+            self.method_state.named_parameters("method")
         )
-        self.objective = accelerator.prepare_model(objective, device_placement=False)
+        self.optimizer = Optimizer(parameters, optim)
+        with warnings.catch_warnings():  # Its successor to broadcast_buffers is not in torch 2.11.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+            self.objective = accelerator.prepare_model(objective, device_placement=False)
+        self.ranks.copy_from_first(objective.buffers())
+        self.average = Average(self.classifier, optim.ema_decay) if optim.ema_decay else None
         self.term_names: list[str] = []
 
-    def __call__(self, batch: Batch, rate: float, usual_size: bool = True, weight: float = 1.0) -> Tensor:
-        """Returns the loss terms, on the device. `weight` makes up for a rank's larger or smaller slice."""
-        if self.graphed:
-            torch.compiler.cudagraph_mark_step_begin()
-        self.optimizer.param_groups[0]["lr"] = rate
-        named = self.objective(batch.images, batch.targets, batch.views, usual_size)
-        self.term_names = list(named)
-        terms = torch.stack(list(named.values())) * weight
-        self.accelerator.backward(terms.sum())
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+    @property
+    def result(self) -> Classifier:
+        """The network that is validated and kept."""
+        return self.average.classifier if self.average else self.classifier
+
+    def backward(
+        self, batch: Batch, usual_size: bool = True, weight: float = 1.0, last: bool = True
+    ) -> Tensor:
+        """Gives the loss terms on the device. `weight` is the batch's share of the step, times the ranks."""
+        with ExitStack() as context:
+            # A short last batch is not worth a second compilation, unless there are CUDA graphs:
+            # they share their memory with each other, and an eager pass would need as much again.
+            compiled = self.compiled if self.compiled and (usual_size or self.compiled.cuda_graphs) else None
+            if compiled:
+                context.enter_context(compiled.step(len(batch.images)))
+            if not last:
+                context.enter_context(self.accelerator.no_sync(self.objective))
+            named = self.objective(batch.images, batch.targets, batch.views, compiled is not None)
+            self.term_names = list(named)
+            terms = torch.stack(list(named.values())) * weight
+            terms.sum().backward()
+        self.ranks.copy_from_first(self.method_state.buffers())  # The loss may read them at any step.
         return terms.detach()
 
+    def update(self, rate: float, steps_done: int) -> None:
+        """`steps_done` counts this one."""
+        self.optimizer.update(rate)
+        if self.average:
+            self.average.update(steps_done)
+
+    def share_buffers(self) -> None:
+        """Each rank's BatchNorm has seen other images; rank 0's statistics are the run's."""
+        self.ranks.copy_from_first(self.result.buffers())
+
+    def describe(self) -> dict[str, Any]:
+        """How the steps were taken, for the run's record."""
+        return {
+            "precision": "bfloat16" if self.bfloat16 else "float32",
+            "compile": self.compiled is not None,
+            "cuda_graphs": self.compiled is not None and self.compiled.cuda_graphs,
+            "fallbacks": self.compiled.fallbacks if self.compiled else [],
+        }
+
     def state(self) -> dict[str, Tensor]:
-        tensors = {f"model.{name}": each for name, each in self.classifier.state_dict().items()}
-        for name, parameter in self.parameters.items():
-            if (momentum := self.optimizer.state.get(parameter, {}).get("momentum_buffer")) is not None:
-                tensors[f"momentum.{name}"] = momentum
+        tensors = self.optimizer.state()
+        for prefix, module in self._modules().items():
+            tensors |= with_prefix(prefix, module.state_dict())
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        weights = {
-            name.removeprefix("model."): each for name, each in tensors.items() if name.startswith("model.")
-        }
-        self.classifier.load_state_dict(weights)
-        for name, parameter in self.parameters.items():
-            if (momentum := tensors.get(f"momentum.{name}")) is not None:
-                # The fused optimiser walks raw memory, so the layouts must match.
-                self.optimizer.state[parameter]["momentum_buffer"] = torch.empty_like(parameter).copy_(
-                    momentum
-                )
+        try:
+            for prefix, module in self._modules().items():
+                module.load_state_dict(below_prefix(prefix, tensors))
+        except RuntimeError as error:
+            detail = str(error).partition("\n")[2].strip()[:200]
+            raise InputError(
+                f"The checkpoint does not fit the network or the method as they are built now: {detail} "
+                "Restore their code, or choose another output."
+            ) from None
+        self.optimizer.restore(tensors)
+
+    def _modules(self) -> dict[str, torch.nn.Module]:
+        average = {"average": self.average.classifier} if self.average else {}
+        return {"model": self.classifier, "method": self.method_state, **average}
 
 
-def _uses_bfloat16(runtime: Runtime, on_gpu: bool) -> bool:
+def _uses_bfloat16(runtime: RuntimeSettings, on_gpu: bool) -> bool:
     if runtime.precision != "auto":
         return runtime.precision == "bfloat16"
-    launched_so = os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16"
-    return launched_so or (on_gpu and torch.cuda.is_bf16_supported(including_emulation=False))
+    asked_by_launcher = os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16"
+    return asked_by_launcher or (on_gpu and torch.cuda.is_bf16_supported(including_emulation=False))

@@ -1,0 +1,96 @@
+"""What a beton knows of its images beyond their pixels. docs/beton.md gives the format."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+import safetensors.numpy
+
+from fastood.system.preparation import Preparation
+
+UNLABELLED = -1
+MAX_CLASSES = 100_000
+HASH_BYTES = 16
+
+ClassPath = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    """The images of class `c` are `members[offsets[c]:offsets[c + 1]]`, in rising order."""
+
+    offsets: np.ndarray
+    members: np.ndarray
+
+    @classmethod
+    def of(cls, labels: np.ndarray, classes: int) -> "Buckets":
+        labelled = np.flatnonzero(labels != UNLABELLED)
+        counts = np.bincount(labels[labelled], minlength=classes)
+        members = labelled[np.argsort(labels[labelled], kind="stable")]
+        return cls(np.concatenate([[0], np.cumsum(counts)]).astype(np.int64), members.astype(np.int64))
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def __getitem__(self, label: int) -> np.ndarray:
+        return self.members[self.offsets[label] : self.offsets[label + 1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Provenance:
+    """For each image: where it came from, a hash of what it shows, a checksum of its stored bytes."""
+
+    name_offsets: np.ndarray
+    name_bytes: np.ndarray
+    content_hashes: np.ndarray
+    checksums: np.ndarray
+
+    def name(self, index: int) -> str:
+        encoded = self.name_bytes[self.name_offsets[index] : self.name_offsets[index + 1]]
+        return encoded.tobytes().decode(errors="surrogateescape")
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    levels: tuple[str, ...]
+    paths: tuple[ClassPath, ...]  # By label: the class's node at each level, ending in its own name.
+    buckets: Buckets
+    preparation: Preparation = Preparation()  # noqa: RUF009 (frozen)
+    jpeg_quality: int | None = None
+    provenance: Provenance | None = None  # None in a beton from FFCV's own writer.
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(path[-1] for path in self.paths)
+
+    def to_bytes(self) -> bytes:
+        description = {
+            "levels": self.levels,
+            "paths": self.paths,
+            "preparation": asdict(self.preparation),
+            "jpeg_quality": self.jpeg_quality,
+        }
+        return safetensors.numpy.save(
+            {
+                "description": np.frombuffer(json.dumps(description).encode(), np.uint8),
+                "bucket_offsets": self.buckets.offsets,
+                "bucket_members": self.buckets.members,
+                **vars(self.provenance),
+            }
+        )
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Catalog":
+        arrays = safetensors.numpy.load(content)
+        description = json.loads(arrays.pop("description").tobytes())
+        buckets = Buckets(arrays.pop("bucket_offsets"), arrays.pop("bucket_members"))
+        return cls(
+            levels=tuple(description["levels"]),
+            paths=tuple(tuple(path) for path in description["paths"]),
+            buckets=buckets,
+            preparation=Preparation(**description["preparation"]),
+            jpeg_quality=description["jpeg_quality"],
+            provenance=Provenance(**arrays),
+        )

@@ -1,0 +1,72 @@
+"""Batches for training and for evaluation: a plan, its sources and the kernel, joined."""
+
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastood.data.feed import feed
+from fastood.data.plan import centred_plan
+from fastood.data.sampler import Sampler
+from fastood.data.sources import Source, Sources
+from fastood.data.splits import Splits
+from fastood.data.transform import UserTransform
+from fastood.data.views import View, needs_outliers
+from fastood.kernels import rows as col
+from fastood.kernels.mixer import Mixer
+from fastood.system.ranks import Ranks
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    images: Tensor  # float32 [rows, 3, H, W], normalised, channels-last, all views together.
+    targets: Tensor  # float32 [rows, classes], soft.
+    views: dict[str, slice]  # Of rows, by the view's name.
+
+
+class TrainingBatches:
+    def __init__(
+        self, splits: Splits, views: Sequence[View], batch_size: int, sources: Sources, ranks: Ranks
+    ) -> None:
+        data, device, self.rank = splits.data, sources.device, ranks.rank
+        self.sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)
+        self.transform, mean, std = None, data.mean, data.std
+        if data.augment.transform:
+            self.transform = UserTransform(data.augment.transform, mean, std, splits.seed, device)
+            self.transform(torch.zeros(2, 3, *splits.input_shape, device=device))  # Fails before any work.
+            mean, std = (0.0,) * 3, (1.0,) * 3  # It is given pixels from 0 to 1.
+        self.sources = [sources.for_training(splits.train_file, data.source)]
+        if splits.outlier_file and needs_outliers(views):
+            self.sources.append(sources.for_training(splits.outlier_file, data.source))
+        jitter = bool(data.augment.brightness or data.augment.saturation)
+        self.mixer = Mixer(splits.input_shape, mean, std, len(splits.classes), jitter, device)
+
+    def __len__(self) -> int:
+        return len(self.sampler.own_sizes)
+
+    def epoch(self, number: int, start: int = 0) -> Generator[Batch, None, None]:
+        with closing(feed(self.sampler.plan(number).from_step(start), self.sources, self.mixer)) as steps:
+            for step, (images, targets) in enumerate(steps, start):
+                if self.transform:
+                    images = self.transform(images, number, step, self.rank)
+                yield Batch(images, targets, self.sampler.slices(step))
+
+
+class CentreCrops:
+    """Evaluation's batches. Targets have `classes` columns; one will do where nothing reads them."""
+
+    def __init__(self, splits: Splits, batch_size: int, device: torch.device, classes: int = 1) -> None:
+        self.batch_size = batch_size
+        self.mixer = Mixer(splits.input_shape, splits.data.mean, splits.data.std, classes, False, device)
+
+    def batches(
+        self, source: Source, indices: np.ndarray, labels: np.ndarray | int = col.UNIFORM
+    ) -> Generator[Batch, None, None]:
+        stored = source.beton.height, source.beton.width
+        plan = centred_plan(indices, stored, self.mixer.shape, self.batch_size, labels)
+        with closing(feed(plan, [source], self.mixer)) as steps:
+            for images, targets in steps:
+                yield Batch(images, targets, {"clean": slice(0, len(images))})

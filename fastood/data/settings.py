@@ -1,0 +1,79 @@
+"""The recipe's `data` keys."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
+
+from fastood.system.settings import (
+    AbsolutePath,
+    Mark,
+    Names,
+    OneOrMany,
+    PositiveUnit,
+    Settings,
+    Share,
+    Unit,
+    absolute,
+    without_nulls,
+)
+
+RESERVED_SET_NAMES = re.compile(r"id|semantic_ood|true_ood|L\d+|")
+
+
+def _below_root(path: Path, info: ValidationInfo) -> Path:
+    return absolute(path, info.data.get("root", Path()))
+
+
+def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
+    if len(values) not in (1, 3):
+        raise ValueError("give three numbers, for red, green and blue, or one for all.")
+    return values * (3 // len(values))
+
+
+DataPath = Annotated[Path, AfterValidator(_below_root)]
+SourceChoice = Literal["auto", "resident", "streamed"]
+TRAINING_FILE = Mark.FILE | Mark.REEVALUABLE  # It may move.
+TEST_FILE = TRAINING_FILE | Mark.UNGROUPED  # A study compares test images by their fingerprints.
+
+
+class AugmentSettings(Settings):
+    crop: PositiveInt | None = None
+    pad: int = Field(default=0, ge=0, le=1024)
+    flip: bool = False
+    brightness: NonNegativeFloat = 0.0
+    saturation: NonNegativeFloat = 0.0
+    transform: str | None = None
+
+
+class DataSettings(Settings):
+    root: Annotated[AbsolutePath, Mark.RESUMABLE | Mark.REEVALUABLE | Mark.UNGROUPED] = Field(
+        default_factory=Path.cwd
+    )
+    train: Annotated[DataPath, TRAINING_FILE]
+    test: Annotated[DataPath, TEST_FILE]
+    val_fraction: Share = 0.1
+    holdout: Annotated[dict[str, Names], BeforeValidator(without_nulls)] = {}
+    outliers: Annotated[DataPath | None, TRAINING_FILE] = None
+    outlier_val_fraction: Share = 0.02
+    ood: Annotated[dict[str, DataPath], BeforeValidator(without_nulls), TEST_FILE] = {}
+    mean: Annotated[tuple[Unit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.485, 0.456, 0.406)
+    std: Annotated[tuple[PositiveUnit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.229, 0.224, 0.225)
+    source: Annotated[SourceChoice, Mark.RESUMABLE | Mark.REEVALUABLE | Mark.INCIDENTAL] = "auto"
+    augment: AugmentSettings = AugmentSettings()
+
+    @field_validator("ood")
+    @classmethod
+    def _check_set_names(cls, sets: dict[str, Path]) -> dict[str, Path]:
+        if taken := [name for name in sets if RESERVED_SET_NAMES.fullmatch(name)]:
+            raise ValueError(f"{taken[0]!r} is the name of one of fastood's own sets. Choose another.")
+        return sets

@@ -1,0 +1,1 @@
+"""Thresholds and verdicts, with no need of numba, ffcv or accelerate."""

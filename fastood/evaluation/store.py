@@ -1,0 +1,144 @@
+"""The features of whole sets, a stretch at a time: shared out among the ranks, and kept with the run."""
+
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fastood.data.batches import CentreCrops
+from fastood.data.sources import Source, Sources
+from fastood.data.splits import Splits, Subset
+from fastood.models.classifier import Classifier
+from fastood.models.single_pass import Activations, OdinStep, SinglePass, evaluation_batch_size
+from fastood.system.errors import InputError
+from fastood.system.host import reusing_heap
+from fastood.system.ranks import Ranks
+from fastood.system.tensor_files import raw_bytes, read_tensors, write_tensors
+from fastood.system.terminal import printable, progress_bar
+
+# The images whose features are in memory at a time, and in one file: 134 MB at 2,048 features.
+STRETCH = 16_384
+
+
+class FeatureStore:
+    """Kept files are named by a hash of the weights, the images and the preprocessing, so none goes stale."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        splits: Splits,
+        batch_size: int | None,
+        sources: Sources,
+        ranks: Ranks,
+        folder: Path | None,
+    ) -> None:
+        self.classifier, self.splits, self.ranks, self.folder = classifier, splits, ranks, folder
+        self.device, self._sources, self._batch_size = sources.device, sources, batch_size
+        self._last_source: Source | None = None
+
+    @cached_property
+    def single_pass(self) -> SinglePass:
+        return SinglePass(self.classifier, self.splits.input_shape, self.splits.data.std, self.device)
+
+    @cached_property
+    def crops(self) -> CentreCrops:
+        classes = self.classifier.head.out_features
+        size = self._batch_size or evaluation_batch_size(self.splits.input_shape, classes, self.device)
+        return CentreCrops(self.splits, size, self.device)
+
+    def key(self, subset: Subset) -> str:
+        return hashlib.sha256((self._model_key + subset.fingerprint).encode()).hexdigest()[:32]
+
+    def visit(
+        self,
+        title: str,
+        subset: Subset,
+        use: Callable[[Activations], object],
+        odin: OdinStep | None = None,
+        keep: bool = True,
+    ) -> None:
+        """Every rank calls this. The first calls `use` on each stretch in turn, on the CPU."""
+
+        def use_kept(stretch: Subset) -> bool:
+            if activations := self._read(stretch, odin):
+                use(activations)
+            return bool(activations)
+
+        def use_new(stretch: Subset, activations: Activations) -> None:
+            activations = {name: each.cpu() for name, each in activations.items()}
+            if keep and self.folder:
+                write_tensors(self.folder / f"{self.key(stretch)}.safetensors", activations, {"odin": odin})
+            use(activations)
+
+        with progress_bar(transient=True) as bar:
+            task = bar.add_task(f"Scoring {printable(title)}", total=len(subset), status="")
+            for stretch in _stretches(subset):
+                if self.ranks.on_first(partial(use_kept, stretch)):
+                    bar.advance(task, len(stretch))
+                else:
+                    activations = self._compute(stretch, odin, partial(bar.advance, task))
+                    self.ranks.on_first(partial(use_new, stretch, activations))
+
+    def kept(self, subset: Subset) -> Iterator[Activations]:
+        """On the first rank: the stretches that `visit` has kept in the folder."""
+        assert self.folder is not None
+        for stretch in _stretches(subset):
+            yield read_tensors(self.folder / f"{self.key(stretch)}.safetensors")[0]
+
+    @cached_property
+    def _model_key(self) -> str:
+        data = self.splits.data
+        digest = hashlib.sha256(repr((self.splits.input_shape, data.mean, data.std)).encode())
+        for name, tensor in sorted(self.classifier.state_dict().items()):
+            digest.update(name.encode())
+            digest.update(raw_bytes(tensor))
+        digest.update(_architecture(self.classifier))
+        return digest.hexdigest()
+
+    def _read(self, stretch: Subset, odin: OdinStep | None) -> Activations | None:
+        if self.folder:
+            with suppress(InputError):  # A missing or damaged file is made again.
+                activations, facts = read_tensors(self.folder / f"{self.key(stretch)}.safetensors")
+                if odin is None:
+                    return {"features": activations["features"]}
+                return activations if facts["odin"] == list(odin) else None
+        return None
+
+    def _compute(self, stretch: Subset, odin: OdinStep | None, advance: Callable[[int], None]) -> Activations:
+        """Each rank passes its share through the network, and the first gets them all."""
+        if self._last_source is None or self._last_source.beton is not stretch.beton:
+            self._last_source = self._sources.for_one_pass(stretch.beton, self.splits.data.source)
+        shares = np.array_split(stretch.indices, self.ranks.size)
+        own, filled = shares[self.ranks.rank], 0
+        names = ["features", "perturbed_features"] if odin else ["features"]
+        shape = len(own), self.classifier.head.in_features
+        found = {name: torch.empty(shape, dtype=torch.float32, device=self.device) for name in names}
+        single_pass = self.single_pass
+        with reusing_heap(self.device):
+            for batch in self.crops.batches(self._last_source, own):
+                for name, rows in single_pass(batch.images, odin).items():
+                    found[name][filled : filled + len(rows)] = rows
+                filled += len(batch.images)
+                advance(len(batch.images) * self.ranks.size)
+        return {name: self.ranks.gather_rows(each, list(map(len, shares))) for name, each in found.items()}
+
+
+def _stretches(subset: Subset) -> Iterator[Subset]:
+    for start in range(0, len(subset), STRETCH):
+        yield Subset(subset.beton, subset.indices[start : start + STRETCH])
+
+
+def _architecture(classifier: Classifier) -> bytes:
+    """The same weights give other features once a user has edited the code of their network."""
+    text = [repr(classifier)]
+    for name in sorted({type(module).__module__ for module in classifier.modules()}):
+        with suppress(KeyError, OSError, TypeError):  # As in a notebook, where there is no source to read.
+            if name.partition(".")[0] not in ("torch", "fastood"):
+                text.append(inspect.getsource(sys.modules[name]))
+    return "\n".join(text).encode()

@@ -1,0 +1,1 @@
+"""Networks, their files, and their pass over a batch."""

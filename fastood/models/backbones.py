@@ -1,0 +1,58 @@
+"""The networks that `model.name` can name: fastood's own, and timm's."""
+
+from torch import nn
+
+from fastood.system.errors import InputError, first_line, suggestion
+from fastood.system.preparation import Shape
+
+
+def small_cnn() -> nn.Module:
+    """Five convolutions of 16 to 64 channels, for a CPU. Striding at once halves the time of a step."""
+
+    def block(inputs: int, outputs: int, stride: int) -> list[nn.Module]:
+        return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True)]
+
+    layers = block(3, 16, 2) + block(16, 32, 1) + block(32, 32, 2) + block(32, 64, 1) + block(64, 64, 2)
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
+def resnet18_cifar() -> nn.Module:
+    """ResNet-18 with a 3x3 stem and no pooling after it, as is usual at 32 pixels."""
+    from torchvision.models import resnet18
+
+    network = resnet18()
+    network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+    network.maxpool, network.fc = nn.Identity(), nn.Identity()
+    return network
+
+
+BACKBONES = {"small-cnn": small_cnn, "resnet18-cifar": resnet18_cifar}
+
+
+def named_backbone(name: str, shape: Shape, pretrained: bool) -> nn.Module:
+    if name not in BACKBONES:
+        return _timm_backbone(name, shape, pretrained)
+    if pretrained:
+        raise InputError(f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
+    return BACKBONES[name]()
+
+
+def _timm_backbone(name: str, shape: Shape, pretrained: bool) -> nn.Module:
+    import timm
+
+    # Names with a source (hf-hub:, local-dir:) would let a run folder choose what is fetched.
+    if ":" in name or not timm.is_model(name):
+        raise InputError(
+            f"model.name: there is no model {name!r}. {suggestion(name, [*BACKBONES, *timm.list_models()])}"
+        )
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        tags = timm.list_pretrained(name.partition(".")[0] + ".*")
+        raise InputError(f"model.name: timm has no weights {name!r}. {suggestion(name, tags)}") from None
+    size = {"img_size": shape} if config and config.fixed_input_size else {}
+    try:
+        return timm.create_model(name, pretrained=pretrained, num_classes=0, **size)  # type: ignore[arg-type]
+    except Exception as error:  # The hub's client has many exception types, and timm asserts on sizes.
+        remedy = "Check the network, or set model.pretrained=false." if pretrained else "Try another crop."
+        raise InputError(f"timm cannot make {name}: {first_line(error)} {remedy}") from error

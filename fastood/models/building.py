@@ -1,0 +1,75 @@
+"""A classifier from a backbone's name, from a user's function, or from any module."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from fastood.models.backbones import named_backbone
+from fastood.models.classifier import Classifier
+from fastood.system.errors import InputError, first_line
+from fastood.system.preparation import Shape
+from fastood.system.user_code import import_callable
+
+
+def build_classifier(name: str, classes: int, shape: Shape, pretrained: bool = False) -> Classifier:
+    backbone = named_backbone(name, shape, pretrained)
+    width = _probe(backbone, torch.zeros(2, 3, *shape), f"model.name {name}").shape[1]
+    return _with_layout(Classifier(backbone, nn.Linear(width, classes)), shape)
+
+
+def classifier_from_factory(factory: str, classes: int, shape: Shape) -> Classifier:
+    """Imports and calls the user's `module:function`, which takes the number of classes."""
+    if not isinstance(network := import_callable("model.factory", factory)(classes), nn.Module):
+        raise InputError(f"model.factory: {factory} must be a function from the class count to an nn.Module.")
+    return split_at_head(network, classes, shape)
+
+
+def split_at_head(network: nn.Module, classes: int, shape: Shape) -> Classifier:
+    """A copy of any module whose logits come from an `nn.Linear`, cut before that layer."""
+    backbone = copy.deepcopy(network).cpu().float()
+    images = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
+    linear_names = {layer: name for name, layer in backbone.named_modules() if isinstance(layer, nn.Linear)}
+    called: list[nn.Linear] = []
+    hooks = [layer.register_forward_hook(lambda layer, *_: called.append(layer)) for layer in linear_names]
+    logits = _probe(backbone, images, "The model")
+    for hook in hooks:
+        hook.remove()
+    if logits.shape[1] != classes:
+        raise InputError(f"The model gives {logits.shape[1]} logits, but there are {classes} known classes.")
+    if isinstance(backbone, Classifier):
+        return backbone
+    if called and linear_names[head := called[-1]]:
+        backbone.set_submodule(linear_names[head], nn.Identity())
+        features = _probe(backbone, images, "The model without its last linear layer")
+        if features.shape[1] == head.in_features and torch.allclose(head(features), logits, atol=1e-5):
+            return _with_layout(Classifier(backbone, head), shape)
+    raise InputError("The model's output must be that of an nn.Linear, with no softmax or scaling after it.")
+
+
+def _with_layout(classifier: Classifier, shape: Shape) -> Classifier:
+    trial = copy.deepcopy(classifier).placed_on(torch.device("cpu")).eval()
+    try:
+        with torch.no_grad():
+            trial(torch.zeros(2, 3, *shape).to(memory_format=torch.channels_last))
+    except RuntimeError:
+        classifier.channels_last = False
+    return classifier
+
+
+def _probe(network: nn.Module, images: Tensor, subject: str) -> Tensor:
+    was_training = network.training
+    try:
+        with torch.no_grad():
+            result = network.eval()(images)
+    except (RuntimeError, AssertionError, ValueError) as error:
+        size = f"{images.shape[3]}x{images.shape[2]}"
+        raise InputError(
+            f"{subject} cannot take {size} RGB images: {first_line(error)} "
+            "Convert the data at another size, or change data.augment.crop."
+        ) from error
+    finally:
+        network.train(was_training)
+    if not isinstance(result, Tensor) or result.ndim != 2:
+        raise InputError(f"{subject} must return one tensor with a row for each image.")
+    return result

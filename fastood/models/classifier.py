@@ -1,0 +1,51 @@
+"""Every network is a backbone that gives features, and a linear head."""
+
+import torch
+from torch import Tensor, nn
+
+CHUNK_LOGITS = 1 << 22
+TINY = 1e-7  # Added to a length before dividing by it.
+
+
+class Classifier(nn.Module):
+    """Normalised images [N, 3, H, W] to logits [N, K]."""
+
+    def __init__(self, backbone: nn.Module, head: nn.Linear) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, head
+        # Channels-last is faster, but a network that calls `view` on its maps cannot take it.
+        self.channels_last = True
+        # If set, the class is read from features of this length. Scores get them as they are.
+        self.feature_length: float | None = None
+
+    def placed_on(self, device: torch.device) -> "Classifier":
+        """Move to `device`, in place and in the fastest layout that works."""
+        for tensor in self.to(device).parameters():
+            if self.channels_last and tensor.ndim == 4:
+                tensor.data = tensor.data.to(memory_format=torch.channels_last)
+        return self
+
+    def features(self, images: Tensor) -> Tensor:
+        """The penultimate activations [N, D]."""
+        return self.backbone(images if self.channels_last else images.contiguous())
+
+    def logits(self, features: Tensor) -> Tensor:
+        """Those that the class is read from."""
+        # A head has no weights once this network, inside a larger one, has been cut before it.
+        features = features.to(next(self.head.parameters(), features).dtype)
+        with torch.autocast(features.device.type, enabled=False):  # bfloat16 would tie close logits.
+            if self.feature_length is not None:
+                features = features * (self.feature_length / (features.norm(dim=1, keepdim=True) + TINY))
+            return self.head(features)
+
+    def classify(self, features: Tensor) -> Tensor:
+        """The predicted columns, on the CPU. By chunks, since a set's logits can be many gigabytes."""
+        predicted = torch.empty(len(features), dtype=torch.int64, device=self.head.weight.device)
+        rows = max(1, CHUNK_LOGITS // self.head.out_features)
+        with torch.no_grad():
+            for chunk, out in zip(features.split(rows), predicted.split(rows), strict=True):
+                out.copy_(self.logits(chunk.to(out.device)).argmax(1))
+        return predicted.cpu()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.logits(self.features(images))

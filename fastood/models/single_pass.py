@@ -1,0 +1,66 @@
+"""The one pass over a batch from which every score follows."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from fastood.models.classifier import Classifier
+from fastood.models.folding import for_scoring
+from fastood.system.host import free_memory
+from fastood.system.preparation import Shape
+
+# Input pixels in a batch. On a CPU, more would leave the cache, and fewer would repack the weights too often.
+CPU_PIXELS = 128 * 32 * 32
+GPU_PIXELS = 512 * 224 * 224  # No card gains from more.
+# Twice what ResNet-50 keeps for ODIN's backward pass.
+GPU_BYTES_PER_PIXEL = 4096
+MIN_BATCH = 4
+MAX_BATCH = 4096
+MAX_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 26}
+
+# float32, a row an image: `features` and, for ODIN, `perturbed_features`. The head remakes the logits.
+Activations = dict[str, Tensor]
+OdinStep = tuple[float, float]  # The temperature and epsilon.
+
+
+def evaluation_batch_size(crop: Shape, classes: int, device: torch.device) -> int:
+    on_gpu = device.type == "cuda"
+    pixels = min(free_memory(device) // GPU_BYTES_PER_PIXEL, GPU_PIXELS) if on_gpu else CPU_PIXELS
+    size = max(MIN_BATCH, min(pixels // (crop[0] * crop[1]), MAX_LOGITS[device.type] // classes, MAX_BATCH))
+    # A power of two, so that a little more or less free memory leaves cuDNN's choices alone.
+    return 1 << (size.bit_length() - 1) if on_gpu else size
+
+
+class SinglePass:
+    """Runs in float32 whatever the training precision, since bfloat16 would round ODIN's step away.
+
+    On a GPU the convolutions follow torch's TF32 setting, as they do in other OOD tools.
+    """
+
+    def __init__(
+        self, classifier: Classifier, crop: Shape, std: Sequence[float], device: torch.device
+    ) -> None:
+        self.network = for_scoring(classifier, crop, device)
+        self.std = torch.tensor(std, device=device).view(1, 3, 1, 1)
+
+    def __call__(self, images: Tensor, odin: OdinStep | None) -> Activations:
+        """ODIN shares the first forward pass, and adds a backward pass to the input and a second forward."""
+        # The caller may be in inference mode or under autocast.
+        with torch.inference_mode(False), torch.autocast(images.device.type, enabled=False):
+            if odin is None:
+                with torch.no_grad():
+                    return {"features": self.network.features(images)}
+            temperature, epsilon = odin
+            with torch.enable_grad():
+                images = images.clone().requires_grad_()
+                features = self.network.features(images)
+                logits = self.network.head(features)
+            with torch.no_grad():
+                # The gradient of CE(z / T, argmax z) in z, less the factor 1 / T, which cannot change a sign.
+                slope = (logits.double() / temperature).softmax(1)
+                slope.scatter_(1, logits.argmax(1, keepdim=True), 0.0)
+                slope.scatter_(1, logits.argmax(1, keepdim=True), -slope.sum(1, keepdim=True))
+                (gradient,) = torch.autograd.grad(logits, images, slope.float())
+                perturbed = self.network.features(images - epsilon / self.std * gradient.sign())
+            return {"features": features.detach(), "perturbed_features": perturbed}

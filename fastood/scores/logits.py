@@ -1,0 +1,95 @@
+"""Scores that read the logits z, and the head's weights."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from fastood.scores.registry import register_score
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fastood.scores.outputs import Outputs
+
+TEMPERATURE = {"temperature": (PositiveFloat, 1000.0)}
+
+
+@register_score("msp")
+def msp(outputs: Outputs) -> Tensor:
+    """max softmax z (Hendrycks and Gimpel)."""
+    return outputs.logits.softmax(1).amax(1)
+
+
+@register_score("msp_t", settings=TEMPERATURE)
+def msp_t(outputs: Outputs) -> Tensor:
+    """max softmax(z / T), the "t=1000" of the TernaryMixOE paper."""
+    return (outputs.logits / outputs.settings.temperature).softmax(1).amax(1)
+
+
+@register_score("energy")
+def energy(outputs: Outputs) -> Tensor:
+    """logsumexp z, the negative of the energy (Liu et al.)."""
+    return outputs.logits.logsumexp(1)
+
+
+@register_score("max_logit")
+def max_logit(outputs: Outputs) -> Tensor:
+    """max z (Hendrycks et al., Scaling Out-of-Distribution Detection for Real-World Settings)."""
+    return outputs.logits.amax(1)
+
+
+@register_score("entropy")
+def entropy(outputs: Outputs) -> Tensor:
+    """sum p log p, the negative of the entropy of p = softmax z (Chan et al., Entropy Maximization)."""
+    log_p = outputs.logits.log_softmax(1)
+    return (log_p.exp() * log_p).sum(1)
+
+
+@register_score(
+    "gen",
+    settings={"gen_gamma": (Annotated[float, Field(gt=0, le=10)], 0.1), "gen_top": (PositiveInt, 100)},
+    grid={"gen_gamma": [0.01, 0.1, 0.5, 1, 2, 5, 10], "gen_top": [10, 50, 100, 200, 500, 1000]},
+)
+def gen(outputs: Outputs) -> Tensor:
+    """-sum (p (1 - p))^gamma over the largest entries of p = softmax z (Liu et al., GEN)."""
+    p = outputs.logits.softmax(1)
+    top, places = p.topk(min(outputs.settings.gen_top, p.shape[1]))
+    rest = 1 - top
+    # Near p = 1 the difference is all rounding, and a small gamma would magnify that.
+    rest[:, 0] = p.scatter(1, places[:, :1], 0.0).sum(1)
+    return -(top * rest).pow(outputs.settings.gen_gamma).sum(1)
+
+
+@register_score(
+    "odin",
+    settings={**TEMPERATURE, "epsilon": (NonNegativeFloat, 0.0014)},
+    needs="perturbation",
+    grid={"temperature": [1, 10, 100, 1000], "epsilon": [0.0014, 0.0028]},
+)
+def odin(outputs: Outputs) -> Tensor:
+    """max softmax(z(x') / T), where x' = x - epsilon sign(grad CE(z / T, argmax z)) / std (Liang et al.)."""
+    return (outputs.perturbed_logits / outputs.settings.temperature).softmax(1).amax(1)
+
+
+@register_score("cos")
+def cos(outputs: Outputs) -> Tensor:
+    """The cosine between the features and the predicted class's weights (Ravikumar et al., eq. 4)."""
+    weights = outputs.head_weight[outputs.logits.argmax(1)]
+    lengths = outputs.features.norm(dim=1) * weights.norm(dim=1)
+    return ((outputs.features * weights).sum(1) / lengths.clamp_min(1e-300)).clamp(-1, 1)
+
+
+@register_score("l2_margin")
+def l2_margin(outputs: Outputs) -> Tensor:
+    """The predicted class's logit over the norm of its weights (Ravikumar et al., Figure 1)."""
+    logit, predicted = outputs.logits.max(1)
+    return logit / outputs.head_weight[predicted].norm(dim=1).clamp_min(1e-300)
+
+
+@register_score("t2fnorm", settings={"t2fnorm_tau": (PositiveFloat, 0.1)})
+def t2fnorm(outputs: Outputs) -> Tensor:
+    """max softmax(W h / tau + b), for a network trained by the method of that name (Regmi et al.)."""
+    scaled = (outputs.logits - outputs.head_bias) / outputs.settings.t2fnorm_tau
+    return (scaled + outputs.head_bias).softmax(1).amax(1)

@@ -1,0 +1,136 @@
+"""The scores that a recipe can name, and what each declares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from fastood.scores.settings import EvalSettings
+from fastood.system.errors import InputError, suggestion
+from fastood.system.registry import check_name, origin
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fastood.scores.outputs import Outputs, TrainingSet
+
+PLUS_COS = "+cos"
+# A score table has these columns beside those of the scores.
+IDENTITY_COLUMNS = ("set", "file", "index", "label", "prediction")
+
+Need = Literal["moments", "bank", "perturbation"]
+Function = Callable[["Outputs"], "Tensor"]
+Fit = Callable[["TrainingSet"], Mapping[str, "Tensor"]]
+F = TypeVar("F", bound=Function)
+
+
+@dataclass(frozen=True)
+class Score:
+    function: Function
+    settings: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)  # Each key's type and default.
+    needs: frozenset[str] = frozenset()
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    fit: Fit | None = None
+
+    def __call__(self, outputs: Outputs) -> Tensor:
+        return self.function(outputs)
+
+    @property
+    def built_in(self) -> bool:
+        return origin(self.function).startswith("fastood.")
+
+
+# A bare function, as scripts may put here, is a score that declares nothing.
+SCORES: dict[str, Function] = {}
+
+
+def register_score(
+    name: str,
+    *,
+    settings: Mapping[str, Any] | None = None,
+    needs: Need | Iterable[Need] = (),
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    fit: Fit | None = None,
+) -> Callable[[F], F]:
+    """A decorator that lets recipes name a function from a batch's outputs to one number an image.
+
+    `settings` become keys under `eval`; each is a default, or a pair of a type and a default. `needs` says
+    which of the shared training statistics it reads. `grid` has the values of its settings that are worth
+    trying. `fit` turns the training images' outputs into the tensors that it reads as `outputs.fitted`.
+    """
+    if callable(name):
+        raise InputError('register_score takes the name first, as in: @fastood.register_score("my_score")')
+    keys = {key: _typed(name, key, value) for key, value in (settings or {}).items()}
+    wanted = frozenset([needs] if isinstance(needs, str) else needs)
+    if unknown := sorted(wanted - set(get_args(Need))):
+        raise InputError(f"The score {name} needs {unknown[0]!r}. {suggestion(unknown[0], get_args(Need))}")
+    for key, values in (grid or {}).items():
+        if key not in keys:
+            raise InputError(f"The grid of the score {name} has {key!r}. Add that to its settings.")
+        _check_value(name, key, list[keys[key][0]], values)  # type: ignore[valid-type, misc]
+
+    def register(function: F) -> F:
+        check_name("score", name, function, find_score(name).function if SCORES.get(name) else None)
+        if name in IDENTITY_COLUMNS:
+            raise InputError(f"{name!r} is a column of scores.npz. Give the score another name.")
+        _check_keys_are_free(name, keys)
+        SCORES[name] = Score(function, keys, wanted, dict(grid or {}), fit)
+        return function
+
+    return register
+
+
+def find_score(name: str) -> Score:
+    entry = SCORES[name]
+    return entry if isinstance(entry, Score) else Score(entry)
+
+
+def score_names() -> list[str]:
+    return [*SCORES, *(name + PLUS_COS for name in SCORES if name != "cos")]
+
+
+def is_registered(name: str) -> bool:
+    return name.removesuffix(PLUS_COS) in SCORES and name != "cos" + PLUS_COS
+
+
+def parts_of(names: Iterable[str]) -> dict[str, Score]:
+    """The registered scores that `names` are made of: `J+cos` is two."""
+    return {part: find_score(part) for name in names for part in name.split("+") if part in SCORES}
+
+
+def needs_perturbation(names: Iterable[str]) -> bool:
+    return any("perturbation" in score.needs for score in parts_of(names).values())
+
+
+def needs_statistics(names: Iterable[str]) -> bool:
+    return any(score.needs & {"moments", "bank"} for score in parts_of(names).values())
+
+
+def _typed(name: str, key: str, value: Any) -> tuple[Any, Any]:
+    if value is None or (isinstance(value, tuple) and len(value) != 2):
+        raise InputError(f"The setting {key} of {name} needs a type. Give a pair, as in (int | None, None).")
+    kind, default = value if isinstance(value, tuple) else (type(value), value)
+    _check_value(name, key, kind, default)
+    return kind, default
+
+
+def _check_value(name: str, key: str, kind: Any, value: Any) -> None:
+    try:
+        TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise InputError(f"The score {name} gives {value!r} for {key}: {error.errors()[0]['msg']}.") from None
+
+
+def _check_keys_are_free(name: str, keys: Mapping[str, tuple[Any, Any]]) -> None:
+    """Scores share a key by declaring it alike."""
+    for key, declared in keys.items():
+        reserved = not key.isidentifier() or key.startswith("_") or key in dir(EvalSettings)
+        owners = [other for other in SCORES if find_score(other).settings.get(key, declared) != declared]
+        if reserved or key in EvalSettings.model_fields or set(owners) - {name}:
+            raise InputError(
+                f"The score {name} cannot have the key eval.{key}, which is taken or is no plain name. "
+                f"Try {name.replace('-', '_')}_{key.replace('-', '_')}."
+            )

@@ -1,0 +1,118 @@
+"""From features to the columns of a score table, a chunk at a time."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fastood.scores.outputs import Outputs, TrainingSet
+from fastood.scores.registry import Score, needs_statistics, parts_of
+from fastood.scores.settings import EvalSettings
+from fastood.scores.statistics import Statistics
+from fastood.system.errors import InputError
+from fastood.system.tensor_files import below_prefix, with_prefix
+
+MAX_ROWS = 1024
+MAX_LOGITS = {"cpu": 1 << 20, "cuda": 1 << 24}  # In a chunk.
+
+
+class Scorer:
+    """Before it scores, it needs `statistics` and `fitted` if its scores declare them."""
+
+    def __init__(
+        self, names: Iterable[str], head: nn.Linear, settings: EvalSettings, device: torch.device
+    ) -> None:
+        self.names, self.settings, self.device = tuple(dict.fromkeys(names)), settings, device
+        self.statistics: Statistics | None = None
+        self.fitted: dict[str, Tensor] = {}  # By `score.name`.
+        self._head = copy.deepcopy(head).to(device, torch.float32).requires_grad_(False)
+        self._weight = self._head.weight.double()
+        self._bias = torch.zeros_like(self._weight[:, 0]) if head.bias is None else self._head.bias.double()
+        self._rows = max(1, min(MAX_ROWS, MAX_LOGITS[device.type] // head.out_features))
+
+    def __call__(
+        self, activations: Mapping[str, Tensor], names: Iterable[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """The scores `names`, or all."""
+        names = self.names if names is None else tuple(names)
+        count = len(activations["features"])
+        table = torch.empty(len(names), count, dtype=torch.float64, device=self.device)
+        for rows, outputs in self._chunks(activations):
+            table[:, rows] = torch.stack(list(compute_scores(names, outputs).values()))
+        return dict(zip(names, table.cpu().numpy(), strict=True))
+
+    @property
+    def fits(self) -> bool:
+        return any(score.fit for score in parts_of(self.names).values())
+
+    def fit(self, stretches: Callable[[], Iterable[tuple[Tensor, Tensor]]]) -> None:
+        """Run each score's own `fit`. `stretches` gives the training images' features and labels."""
+
+        def chunks() -> Iterator[tuple[Outputs, Tensor]]:
+            for features, labels in stretches():
+                for rows, outputs in self._chunks({"features": features}):
+                    outputs.fitted = {}
+                    yield outputs, labels[rows].to(self.device)
+
+        classes, width = self._weight.shape
+        for name, score in parts_of(self.names).items():
+            if score.fit:
+                fitted = score.fit(TrainingSet(classes, width, self.settings, chunks))
+                if not isinstance(fitted, Mapping) or not all(map(torch.is_tensor, fitted.values())):
+                    raise InputError(f"The fit of the score {name} must return a dictionary of tensors.")
+                own = {key: each.detach().to(self.device) for key, each in fitted.items()}
+                self.fitted |= with_prefix(name, own)
+
+    def _chunks(self, activations: Mapping[str, Tensor]) -> Iterator[tuple[slice, Outputs]]:
+        for start in range(0, len(activations["features"]), self._rows):
+            rows = slice(start, start + self._rows)
+            # A copy is aligned as a file's tensor may not be, and the CPU's products round by alignment.
+            chunk = {key: each[rows].to(self.device, copy=True) for key, each in activations.items()}
+            with torch.autocast(self.device.type, enabled=False):  # The caller's would round the logits.
+                logits = self._head(chunk["features"]).double()
+                # A run of format 1 kept these logits, and not their features.
+                perturbed = chunk.get("perturbed_logits")
+                if "perturbed_features" in chunk:
+                    perturbed = self._head(chunk["perturbed_features"])
+            yield (
+                rows,
+                Outputs(
+                    features=chunk["features"].double(),
+                    logits=logits,
+                    head_weight=self._weight,
+                    head_bias=self._bias,
+                    settings=self.settings,
+                    perturbed=None if perturbed is None else perturbed.double(),
+                    statistics=self.statistics,
+                    fitted=self.fitted,
+                ),
+            )
+
+
+def compute_scores(names: Iterable[str], outputs: Outputs) -> dict[str, Tensor]:
+    """`J+cos` is the plain sum of the two (Ravikumar et al., eq. 7)."""
+    names = list(names)
+    plain = {name: _compute(name, score, outputs) for name, score in parts_of(names).items()}
+    parts = {name: name.split("+") for name in names}
+    return {name: sum((plain[part] for part in rest), plain[first]) for name, (first, *rest) in parts.items()}
+
+
+def _compute(name: str, score: Score, outputs: Outputs) -> Tensor:
+    """A score gets what it declares and no more, so it works alone as it does beside others."""
+    own = copy.copy(outputs)
+    own.fitted = below_prefix(name, outputs.fitted)
+    own.statistics = outputs.statistics if needs_statistics([name]) else None
+    own.perturbed = outputs.perturbed if "perturbation" in score.needs else None
+    if not score.built_in:  # It may write into them.
+        own.features, own.logits = own.features.clone(), own.logits.clone()
+    try:
+        values = score(own)
+    except InputError as error:
+        raise InputError(f"The score {name}: {error}") from None
+    count = len(outputs.features)
+    if not isinstance(values, Tensor | np.ndarray) or values.shape != (count,):
+        got = list(values.shape) if isinstance(values, Tensor | np.ndarray) else type(values).__name__
+        raise InputError(f"The score {name} returned {got} for {count} images. Return one number for each.")
+    return torch.as_tensor(values).detach().to(outputs.features)

@@ -1,0 +1,41 @@
+"""The recipe's `eval` keys."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, ConfigDict, PositiveInt, field_validator
+
+from fastood.system.settings import Mark, OneOrMany, Settings
+
+
+def _one_name(name: str) -> str:
+    name = name.replace(" ", "")
+    if "," in name:
+        raise ValueError(f"there is no score {name!r}. Write a list in brackets: [{name}]")
+    return name
+
+
+ScoreName = Annotated[str, AfterValidator(_one_name)]
+
+
+class EvalSettings(Settings):
+    """The keys that scores declare are further attributes; `scores.keys` checks and fills those."""
+
+    model_config = ConfigDict(extra="allow")
+
+    scores: Annotated[tuple[ScoreName, ...], OneOrMany, Mark.UNGROUPED] = (
+        *("msp", "odin", "energy", "cos"),
+        *("msp+cos", "odin+cos", "energy+cos"),
+    )
+    balance_true_ood: bool = False
+    batch_size: Annotated[PositiveInt | None, Mark.INCIDENTAL] = None
+
+    @field_validator("scores")
+    @classmethod
+    def _drop_repeats(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not names:
+            raise ValueError("name at least one score, such as msp.")
+        return tuple(dict.fromkeys(names))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, key: str) -> Any: ...

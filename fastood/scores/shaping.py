@@ -1,0 +1,88 @@
+"""Scores that reshape the features h, then take the energy score of the head's new logits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from fastood.scores.registry import register_score
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fastood.scores.outputs import Outputs
+    from fastood.scores.statistics import Statistics
+
+# The exponent is at most 100 / (100 - percentile), which passes this only above the 99th percentile.
+MAX_EXPONENT = 100.0
+# From 1, so that a share such as 0.9 is refused and not taken for a percentile.
+Percentile = Annotated[float, Field(ge=1, lt=100)]
+PERCENTILES = [65, 70, 75, 80, 85, 90, 95]
+
+
+@register_score(
+    "react",
+    settings={"react_percentile": (Annotated[float, Field(ge=1, le=100)], 90.0)},
+    needs="bank",
+    grid={"react_percentile": [85, 90, 95, 99]},
+)
+def react(outputs: Outputs) -> Tensor:
+    """logsumexp(W min(h, c) + b), c a percentile of all training activations (Sun et al., ReAct)."""
+    ceiling = outputs.training.cached(_activation_percentile, outputs.settings.react_percentile)
+    return _energy(outputs, outputs.features.clamp_max(ceiling))
+
+
+@register_score(
+    "ash",
+    settings={"ash_percentile": (Percentile, 90.0), "ash_variant": (Literal["s", "b", "p"], "s")},
+    grid={"ash_percentile": PERCENTILES},
+)
+def ash(outputs: Outputs) -> Tensor:
+    """logsumexp(W h' + b), where h' keeps only the features above a percentile (Djurisic et al., ASH).
+
+    Variant `p` leaves those as they are, `s` multiplies them by exp(sum h / their sum), and `b` shares
+    sum h equally among them.
+    """
+    features, variant = outputs.features, outputs.settings.ash_variant
+    kept, places = _largest(features, outputs.settings.ash_percentile)
+    if variant == "s":
+        kept = kept * _sharpening(features, kept)
+    elif variant == "b":
+        kept = (features.sum(1, keepdim=True) / kept.shape[1]).expand_as(kept)
+    return _energy(outputs, features.new_zeros(features.shape).scatter_(1, places, kept))
+
+
+@register_score(
+    "scale", settings={"scale_percentile": (Percentile, 85.0)}, grid={"scale_percentile": PERCENTILES}
+)
+def scale(outputs: Outputs) -> Tensor:
+    """logsumexp(W h exp(r) + b), r = sum h / sum of the features above a percentile (Xu et al., SCALE)."""
+    largest, _ = _largest(outputs.features, outputs.settings.scale_percentile)
+    return _energy(outputs, outputs.features * _sharpening(outputs.features, largest))
+
+
+def _energy(outputs: Outputs, features: Tensor) -> Tensor:
+    return outputs.head_bias.addmm(features, outputs.head_weight.T).logsumexp(1)
+
+
+def _largest(features: Tensor, percentile: float) -> tuple[Tensor, Tensor]:
+    width = features.shape[1]
+    return features.topk(max(width - round(width * percentile / 100), 1), sorted=False)
+
+
+def _sharpening(features: Tensor, largest: Tensor) -> Tensor:
+    """The papers assume features after a ReLU. Where the largest have no positive sum, the factor is 1."""
+    whole, part = features.sum(1, keepdim=True), largest.sum(1, keepdim=True)
+    return (whole / part).where(part > 0, 0.0).clamp_max(MAX_EXPONENT).exp()
+
+
+def _activation_percentile(statistics: Statistics, percentile: float) -> float:
+    """torch.quantile refuses a bank of this size, and topk takes four times its memory."""
+    import numpy as np
+
+    values = statistics.tensors["bank"].numpy().ravel()
+    below, fraction = divmod((len(values) - 1) * percentile / 100, 1)
+    ranks = [int(below), min(int(below) + 1, len(values) - 1)]
+    low, high = np.partition(values, ranks)[ranks].tolist()
+    return low + fraction * (high - low)

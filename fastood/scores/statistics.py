@@ -1,0 +1,158 @@
+"""What the known training images' features look like, for the scores that compare against them."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fastood.system.seeds import Stream, generator
+
+BANK_CAP = 50_000  # Images. All of CIFAR; 410 MB at ResNet-50's 2,048 features.
+BLOCK = 2048  # Rows that are widened to float64 at a time.
+
+Fitted = TypeVar("Fitted")
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the classes that have images, in float64."""
+
+    class_means: Tensor  # [K, D]
+    within: Tensor  # [D, D], the covariance about the class means.
+    mean: Tensor  # [D]
+    total: Tensor  # [D, D], the covariance about `mean`.
+
+
+class Statistics:
+    """`tensors` depend on the features alone, never on a score's settings, and are saved with the run.
+
+    Later releases read them by these names:
+
+    - `counts` [K], int64: the images of each class.
+    - `means` [K, D] and `covariance` [D, D], float64: the class means, and the covariance about them.
+    - `unit_means` and `unit_covariance`: the same of the features scaled to length 1.
+    - `bank` [min(N, BANK_CAP), D], float32: the features of a seeded sample of the images.
+    """
+
+    def __init__(self, tensors: dict[str, Tensor], device: torch.device) -> None:
+        self.tensors, self.device = tensors, device
+        self._cache: dict[Hashable, tuple[list[Tensor], Any]] = {}
+
+    @classmethod
+    def gather(
+        cls, stretches: Iterable[Tensor], labels: Tensor, classes: int, seed: int, device: torch.device
+    ) -> "Statistics":
+        """One pass over features [n, D] that come in the order of `labels` [N]."""
+        builder = StatisticsBuilder(labels, classes, seed, device)
+        for stretch in stretches:
+            builder.add(stretch)
+        return builder.finish()
+
+    @property
+    def counts(self) -> Tensor:
+        return self.cached(_on_device, "counts")
+
+    @property
+    def means(self) -> Tensor:
+        return self.cached(_on_device, "means")
+
+    @property
+    def covariance(self) -> Tensor:
+        return self.cached(_on_device, "covariance")
+
+    @property
+    def bank(self) -> Tensor:
+        return self.cached(_on_device, "bank")
+
+    def cached(self, fit: Callable[..., Fitted], *arguments: Hashable) -> Fitted:
+        """`fit(self, *arguments)`, computed once. Tensors among the arguments are compared by value."""
+        key = (fit, *(Tensor if isinstance(each, Tensor) else each for each in arguments))
+        tensors = [each for each in arguments if isinstance(each, Tensor)]
+        if key not in self._cache or not all(map(torch.equal, tensors, self._cache[key][0])):
+            self._cache[key] = [each.clone() for each in tensors], fit(self, *arguments)
+        return self._cache[key][1]
+
+    def moments(self, unit: bool = False) -> Moments:
+        """Of the features, or with `unit` of the features scaled to length 1."""
+        return self.cached(_moments, "unit_" if unit else "")
+
+    def bank_blocks(self) -> Iterable[Tensor]:
+        """The bank, piece by piece, in float64 on the device."""
+        return (block.double() for block in self.bank.split(BLOCK))
+
+
+class StatisticsBuilder:
+    """Takes the features [n, D] stretch by stretch, in the order of `labels` [N]."""
+
+    def __init__(self, labels: Tensor, classes: int, seed: int, device: torch.device) -> None:
+        self.labels, self.classes, self.device = labels, classes, device
+        chosen = generator(seed, Stream.BANK).choice(len(labels), min(len(labels), BANK_CAP), replace=False)
+        self._banked = torch.from_numpy(np.isin(np.arange(len(labels)), chosen))
+        self._seen = self._filled = 0
+
+    def add(self, stretch: Tensor) -> None:
+        if not self._seen:
+            width = stretch.shape[1]
+            self._plain, self._unit = (_RunningMoments(self.classes, width, self.device) for _ in range(2))
+            self._bank = torch.empty(int(self._banked.sum()), width, dtype=torch.float32)
+        for block in stretch.detach().cpu().split(BLOCK):
+            rows = slice(self._seen, self._seen + len(block))
+            features, labels = block.to(self.device).double(), self.labels[rows].to(self.device)
+            self._plain.add(features, labels)
+            self._unit.add(normalize(features), labels)
+            sample = block[self._banked[rows]]
+            self._bank[self._filled : self._filled + len(sample)] = sample
+            self._seen, self._filled = rows.stop, self._filled + len(sample)
+
+    def finish(self) -> Statistics:
+        if not self._seen or self._seen != len(self.labels):
+            raise ValueError(f"got the features of {self._seen} images and {len(self.labels)} labels")
+        tensors = {
+            "counts": self._plain.counts.long(),
+            "means": self._plain.means,
+            "covariance": self._plain.scatter / self._seen,
+            "unit_means": self._unit.means,
+            "unit_covariance": self._unit.scatter / self._seen,
+            "bank": self._bank,
+        }
+        return Statistics({name: each.cpu().contiguous() for name, each in tensors.items()}, self.device)
+
+
+def _on_device(statistics: Statistics, name: str) -> Tensor:
+    return statistics.tensors[name].to(statistics.device)
+
+
+def _moments(statistics: Statistics, prefix: str) -> Moments:
+    counts, means, within = (
+        statistics.tensors[name].to(statistics.device, torch.float64)
+        for name in ("counts", f"{prefix}means", f"{prefix}covariance")
+    )
+    shares = counts / counts.sum()
+    mean = shares @ means
+    between = (means - mean).T * shares @ (means - mean)
+    return Moments(means[counts > 0], within, mean, within + between)
+
+
+class _RunningMoments:
+    """Merges centred blocks (Chan et al.), since raw sums of squares cancel when the mean is large."""
+
+    def __init__(self, classes: int, width: int, device: torch.device) -> None:
+        self.counts = torch.zeros(classes, dtype=torch.float64, device=device)
+        self.means = self.counts.new_zeros(classes, width)
+        self.scatter = self.counts.new_zeros(width, width)
+
+    def add(self, features: Tensor, labels: Tensor) -> None:
+        present, places = labels.unique(return_inverse=True)
+        # A product adds in a fixed order. On a GPU, index_add does not.
+        members = (present[:, None] == labels).double()
+        old, new = self.counts[present, None], members.sum(1, keepdim=True)
+        means = members @ features / new
+        centred, shift = features - means[places], means - self.means[present]
+        self.scatter.addmm_(centred.T, centred)
+        self.scatter.addmm_(shift.T, shift * (old * new / (old + new)))
+        self.means[present] += shift * (new / (old + new))
+        self.counts[present] += new[:, 0]

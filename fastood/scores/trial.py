@@ -1,0 +1,32 @@
+"""A trial of the scores on made-up features, so that a fault shows before training and not after it."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import nn
+
+from fastood.scores.registry import needs_statistics
+from fastood.scores.scorer import Scorer
+from fastood.scores.settings import EvalSettings
+from fastood.scores.statistics import Statistics
+from fastood.system.errors import InputError, first_line
+from fastood.system.terminal import note
+
+TRAINING_ROWS = 256
+TEST_ROWS = 7
+
+
+def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, device: torch.device) -> None:
+    scorer, classes = Scorer(names, head, settings, device), head.out_features
+    labels = torch.arange(max(TRAINING_ROWS, 2 * classes)) % classes
+    features = torch.rand(len(labels), head.in_features, generator=torch.Generator().manual_seed(0))
+    if needs_statistics(scorer.names):
+        scorer.statistics = Statistics.gather([features], labels, classes, 0, device)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            scorer.fit(lambda: [(features, labels)])
+            scorer(dict.fromkeys(["features", "perturbed_features"], features[:TEST_ROWS]))
+    except InputError:
+        raise
+    except (RuntimeError, ValueError, IndexError) as error:  # Real features may well not have this effect.
+        note(f"Warning: a score failed on made-up features, and may after training too: {first_line(error)}")

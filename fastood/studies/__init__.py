@@ -1,0 +1,1 @@
+"""Runs grouped and compared."""

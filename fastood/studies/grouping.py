@@ -1,0 +1,164 @@
+"""Runs that differ only by seed form a group, named by the settings that set it apart."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from fastood.methods import METHODS
+from fastood.recipe.keys import dotted, marks_of
+from fastood.recipe.schema import Recipe
+from fastood.studies.results import Result
+from fastood.system.errors import InputError, suggestion
+from fastood.system.registry import origin
+from fastood.system.settings import Mark
+
+T = TypeVar("T")
+NONE = "none"
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    label: str
+    results: list[Result]  # By seed.
+
+    @property
+    def seeds(self) -> list[int]:
+        return [result.seed for result in self.results]
+
+    @property
+    def scores(self) -> list[str]:
+        """Those that every run has."""
+        return [name for name in self.results[0].scores if all(name in each.scores for each in self.results)]
+
+
+def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    parts: dict[Hashable, list[T]] = {}
+    for item in items:
+        parts.setdefault(key(item), []).append(item)
+    return list(parts.values())
+
+
+def group_results(results: Sequence[Result]) -> tuple[list[Group], list[str]]:
+    """The groups, simplest method first, and a note for each run that is left out as a repeat."""
+    settings = _settings(results)
+
+    def essential(result: Result) -> dict[str, str]:
+        return {key: text for key, text in settings[result].items() if not _has(key, Mark.INCIDENTAL)}
+
+    parts, notes = [], []
+    for alike in partition(results, lambda result: frozenset(essential(result).items())):
+        if len({result.seed for result in alike}) == len(alike):
+            parts.append((essential(alike[0]), alike))
+            continue
+        for same in partition(alike, lambda result: frozenset(settings[result].items())):
+            by_seed = partition(same, lambda result: result.seed)
+            parts.append((settings[same[0]], [first for first, *_ in by_seed]))
+            notes += [
+                f"{again.run.folder} repeats the settings and seed of {first.run.folder}, and is left out."
+                for first, *rest in by_seed
+                for again in rest
+            ]
+    labels = _labels([each for each, _ in parts])
+    groups = [
+        Group(label, sorted(members, key=lambda result: result.seed))
+        for label, (_, members) in zip(labels, parts, strict=True)
+    ]
+    groups.sort(key=lambda group: (_rank(group.results[0].recipe.method.name), _natural(group.label)))
+    return groups, notes
+
+
+def matching(groups: Sequence[Group], wanted: str) -> Group | None:
+    """The group of that label, or the one with runs in that folder, or the one with those words."""
+    folder = Path(wanted).resolve()
+    for found in (
+        [group for group in groups if group.label == wanted],
+        [group for group in groups if any(_within(each.run.folder, folder) for each in group.results)],
+        [group for group in groups if set(wanted.split()) <= set(group.label.split())],
+    ):
+        if len(found) == 1:
+            return found[0]
+    if found:
+        labels = (group.label for group in found)
+        raise InputError(f"--baseline {wanted!r} fits {len(found)} groups. {suggestion(wanted, labels)}")
+    return None
+
+
+def _has(key: str, mark: Mark) -> bool:
+    return mark in marks_of(Recipe, key)
+
+
+def _rank(method: str) -> int:
+    """Plug-ins' methods come last, whether or not their code is loaded."""
+    built_in = [name for name, each in METHODS.items() if origin(each).startswith("fastood.")]
+    return built_in.index(method) if method in built_in else len(built_in)
+
+
+def _within(run: Path, folder: Path) -> bool:
+    return run.resolve().is_relative_to(folder)
+
+
+def _natural(label: str) -> list[tuple[str, float, str]]:
+    """So that alpha=2 comes before alpha=10."""
+
+    def place(word: str) -> tuple[str, float, str]:
+        key, _, value = word.partition("=")
+        try:
+            return key, float(value), ""
+        except ValueError:
+            return key, 0.0, value
+
+    return list(map(place, label.split()))
+
+
+def _settings(results: Sequence[Result]) -> dict[Result, dict[str, str]]:
+    """Each run's settings as text. A file goes by its content, wherever it lies."""
+    names: dict[str, str] = {}
+    settings = {}
+    for result in results:
+        values = dotted(result.recipe)
+        for section, keys in result.settings.items():
+            values |= {f"{section}.{key}": value for key, value in keys.items()}
+        for key, fingerprint in result.record["data"].items():
+            if values.get(key) and not _has(key, Mark.UNGROUPED):
+                name = Path(values[key]).name
+                names.setdefault(fingerprint, f"{name}@{fingerprint[:6]}" if name in names.values() else name)
+                values[key] = names[fingerprint]
+        if values["model.init"]:  # Each seed may go on from its own seed of an earlier sweep.
+            values["model.init"] = values["model.init"].removesuffix(f"/seed-{result.seed}")
+        settings[result] = {
+            key: _text(value) for key, value in values.items() if not _has(key, Mark.UNGROUPED)
+        }
+    return settings
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_text, value))}]"
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def _labels(settings: list[dict[str, str]]) -> list[str]:
+    keys = [key for key in dict.fromkeys(key for each in settings for key in each) if key != "method.name"]
+
+    def tells_apart(key: str, own: dict[str, str]) -> bool:
+        peers = [each for each in settings if each["method.name"] == own["method.name"]]
+        if key not in own or len({each.get(key) for each in peers}) > 1:
+            return key in own
+        # What comes with a method goes without saying: its own keys, and that it has outliers or not.
+        if key.startswith("method."):
+            return False
+        values = {each[key] for each in settings if key in each}
+        return len(values - {NONE} if key == "data.outliers" else values) > 1
+
+    shown = [[key for key in keys if tells_apart(key, own)] for own in settings]
+    last = {key: key.removesuffix(".name").rpartition(".")[2] for each in shown for key in each}
+    uses = Counter(last.values())
+    short = {key: word if uses[word] == 1 else key for key, word in last.items()}
+    return [
+        " ".join([own["method.name"], *(f"{short[key]}={own[key]}" for key in own_keys)])
+        for own, own_keys in zip(settings, shown, strict=True)
+    ]

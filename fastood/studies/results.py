@@ -1,0 +1,92 @@
+"""Finished runs, found and read."""
+
+import zlib
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from fastood.data.settings import RESERVED_SET_NAMES
+from fastood.data.views import view_names
+from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD, group_rows
+from fastood.runs.finding import find_runs
+from fastood.runs.folder import Run
+from fastood.scores.registry import IDENTITY_COLUMNS
+from fastood.studies.intervals import Measure, auroc, proportion
+from fastood.system.errors import InputError
+
+Pair = tuple[str, str]  # The known side and the novel side of a comparison.
+SEMANTIC_VS_TRUE: Pair = SEMANTIC_OOD, TRUE_OOD
+
+
+class Result:
+    def __init__(self, folder: Path) -> None:
+        self.run = run = Run(folder)
+        run.require(run.metrics_file)
+        self.recipe, self.record, self.metrics = run.recipe(), run.record(), run.metrics()
+        self.seed = self.recipe.seed
+        try:
+            # `fastood eval` may have changed these since the recipe was written.
+            self.settings: dict[str, dict[str, Any]] = self.metrics["settings"]
+            self.scores: list[str] = self.settings["eval"]["scores"]
+            self.detector_score: str = self.metrics["detector"]["score"]
+            self.fingerprints = {name: each["fingerprint"] for name, each in self.metrics["sets"].items()}
+            self.counts: dict[str, int] = {name: each["count"] for name, each in self.metrics["sets"].items()}
+            self.rows = {(row["score"], (row["known"], row["novel"])): row for row in self.metrics["rows"]}
+        except (KeyError, TypeError, AttributeError):
+            raise self._damaged(run.metrics_file) from None
+        self.novel_sets = [name for name in self.counts if name != ID]
+        self.true_sets = [name for name in self.novel_sets if not RESERVED_SET_NAMES.fullmatch(name)]
+        self.levels = [name for name in self.novel_sets if name not in self.true_sets]
+
+    @property
+    def views(self) -> list[str]:
+        """A run of format 1 did not record them."""
+        return self.record.get("views") or view_names(self.recipe.method.views())
+
+    def column(self, name: str) -> np.ndarray:
+        """Read each time: a large study's columns would not fit in memory together."""
+        in_scores = name in (*IDENTITY_COLUMNS, *self.scores)
+        file = self.run.scores_file if in_scores else self.run.margins_file
+        try:
+            with np.load(file, allow_pickle=False) as arrays:
+                values = arrays[name]
+        except (OSError, KeyError, ValueError, EOFError, BadZipFile, zlib.error):
+            raise self._damaged(file) from None
+        if len(values) != sum(self.counts.values()):
+            raise self._damaged(file)
+        return values
+
+    @cached_property
+    def members(self) -> dict[str, np.ndarray]:
+        """The rows of each set and each pool."""
+        balance_seed = self.seed if self.settings["eval"]["balance_true_ood"] else None
+        sets = self.column("set")
+        if any(np.count_nonzero(sets == name) != count for name, count in self.counts.items()):
+            raise self._damaged(self.run.scores_file)
+        return group_rows(sets, self.true_sets, balance_seed)
+
+    def accuracy(self) -> Measure:
+        return proportion(ID, (self.column("label") == self.column("prediction"))[self.members[ID]])
+
+    def aurocs(self, score: str, pairs: Iterable[Pair]) -> dict[Pair, Measure]:
+        values = self.column(score)
+        return {pair: auroc(*(self._by_set(values, side) for side in pair)) for pair in pairs}
+
+    def _by_set(self, values: np.ndarray, side: str) -> dict[str, np.ndarray]:
+        kept = np.full(len(values), np.nan)
+        kept[self.members[side]] = values[self.members[side]]
+        names = {SEMANTIC_OOD: self.levels, TRUE_OOD: self.true_sets}.get(side, [side])
+        return {name: kept[self.members[name]] for name in names}
+
+    def _damaged(self, file: Path) -> InputError:
+        return InputError(f"{file} is missing or damaged. Write it again: fastood eval {self.run.folder}")
+
+
+def find_results(paths: Iterable[Path]) -> tuple[list[Result], list[Path]]:
+    """The finished runs in and below `paths`, each once, and the folders of the unfinished ones."""
+    finished, unfinished = find_runs(paths, lambda run: run.finished)
+    return [Result(run.folder) for run in finished], [run.folder for run in unfinished]

@@ -1,0 +1,1 @@
+"""Errors, atomic files, the terminal, the host and the ranks."""

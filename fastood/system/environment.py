@@ -1,0 +1,24 @@
+"""The versions and the hardware that a figure came from."""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fastood import __version__
+
+
+def environment(device: torch.device, processes: int) -> dict[str, Any]:
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    else:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+        name = models[0] if models else platform.machine()
+    packages = {package: version(package) for package in ("torch", "numpy", "numba", "accelerate", "timm")}
+    return {
+        "versions": {"fastood": __version__, "python": platform.python_version(), **packages},
+        "hardware": {"device": name, "processes": processes, "threads": torch.get_num_threads()},
+    }

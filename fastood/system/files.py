@@ -1,0 +1,88 @@
+"""Writes that leave either the old file or the whole new one."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+
+from fastood.system.errors import InputError
+
+# Of a run folder and its files. docs/runs.md says what each version holds.
+FORMAT = 2
+
+
+def lock(file: IO[Any], refusal: str) -> None:
+    """Hold `file` until it is closed or the process dies, so that no lock is ever stale."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError(refusal) from None
+    except OSError:
+        pass  # Some cluster file systems are mounted without locks.
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # One fixed name: the next attempt reclaims what a killed one left.
+    partial = path.with_name(f".{path.name}.partial")
+    partial.touch()
+    with partial.open("r+b") as file:
+        lock(file, f"Another process is writing {path}. Wait for it, or choose another name.")
+        try:
+            file.truncate()
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            partial.replace(path)
+        except BaseException as error:
+            partial.unlink(missing_ok=True)
+            if isinstance(error, OSError) and error.filename is None:
+                error.filename = str(path)
+            raise
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_bytes(path, (json.dumps(content, indent=2, allow_nan=False) + "\n").encode())
+
+
+def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """As `np.savez_compressed`, which cannot take an array named `file`."""
+    with atomic_write(path) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def read_text(path: Path) -> str:
+    """A text file that a person wrote."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+        later = content["format"] > FORMAT
+    except (json.JSONDecodeError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged or not fastood's. Restore it from a copy.") from None
+    if later:
+        raise InputError(f"{path} was written by a later release. Upgrade fastood to read it.")
+    return content

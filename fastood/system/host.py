@@ -1,0 +1,112 @@
+"""This process's share of the machine's cores and memory."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import torch
+from joblib import cpu_count
+
+from fastood.system.errors import InputError
+
+CGROUPS = Path("/sys/fs/cgroup")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # From malloc.h.
+
+
+def processes_here() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def own_cores(physical: bool = False) -> int:
+    """Counts the limits of containers and Slurm."""
+    return max(1, cpu_count(only_physical_cores=physical) // processes_here())
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return min([psutil.virtual_memory().available, *_cgroup_limits()]) // processes_here()
+
+
+def _cgroup_limits() -> list[int]:
+    """A container's or a Slurm job's limits, of which the system's own figure knows nothing."""
+    limits = []
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, group = line.split(":", 2)
+        for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
+            for name in ("memory.max", "memory.limit_in_bytes"):
+                file = CGROUPS / controllers / folder / name
+                if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                    limits.append(int(text))
+    return limits
+
+
+def best_device(wanted: str | torch.device | None = None) -> torch.device:
+    """`wanted`, or else the GPU if there is one."""
+    device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if device.type == "cpu":
+        return device
+    if device.type != "cuda" or not torch.cuda.is_available():
+        raise InputError(f"There is no device {str(device)!r} here. Use 'cpu', or 'cuda' with a GPU.")
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def has_fast_bfloat16() -> bool:
+    """Whether the CPU has instructions for it. Emulated, it is slower than float32."""
+    return bool({"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+
+
+def seed_device(seed: int, device: torch.device) -> None:
+    """Seed the host and one GPU. `torch.manual_seed` would visit every device, which is slow in a step."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def tuned_for_speed(threads: int | None) -> Iterator[None]:
+    """Use `threads`, or else this process's cores, and let cuDNN time its algorithms."""
+    before, timing = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    asked = os.environ.get("OMP_NUM_THREADS")
+    # accelerate and torchrun set it to 1 unasked, which would leave all cores but one idle.
+    launched = "ACCELERATE_MIXED_PRECISION" in os.environ or "LOCAL_RANK" in os.environ
+    cores = own_cores(physical=True)
+    if launched and asked in (None, "1"):
+        threads = threads or cores
+    torch.set_num_threads(threads or (before if asked else min(before, cores)))
+    torch.backends.cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+        torch.backends.cudnn.benchmark = timing
+
+
+@contextmanager
+def reusing_heap(device: torch.device) -> Iterator[None]:
+    """For a network's passes on the CPU: glibc would return each large activation to the system, and the
+    next pass would fault its pages in again.
+
+    Only for work that repeats its sizes. Anything else splinters a heap that never shrinks.
+    """
+    if device.type != "cpu":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        # glibc's default, and the thresholds at which its own tuning settles.
+        for option, value in (
+            (M_MMAP_MAX, 65536),
+            (M_MMAP_THRESHOLD, 32 << 20),
+            (M_TRIM_THRESHOLD, 64 << 20),
+        ):
+            libc.mallopt(option, value)
+        libc.malloc_trim(0)

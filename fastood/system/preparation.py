@@ -1,0 +1,26 @@
+"""How a source image is resized: a beton records it, and a detector repeats it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Fit = Literal["stretch", "crop"]
+Shape = tuple[int, int]  # Height and width.
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How a source image became the stored one. Without a `size` it was not resized."""
+
+    size: int | None = None
+    fit: Fit = "stretch"
+    trim_bottom: int = 0
+    resample: Literal["bilinear"] = "bilinear"
+
+
+def centre_corner(stored: Shape, crop: Shape) -> tuple[int, int]:
+    """The top and left of torchvision's central crop. Below zero, the image is padded with black."""
+    top, left = (
+        round((have - want) / 2) if have >= want else -((want - have) // 2)
+        for have, want in zip(stored, crop, strict=True)
+    )
+    return top, left

@@ -1,0 +1,84 @@
+"""BatchNorm when a batch is shared out among processes."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from fastood.data.views import View
+
+# Below this many images, the noise of batch statistics costs accuracy (Wu and He, Group Normalization).
+FEWEST_IMAGES = 8
+
+
+def small_share_warning(network: nn.Module, views: Iterable[View], batch_size: int, ranks: int) -> str | None:
+    if ranks == 1 or not any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in network.modules()):
+        return None
+    passes: list[int] = []  # Rows for each known image, in each pass through the network.
+    for view in views:
+        passes.append(view.rows_per_image + (passes.pop() if view.joins_previous and passes else 0))
+    if (fewest := batch_size // ranks * min(passes)) >= FEWEST_IMAGES:
+        return None
+    return (
+        f"With {ranks} processes, BatchNorm sees as few as {fewest} images of a batch of {batch_size}. "
+        "Set runtime.sync_batch_norm=true, raise optim.batch_size, or use fewer processes."
+    )
+
+
+class SharedBatchNorm(TorchFunctionMode):
+    """Within this, BatchNorm in training takes its statistics over all ranks.
+
+    It replaces the function and no module. torch's SyncBatchNorm runs on no CPU, so no test could hold it
+    to one process's result, and its converter drops the activation of timm's BatchNormAct2d.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is F.batch_norm and (kwargs or {}).get("training"):
+            return _shared_batch_norm(*args, **(kwargs or {}))
+        return func(*args, **(kwargs or {}))
+
+
+class _SumOverRanks(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, own: Tensor) -> Tensor:
+        dist.all_reduce(total := own.clone())
+        return total
+
+    @staticmethod
+    def backward(_: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+        dist.all_reduce(total := gradient.contiguous().clone())
+        return total
+
+
+def _shared_batch_norm(
+    maps: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    values = maps.float()
+    variance, mean = torch.var_mean(values, [0, *range(2, maps.ndim)], correction=0)
+    # In float64, where the mean square less the squared mean does not cancel.
+    own = torch.stack([torch.ones_like(mean), mean, variance]).double()
+    own = torch.stack([own[0], own[1], own[2] + own[1].square()]) * (maps.numel() // len(mean))
+    count, total, squares = _SumOverRanks.apply(own)
+    mean = total / count
+    variance = (squares / count - mean.square()).clamp_min(0)
+    if running_mean is not None and running_var is not None:
+        with torch.no_grad():
+            running_mean.lerp_(mean.to(running_mean.dtype), momentum)
+            running_var.lerp_((variance * count / (count - 1)).to(running_var.dtype), momentum)
+    shape = -1, *[1] * (maps.ndim - 2)
+    scale = (variance + eps).rsqrt().float() * (1 if weight is None else weight)
+    result = (values - mean.float().view(shape)) * scale.view(shape)
+    return (result if bias is None else result + bias.view(shape)).to(maps.dtype)

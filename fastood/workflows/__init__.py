@@ -1,0 +1,1 @@
+"""What a user asks for, each as a few plain calls."""

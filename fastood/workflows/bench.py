@@ -1,0 +1,161 @@
+"""`fastood bench`: which of the loader and the model limits a recipe."""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from statistics import median
+from time import perf_counter
+
+import torch
+
+from fastood.data.batches import Batch, TrainingBatches
+from fastood.data.sources import MAX_DECODERS, Sources, Streamed
+from fastood.recipe import Recipe
+from fastood.reporting.terminal_tables import print_table
+from fastood.system.errors import TrainingError
+from fastood.system.host import has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
+from fastood.system.ranks import Ranks
+from fastood.system.terminal import console, note, progress_bar
+from fastood.training.launch import start_accelerator
+from fastood.training.step import Stepper
+from fastood.workflows.start import measured_method, open_splits, starting_classifier
+
+WARM_UP_STEPS = 3  # CUDA graphs are recorded at the second and third.
+ROUNDS = 5
+ROUND_SECONDS = 1.5
+# Within this share of the ceiling, a faster loader would gain less than the noise.
+CLOSE_ENOUGH = 0.95
+WORTH_IT = 1.1  # The least gain for which another setting is advised.
+
+
+class Workbench:
+    """A recipe's loader and step, apart and together. Each method does one batch and returns its rows."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        splits, (accelerator, _) = open_splits(recipe), start_accelerator()
+        self.recipe, self.device, sources = recipe, accelerator.device, Sources(accelerator.device)
+        self._classifier, _ = starting_classifier(recipe, splits)
+        views = list(recipe.method.views())
+        self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks())
+        self._method = measured_method(recipe, splits, self._classifier, sources)
+        self.stepper = Stepper(self._classifier, self._method, recipe.optim, recipe.runtime, accelerator)
+        self._stream = (batch for epoch in count() for batch in self.batches.epoch(epoch))
+        self._cached = next(self._stream)
+
+    def loader_alone(self) -> int:
+        return len(next(self._stream).images)
+
+    def ceiling(self) -> int:
+        return self._train_on(self._cached)
+
+    def real_step(self) -> int:
+        return self._train_on(next(self._stream))
+
+    def drain(self) -> None:
+        """Use up the batches that were decoded while something else was being timed."""
+        if any(isinstance(source, Streamed) for source in self.batches.sources):
+            for _ in range(min(own_cores(), MAX_DECODERS) + 2):
+                next(self._stream)
+
+    def variant(self, **changes: object) -> Callable[[], int]:
+        """The ceiling under other `runtime` keys."""
+        runtime = self.recipe.runtime.model_copy(update=changes)
+        network, accelerator = copy.deepcopy(self._classifier), self.stepper.accelerator
+        stepper = Stepper(network, self._method, self.recipe.optim, runtime, accelerator)
+        return partial(self._train_on, self._cached, stepper)
+
+    def _train_on(self, batch: Batch, stepper: Stepper | None = None) -> int:
+        stepper = stepper or self.stepper
+        stepper.backward(batch, usual_size=len(batch.images) == len(self._cached.images))
+        # A rate too small to move the weights: having learnt one batch, a model meets slow denormals.
+        stepper.update(1e-9, 1)
+        return len(batch.images)
+
+
+def images_per_second(work: Callable[[], int], seconds: float) -> float:
+    """Repeats `work` for about `seconds`, and waits for the GPU to finish it."""
+    start, images = perf_counter(), work()
+    while perf_counter() - start < seconds:
+        images += work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return images / (perf_counter() - start)
+
+
+def print_bench(recipe: Recipe) -> None:
+    with tuned_for_speed(recipe.runtime.threads), progress_bar(transient=True) as bar:
+        bench = Workbench(recipe)
+        works: dict[str, Callable[[], int]] = {
+            "Loader alone": bench.loader_alone,
+            "Model on a cached batch": bench.ceiling,
+            "Real step": bench.real_step,
+        }
+        task = bar.add_task("Timing", total=ROUNDS, status="warming up")
+        with reusing_heap(bench.device):
+            for _ in range(WARM_UP_STEPS):
+                images_per_second(bench.real_step, 0)
+            variants = _warm_variants(bench)
+            works |= {f"Cached batch, with {setting}": work for setting, work in variants.items()}
+            rates: dict[str, list[float]] = {name: [] for name in works}
+            for _ in range(ROUNDS):  # In turns, so that a busy machine slows all alike.
+                for name, work in works.items():
+                    bench.drain()
+                    rates[name].append(images_per_second(work, ROUND_SECONDS))
+                bar.update(task, advance=1, status="")
+        title = f"Images a second on {bench.device.type}, {torch.get_num_threads()} threads, {ROUNDS} rounds"
+    rows = [[name, *(f"{pick(each):,.0f}" for pick in (median, min, max))] for name, each in rates.items()]
+    print_table(title, ["", "Median", "Lowest", "Highest"], [rows])
+    loader, ceiling, real, *others = map(median, rates.values())
+    advice = list(_advice(bench, loader, ceiling, real))
+    gains = {setting: min(rate, loader) / ceiling for setting, rate in zip(variants, others, strict=True)}
+    if gains and gains[best := max(gains, key=gains.__getitem__)] >= WORTH_IT:
+        advice.append(f"Set {best}: the model's step is then {gains[best]:.1f} times as fast.")
+    console().print("\n" + " ".join(advice), soft_wrap=True)
+
+
+def _warm_variants(bench: Workbench) -> dict[str, Callable[[], int]]:
+    """What may speed up a CPU's step, by its overrides. A GPU has both by default."""
+    if bench.device.type != "cpu":
+        return {}
+    candidates: list[dict[str, object]] = []
+    if not bench.stepper.bfloat16 and has_fast_bfloat16():
+        candidates.append({"precision": "bfloat16"})
+    if bench.recipe.runtime.compile is None:  # One who has set it to false does not want to wait for it.
+        candidates.append({**next(iter(candidates), {}), "compile": True})
+    variants = {}
+    for changes in candidates:
+        setting = " ".join(f"runtime.{key}={str(value).lower()}" for key, value in changes.items())
+        try:
+            work = bench.variant(**changes)
+            for _ in range(WARM_UP_STEPS):
+                work()
+            variants[setting] = work
+        except TrainingError as error:  # Compiling for a CPU needs a C++ compiler.
+            note(f"Not timed: {setting}. {error}")
+    return variants
+
+
+def _advice(bench: Workbench, loader: float, ceiling: float, real: float) -> Iterator[str]:
+    recipe, share = bench.recipe, f"The real step runs at {real / ceiling:.0%} of the ceiling"
+    if loader > ceiling and (real >= CLOSE_ENOUGH * ceiling or ceiling / loader < 1 - CLOSE_ENOUGH):
+        yield f"The model limits this recipe: the loader alone is {loader / ceiling:,.0f} times as fast."
+        yield f"{share}."
+        if bench.device.type == "cpu":
+            yield "Use a GPU, a smaller model.name or a smaller data.augment.crop."
+        elif recipe.runtime.compile is False or recipe.runtime.precision == "float32":
+            yield "Leave runtime.compile and runtime.precision at their defaults."
+        else:
+            yield "Try a larger optim.batch_size, a smaller data.augment.crop or more GPUs."
+        return
+    yield f"The loader {'limits' if loader < ceiling else 'slows'} this recipe. {share}."
+    streamed = [source.beton for source in bench.batches.sources if isinstance(source, Streamed)]
+    if streamed:
+        need = sum(beton.decoded_bytes for beton in streamed) / 1e9
+        yield f"Set data.source=resident if {need:,.1f} GB fit on the device."
+    if any(beton.has_jpeg for beton in streamed):
+        yield f"Otherwise convert without --jpeg or at a smaller --size, or use over {own_cores()} cores."
+    if streamed and getattr(recipe.method, "partners", None) == "independent":
+        yield "method.partners=batch decodes no extra image for a partner."
+    if not streamed:
+        yield "The data is resident already; a larger optim.batch_size spreads the cost of a step."

@@ -1,0 +1,94 @@
+"""`fastood demo`: both papers' methods beside plain training, in a few minutes on a CPU."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fastood.beton.decoding import decoder
+from fastood.data.splits import Splits
+from fastood.recipe import Recipe
+from fastood.recipe.reading import shipped_recipes
+from fastood.reporting.page import write_study_page
+from fastood.reporting.terminal_tables import print_table
+from fastood.runs.folder import Run
+from fastood.system.terminal import note
+from fastood.workflows.demo_data import write_demo_data
+from fastood.workflows.fit import fit
+from fastood.workflows.predict import Detector
+
+METHODS = ("erm", "intra_mixup", "ternary_mixoe")
+SCORES = ("msp", "energy", "msp+cos")
+COMPARISONS = {
+    ("id", "L1"): "Known vs L1 (bags)",
+    ("id", "L2"): "Known vs L2 (shirts, sandals)",
+    ("id", "true_ood"): "Known vs True OOD (digits, noise)",
+    ("semantic_ood", "true_ood"): "Semantic vs True",
+}
+EXAMPLES_PER_SET = 2
+
+
+def run_demo(output: Path) -> None:
+    write_demo_data(output / "data")
+    recipes = {method: _recipe(method, output) for method in METHODS}
+    results = {}
+    for number, (method, recipe) in enumerate(recipes.items(), 1):
+        note("")
+        note(f"Method {number} of {len(recipes)}: {method}")
+        results[method] = fit(recipe)
+    _print_comparison(recipes, results)
+    _print_verdicts(recipes[METHODS[-1]], output / "images")
+    note("")
+    note(f"The report: {write_study_page([output / 'runs'], output / 'report.html')}")
+    note(f"The curves: tensorboard --logdir {output / 'runs'}")
+
+
+def _recipe(method: str, output: Path) -> Recipe:
+    settings = {"output": str(output / "runs" / method), "data.root": str(output / "data")}
+    overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    return Recipe.from_yaml(shipped_recipes()[f"fashion-mnist/{method}"], overrides)
+
+
+def _print_comparison(recipes: dict[str, Recipe], results: dict[str, dict[str, Any]]) -> None:
+    aurocs = [
+        {(row["known"], row["novel"], row["score"]): row["auroc"] for row in metrics["rows"]}
+        for metrics in results.values()
+    ]
+    seconds = [Run(recipe.output).record()["training_seconds"] for recipe in recipes.values()]
+    overview = [
+        ["Accuracy", "", *(f"{metrics['accuracy']:.3f}" for metrics in results.values())],
+        ["Seconds of training", "", *(f"{each:.0f}" for each in seconds)],
+    ]
+    sections = [
+        [
+            [title if score == SCORES[0] else "", score, *(f"{each[*pair, score]:.3f}" for each in aurocs)]
+            for score in SCORES
+        ]
+        for pair, title in COMPARISONS.items()
+    ]
+    print_table(
+        "Fashion-MNIST, one seed: accuracy, then AUROC", ["", "Score", *results], [overview, *sections], 2
+    )
+
+
+def _print_verdicts(recipe: Recipe, folder: Path) -> None:
+    """The first images of each test set, as files, the way a user would have them."""
+    folder.mkdir(exist_ok=True)
+    truths = {}
+    for name, parts in Splits(recipe.data, recipe.seed).test_sets.items():
+        subset = parts[-1]
+        pixels = np.empty((EXAMPLES_PER_SET, *subset.beton.image_shape), np.uint8)
+        decoder(subset.beton)(subset.indices[:EXAMPLES_PER_SET], pixels)
+        for number, (image, label) in enumerate(zip(pixels, subset.class_names, strict=False)):
+            Image.fromarray(image).save(path := folder / f"{name}-{number}.png")
+            truths[path] = f"{label} ({'known' if name == 'id' else 'held out'})" if label else name
+    rows = [
+        [path.name, truth, each["class"], each["verdict"], f"{each['score']:.3f}"]
+        for (path, truth), each in zip(
+            truths.items(), Detector.load(recipe.output).predict(truths), strict=True
+        )
+    ]
+    title = f"Verdicts of {recipe.method.name} for the images in {folder}"
+    print_table(title, ["Image", "Shows", "Class", "Verdict", "Score"], [rows], labels=4)

@@ -1,0 +1,143 @@
+"""Evaluation by itself: of a finished run, or of a network that was trained elsewhere."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from fastood.data.overlap import data_warnings
+from fastood.data.sources import Sources
+from fastood.data.views import needs_outliers
+from fastood.models.building import split_at_head
+from fastood.models.weights import load_model
+from fastood.recipe.keys import differences, marks_of
+from fastood.recipe.reading import apply_overrides
+from fastood.recipe.schema import Recipe, import_plugins
+from fastood.reporting.page import write_run_page
+from fastood.runs.finding import find_runs
+from fastood.runs.folder import Run
+from fastood.runs.plugins import load_scores
+from fastood.system.errors import InputError, TrainingError, listing
+from fastood.system.host import best_device, tuned_for_speed
+from fastood.system.names import canonical
+from fastood.system.ranks import Ranks
+from fastood.system.settings import Mark
+from fastood.system.terminal import note
+from fastood.workflows.results import save_results, score_sets, summarise
+from fastood.workflows.start import open_splits
+
+
+def evaluate(
+    model: nn.Module,
+    recipe: Recipe,
+    classes: Sequence[str] | None = None,
+    device: str | torch.device | None = None,
+) -> dict[str, Any]:
+    """The metrics of any module from normalised images to logits whose last layer is an `nn.Linear`.
+
+    `recipe` gives the data, its normalisation and the scores. `classes` names the logits, in order; by
+    default they follow `Loader.classes`. Returns what metrics.json holds, and writes nothing.
+    """
+    splits = open_splits(recipe)
+    names = splits.classes if classes is None else [canonical(str(name)) for name in classes]
+    if sorted(names) != sorted(splits.classes):
+        raise InputError(
+            f"`classes` must name each known class once, but they differ in "
+            f"{listing(sorted(set(names) ^ set(splits.classes))) or 'a repeated name'}. "
+            "List the classes that the model lacks under data.holdout."
+        )
+    classifier = split_at_head(model, len(names), splits.input_shape)
+    splits.verify(Ranks())
+    warnings = data_warnings(splits, needs_outliers(recipe.method.views()))
+    if len(splits.validation):
+        warnings.insert(
+            0,
+            "The upper threshold comes from a share of data.train. If the model was trained on those images, "
+            "`detector` and `confusion` accept too few; the other figures are not affected.",
+        )
+    scores = score_sets(recipe, splits, classifier, names, Sources(best_device(device)), Ranks(), None)
+    return summarise(recipe, splits, scores, warnings)
+
+
+def evaluate_runs(folder: Path, overrides: Sequence[str], trust_code: bool) -> Iterator[dict[str, Any]]:
+    """Evaluate a run again, or each run below a folder, going on past one that fails."""
+    import_plugins(apply_overrides({}, overrides))  # Those that the user has typed need no trust.
+    sources = Sources(best_device())
+    if (alone := Run(folder)).started or not folder.is_dir():
+        alone.require(alone.model_file)
+        yield _evaluate_run(alone, _new_recipe(alone, overrides, trust_code), sources, trust_code)
+        return
+    runs, unfinished = find_runs([folder], lambda run: run.model_file.exists())
+    recipes = [_new_recipe(run, overrides, trust_code) for run in runs]  # Any refusal comes before the work.
+    if unfinished:
+        note(f"Left out as unfinished: {listing(run.folder for run in unfinished)}.")
+    faults = []
+    for number, (run, recipe) in enumerate(zip(runs, recipes, strict=True), 1):
+        note(f"Run {number} of {len(runs)}: {run.folder}")
+        try:
+            yield _evaluate_run(run, recipe, sources, trust_code)
+        except (InputError, TrainingError) as error:
+            faults.append((run.folder, error))
+    if faults:
+        kind = InputError if all(isinstance(error, InputError) for _, error in faults) else TrainingError
+        reasons = [f"{path}: {error}" for path, error in faults]
+        raise kind("\n".join([f"{len(faults):,} of {len(runs):,} runs were not evaluated.", *reasons]))
+
+
+def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool) -> Recipe:
+    trained = run.recipe()
+    try:
+        recipe = run.recipe(overrides)
+    except InputError as error:  # An override may name a score or key of a plug-in that is not loaded yet.
+        if not trained.plugins:
+            raise
+        if not trust_code:
+            raise InputError(f"{error}\nThe run's plug-ins are imported only with --trust-code.") from None
+        import_plugins({"plugins": trained.plugins})
+        recipe = run.recipe(overrides)
+    # The run's own plug-ins stay listed, since a detector may need them.
+    plugins = tuple(dict.fromkeys([*recipe.plugins, *trained.plugins]))
+    load_scores([*recipe.eval.scores, recipe.detector.score], plugins, run.folder, trust_code)
+    recipe = run.recipe(overrides).model_copy(update={"plugins": plugins})  # Now with their keys checked.
+    changed = differences(run.recipe(), recipe)
+    if fixed := [key for key in changed if Mark.REEVALUABLE not in marks_of(Recipe, key)]:
+        raise InputError(
+            f"{listing(fixed)} cannot change after training. `fastood eval` takes eval.*, detector.*, "
+            "plugins, data.test, data.ood.*, data.source and new paths for moved files."
+        )
+    return recipe
+
+
+def _evaluate_run(run: Run, recipe: Recipe, sources: Sources, trust_code: bool) -> dict[str, Any]:
+    with run.locked(), tuned_for_speed(recipe.runtime.threads):
+        classifier, card = load_model(run.model_file, trust_code)
+        splits, record = open_splits(recipe), run.record()
+        now = splits.fingerprints(Ranks())
+        # Another file would split differently, and thresholds would be fitted on trained images.
+        if other := [
+            key for key in ("data.train", "data.outliers") if now.get(key) != record["data"].get(key)
+        ]:
+            raise InputError(
+                f"{other[0]} is not the file that this run was trained with. Point {other[0]} at that one; "
+                "for other outliers to set the lower threshold, use detector.calibration."
+            )
+        splits.verify(Ranks())
+        scores = score_sets(recipe, splits, classifier, card.classes, sources, Ranks(), run)
+        trained_on_outliers = record.get("outliers", needs_outliers(recipe.method.views()))
+        warnings = record.get("warnings", []) + data_warnings(splits, trained_on_outliers)
+        metrics = summarise(recipe, splits, scores, warnings)
+        if run.finished:
+            _note_changed_detector(run.metrics()["settings"]["detector"], metrics["settings"]["detector"])
+        save_results(run, recipe, scores, metrics)
+        write_run_page(run.folder)
+    return metrics
+
+
+def _note_changed_detector(old: dict[str, Any], new: dict[str, Any]) -> None:
+    """Each evaluation starts from the run's recipe, so it can undo the last one's overrides."""
+    if changes := [
+        f"detector.{key} from {old.get(key)} to {new[key]}" for key in new if old.get(key) != new[key]
+    ]:
+        note(f"The run's detector changes: {', '.join(changes)}.")

@@ -1,0 +1,53 @@
+"""A finished run as a detector."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from fastood.detector.judge import Judge, PathLike
+from fastood.detector.thresholds import Thresholds
+from fastood.models.weights import load_model
+from fastood.runs.folder import Run
+from fastood.runs.plugins import load_scores
+from fastood.scores.keys import eval_settings
+from fastood.scores.registry import is_registered, needs_statistics, parts_of
+from fastood.scores.scorer import Scorer
+from fastood.scores.statistics import Statistics
+from fastood.system.errors import InputError
+from fastood.system.files import read_versioned
+from fastood.system.host import best_device
+from fastood.system.tensor_files import below_prefix, read_tensors
+
+
+class Detector(Judge):
+    """Make one with `Detector.load`. It needs the run folder and none of the data sets."""
+
+    @classmethod
+    def load(
+        cls, run: PathLike, device: str | torch.device | None = None, *, trust_code: bool = False
+    ) -> "Detector":
+        """On the GPU if there is one. A run's `model.factory` and `plugins` are imported only on trust."""
+        folder, device = Run(Path(run)), best_device(device)
+        folder.require(folder.detector_file)
+        saved = read_versioned(folder.detector_file)
+        score, plugins = saved["score"], saved.get("plugins", [])
+        load_scores([score], plugins, folder.folder, trust_code)
+        with suppress(InputError):  # The verdict does without the others.
+            load_scores(saved["eval"]["scores"], plugins, folder.folder, trust_code)
+        settings = eval_settings(saved["eval"], [score], absent=saved["eval"])
+        names = list(filter(is_registered, (*settings.scores, score)))
+
+        classifier, card = load_model(folder.model_file, trust_code)
+        scorer = Scorer(names, classifier.head, settings, device)
+        if needs_statistics(names):
+            scorer.statistics = Statistics(read_tensors(folder.statistics_file)[0], device)
+        if scorer.fits:
+            fitted = read_tensors(folder.fitted_file)[0] if folder.fitted_file.exists() else {}
+            scorer.fitted = {name: each.to(device) for name, each in fitted.items()}
+            if unfitted := [
+                n for n, each in parts_of(names).items() if each.fit and not below_prefix(n, fitted)
+            ]:
+                raise InputError(f"{run} has nothing fitted for {unfitted[0]}. Run: fastood eval {run}")
+        thresholds = Thresholds(saved["upper"], saved["lower"], saved["advice"])
+        return cls(classifier, card, scorer, score, thresholds)

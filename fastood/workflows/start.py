@@ -1,0 +1,93 @@
+"""What a run starts from: its data, its network, and the settings that are measured on that."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from fastood.data.sources import Sources
+from fastood.data.splits import Splits, Subset
+from fastood.evaluation.store import FeatureStore
+from fastood.methods import Method
+from fastood.models.classifier import Classifier
+from fastood.models.weights import ModelCard, Preprocessing, load_weights, read_model
+from fastood.recipe import Recipe
+from fastood.runs.folder import Run
+from fastood.system.errors import InputError, listing
+from fastood.system.ranks import Ranks
+from fastood.system.seeds import Stream, generator
+from fastood.system.terminal import note
+
+MEASURED_IMAGES = 2048
+
+
+def open_splits(recipe: Recipe) -> Splits:
+    return Splits(recipe.data, recipe.seed, recipe.detector.calibration)
+
+
+def model_card(recipe: Recipe, splits: Splits) -> ModelCard:
+    file, data, model = splits.train_file, recipe.data, recipe.model
+    stored = file.height, file.width
+    steps = Preprocessing(file.catalog.preparation, stored, splits.input_shape, data.mean, data.std)
+    return ModelCard(model.name, model.factory, tuple(splits.classes), steps, recipe.method.feature_length())
+
+
+def starting_classifier(recipe: Recipe, splits: Splits) -> tuple[Classifier, list[str]]:
+    """Also gives warnings of what the network has seen already, where that biases the figures."""
+    settings, card = recipe.model, model_card(recipe, splits)
+    torch.manual_seed(recipe.seed)
+    if settings.init is None:
+        return card.build(settings.pretrained), []
+
+    run = Run(settings.init)
+    try:
+        run.require(run.model_file)
+    except InputError as error:
+        raise InputError(f"model.init: {error}") from None
+    weights, old = read_model(run.model_file)
+    if (old.factory or old.name) != (card.factory or card.name):
+        key = "model.factory" if old.factory else "model.name"
+        raise InputError(
+            f"model.init: {run.folder} is another network. Set {key} to {old.factory or old.name}."
+        )
+    classifier = card.build()
+    # Each class that the old head knew keeps its row; any other starts afresh.
+    old_rows = {name: at for at, name in enumerate(old.classes)}
+    kept = [at for at, name in enumerate(card.classes) if name in old_rows]
+    for key, fresh in classifier.head.state_dict(prefix="head.").items():
+        if key in weights and weights[key].shape[1:] == fresh.shape[1:]:
+            fresh[kept] = weights[key][[old_rows[card.classes[at]] for at in kept]]
+            weights[key] = fresh.clone()
+    load_weights(classifier, weights, run.model_file)
+    return classifier, list(_already_seen(recipe, splits, run, old.classes))
+
+
+def _already_seen(recipe: Recipe, splits: Splits, run: Run, old_classes: tuple[str, ...]) -> Iterator[str]:
+    old = run.recipe()
+    if seen := sorted(set(old_classes) & set(splits.levels)):
+        yield f"model.init was trained on {listing(seen)}, which this run holds out as novel."
+    same_file = run.record()["data"]["data.train"] == splits.train_file.fingerprint
+    same_split = old.seed == recipe.seed and old.data.val_fraction >= recipe.data.val_fraction
+    if same_file and not same_split and len(splits.validation):
+        yield (
+            "model.init was trained on some of this run's validation images, so the upper threshold accepts "
+            f"too few. Use its seed ({old.seed}) and data.val_fraction ({old.data.val_fraction})."
+        )
+
+
+def measured_method(recipe: Recipe, splits: Splits, classifier: Classifier, sources: Sources) -> Method:
+    """The recipe's method, with the keys that it measures on the starting model set."""
+    if not (keys := recipe.method.measured_keys()):
+        return recipe.method
+    store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, Ranks(), None)
+
+    def logits_of(kind: str) -> Tensor:
+        subset, parts = splits.train if kind == "known" else splits.outliers, []
+        assert subset is not None
+        indices = generator(recipe.seed, Stream.MARGINS).permutation(subset.indices)[:MEASURED_IMAGES]
+        store.visit(kind, Subset(subset.beton, indices), lambda each: parts.append(each["features"]))
+        return store.single_pass.network.logits(torch.cat(parts).to(sources.device))
+
+    method = recipe.method.measure(logits_of)
+    note(f"Measured on the starting model: {', '.join(f'{key} {getattr(method, key):.2f}' for key in keys)}.")
+    return method

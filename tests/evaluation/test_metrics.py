@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+from fastood.evaluation.metrics import angular_separability, detection_metrics
+
+
+def slow_fpr95(positive, negative):
+    """The share of negatives at or above the highest threshold that takes 95% of the positives."""
+    return np.mean(negative >= max(cut for cut in positive if np.mean(positive >= cut) >= 0.95))
+
+
+def test_metrics_match_their_definitions_with_ties():
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        known, novel = (random.normal(mean, 2, random.integers(1, 70)).round() for mean in (1, 0))
+        found = detection_metrics(known, novel)
+        assert found["auroc"] == pytest.approx(
+            np.mean((known[:, None] > novel) + (known[:, None] == novel) / 2)
+        )
+        assert found["fpr95"] == pytest.approx(slow_fpr95(-novel, -known))
+        assert found["fpr95_id_positive"] == pytest.approx(slow_fpr95(known, novel))
+        assert detection_metrics(known + 100, novel + 100) == pytest.approx(found)
+
+
+def test_constant_scores_are_chance():
+    found = detection_metrics(np.ones(30), np.ones(10))
+    assert found == {"auroc": 0.5, "aupr_in": 0.75, "aupr_out": 0.25, "fpr95": 1, "fpr95_id_positive": 1}
+    assert angular_separability(np.ones(3), np.ones(3))["separability"] is None
+
+
+def test_angular_separability():
+    found = angular_separability(np.cos([0.1, 0.3]), np.cos([0.8, 1.2]))
+    expected = {"separability": 0.64 / 0.05, "mean_in": 0.2, "std_in": 0.1, "mean_out": 1.0, "std_out": 0.2}
+    assert found == pytest.approx(expected)

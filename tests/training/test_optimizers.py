@@ -1,0 +1,129 @@
+"""Each option of `optim` against a plain loop, and through a stop."""
+
+import json
+import os
+import signal
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.nn import functional as F
+
+import fastood
+from fastood.training.loop import Trainer
+from fastood.training.validation import Validator
+from tests.support import assert_same_weights, toy_recipe
+
+pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the plain loop is float32 on the CPU")
+
+BASE = "model.factory=tests.training.test_optimizers:network", "optim.milestones=[]", "optim.batch_size=20"
+OPTIONS = [
+    "{nesterov: true}",
+    "{name: adamw, lr: 0.002, momentum: 0.8, beta2: 0.9, weight_decay: 0.3}",
+    "{backbone_lr_scale: 0.1}",
+    "{decay_norms_and_biases: false, weight_decay: 0.5}",
+    "{accumulate: 3}",
+    "{clip_norm: 0.1, accumulate: 2}",
+    "{label_smoothing: 0.2}",
+    "{ema_decay: 0.7}",
+]
+
+
+def network(classes):
+    layers = nn.Flatten(), nn.Linear(300, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh()
+    return nn.Sequential(*layers, nn.Linear(8, classes))
+
+
+def plain_loop(recipe):
+    optim, loader = recipe.optim, fastood.Loader(recipe)
+    torch.manual_seed(recipe.seed)
+    model = network(4)
+    groups = [
+        {
+            "params": [parameter],
+            "lr": optim.lr * (1 if name.startswith("4.") else optim.backbone_lr_scale),
+            "weight_decay": optim.weight_decay
+            * (optim.decay_norms_and_biases or name in ("1.weight", "4.weight")),
+        }
+        for name, parameter in model.named_parameters()
+    ]
+    if optim.name == "adamw":
+        optimizer = torch.optim.AdamW(groups, betas=(optim.momentum, optim.beta2))
+    else:
+        optimizer = torch.optim.SGD(groups, momentum=optim.momentum, nesterov=optim.nesterov)
+    history = []
+    for epoch in range(optim.epochs):
+        batches = list(loader.epoch(epoch))
+        for start in range(0, len(batches), optim.accumulate):
+            group = batches[start : start + optim.accumulate]
+            logits = torch.cat([model(batch.images) for batch in group])
+            labels = torch.cat([batch.targets.argmax(1) for batch in group])
+            optimizer.zero_grad()
+            F.cross_entropy(logits, labels, label_smoothing=optim.label_smoothing).backward()
+            if optim.clip_norm:
+                nn.utils.clip_grad_norm_(model.parameters(), optim.clip_norm)
+            optimizer.step()
+            history.append({name: each.clone() for name, each in model.state_dict().items()})
+    shares = [(optim.ema_decay or 0) ** age for age in reversed(range(len(history)))]
+    return {
+        name.replace("4.", "head.") if name.startswith("4.") else f"backbone.{name}": (
+            sum(share * past[name] for share, past in zip(shares, history, strict=True)) / sum(shares)
+            if last.is_floating_point()
+            else last
+        )
+        for name, last in history[-1].items()
+    }
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+def test_an_option_does_what_a_plain_loop_does(data, tmp_path, options):
+    recipe = toy_recipe(data, f"output={tmp_path}", *BASE, f"optim={options}")
+    fastood.fit(recipe)
+    torch.testing.assert_close(
+        load_file(tmp_path / "model.safetensors"), plain_loop(recipe), atol=2e-5, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize("name", ["sgd, nesterov: true", "adamw"])
+@pytest.mark.slow
+def test_all_options_resume_exactly_from_every_step(data, tmp_path, monkeypatch, name):
+    options = f"optim={{name: {name}, accumulate: 2, clip_norm: 1, ema_decay: 0.8, keep: best, epochs: 3}}"
+    settings = *BASE, options, "optim.backbone_lr_scale=0.5", "plugins=tests.plugin", "method.name=centres"
+    whole, broken = (toy_recipe(data, f"output={tmp_path / run}", *settings) for run in ("whole", "broken"))
+    fastood.fit(whole)
+    take_step = Trainer._take_step
+    monkeypatch.setattr(
+        Trainer, "_take_step", lambda *given: (take_step(*given), os.kill(os.getpid(), signal.SIGTERM))
+    )
+    for _ in range(9):
+        with pytest.raises(SystemExit):
+            fastood.fit(broken)
+    fastood.fit(broken)
+    assert_same_weights(whole.output, broken.output)
+    for file in ("method.safetensors", "checkpoints/step-0000000009.safetensors"):
+        torch.testing.assert_close(
+            *(load_file(each.output / file) for each in (whole, broken)), rtol=0, atol=0
+        )
+
+
+def test_the_best_epoch_is_kept_and_the_later_one_on_a_tie(data, tmp_path, monkeypatch):
+    fastood.fit(toy_recipe(data, f"output={tmp_path}/three", *BASE, "optim.epochs=3"))
+    accuracies = iter([0.9, 0.2, 0.9, 0.5])
+    monkeypatch.setattr(Validator, "accuracy", lambda *_: next(accuracies))
+    fastood.fit(toy_recipe(data, f"output={tmp_path}/best", *BASE, "optim.epochs=4", "optim.keep=best"))
+    assert json.loads((tmp_path / "best/run.json").read_text())["best"] == {"epoch": 3, "accuracy": 0.9}
+    assert_same_weights(tmp_path / "three", tmp_path / "best")
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["optim={name: adamw, nesterov: true}"], "optim.nesterov needs optim.name=sgd"),
+        (["optim.name=adam"], "should be 'sgd' or 'adamw'"),
+        (["optim.keep=best", "data.val_fraction=0"], "optim.keep=best needs validation images"),
+    ],
+)
+def test_options_that_cannot_work_are_refused_before_any_work(data, cli, tmp_path, overrides, message):
+    outcome = cli("train", data / "recipe.yaml", f"output={tmp_path}/run", *overrides)
+    assert outcome.status == 2 and message in outcome.err and not (tmp_path / "run").exists()

@@ -1,0 +1,127 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import fastood
+from tests.support import KNOWN, PATHS, coloured_images, random_images, toy_recipe, write_images
+
+TOLERANCE = 5e-3 if torch.cuda.is_available() else 1e-5  # TF32
+
+
+def save_all(folder, images):
+    folder.mkdir(parents=True)
+    for at, pixels in enumerate(images):
+        Image.fromarray(pixels).save(folder / f"{at:03}.png")
+    return folder
+
+
+def test_the_confusion_matrix_counts_the_verdicts_of_the_saved_scores(trained):
+    metrics, table = json.loads((trained / "metrics.json").read_text()), np.load(trained / "scores.npz")
+    upper, lower = metrics["detector"]["upper"], metrics["detector"]["lower"]
+    for name in ("id", "L1", "L2", "noise"):
+        scores = table["msp"][table["set"] == name]
+        between = (lower <= scores) & (scores < upper)
+        expected = {
+            "known": sum(scores >= upper),
+            "semantic_ood": sum(between),
+            "true_ood": sum(scores < lower),
+        }
+        assert metrics["confusion"][name] == expected
+    assert metrics["confusion"]["noise"]["true_ood"] > 15 and metrics["confusion"]["id"]["known"] > 30
+
+
+def test_thresholds_do_not_move_with_the_test_data_but_with_a_calibration_set(trained, cli, tmp_path):
+    def thresholds(*overrides):
+        assert cli("eval", run, *overrides).status == 0
+        return json.loads((run / "detector.json").read_text())
+
+    run = shutil.copytree(trained, tmp_path / "run")
+    before = thresholds()
+    assert thresholds("data.test=train.beton", "data.ood={}") == before
+    after = thresholds(f"detector.calibration={write_images(tmp_path / 'more.beton', random_images(9, 8))}")
+    assert after["upper"] == before["upper"] and after["lower"] != before["lower"]
+
+
+def test_score_gives_every_score_of_the_evaluation(trained, cli, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    cli("eval", run, "eval.scores=[odin, knn+cos, rmds, energy]")
+    shutil.rmtree(run / "features")
+    detector, table = fastood.Detector.load(run), np.load(run / "scores.npz")
+    scores = detector.score(random_images(23, 4))
+    assert detector.classes == KNOWN and list(scores) == ["odin", "knn+cos", "rmds", "energy", "msp"]
+    for name in ("odin", "knn+cos", "rmds", "energy"):
+        np.testing.assert_allclose(scores[name], table[name][table["set"] == "noise"], rtol=100 * TOLERANCE)
+    with pytest.raises(fastood.InputError, match="Expected uint8 images"):
+        detector.score(random_images(2) / 255)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "crop"])
+def test_predict_prepares_files_as_conversion_did_and_needs_only_the_run(data, cli, tmp_path, fit):
+    images, labels = coloured_images(PATHS[:2], 6, 0)
+    for label, name in enumerate(["cat", "dog"]):
+        save_all(tmp_path / "images" / name, images[labels == label].repeat(3, axis=1).repeat(2, axis=2))
+    beton = tmp_path / "set.beton"
+    cli("convert", "folder", tmp_path / "images", beton, "--size", 12, "--fit", fit)
+    files = f"data.train={beton}", f"data.test={beton}", "data.holdout={}", "data.ood={}"
+    fastood.fit(toy_recipe(data, *files, f"output={tmp_path}/run"))
+    beton.unlink()
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    lines = [
+        json.loads(line) for line in cli("predict", moved, tmp_path / "images", "--json").out.splitlines()
+    ]
+    table = np.load(moved / "scores.npz")
+    assert list(lines[0]) == ["path", "class", "score", "verdict"]
+    assert lines[0]["path"] == str(tmp_path / "images/cat/000.png")
+    assert [line["class"] for line in lines] == table["prediction"].tolist()
+    np.testing.assert_allclose([line["score"] for line in lines], table["msp"], atol=TOLERANCE)
+
+
+def test_predict_prints_a_table_and_names_a_bad_file(trained, cli, tmp_path):
+    folder = save_all(tmp_path / "[b]new", random_images(1, 6, height=40, width=30))
+    shown = cli("predict", trained, folder).out
+    assert str(folder / "000.png") in shown and "Verdict" in shown
+    (folder / "bad.jpg").write_text("text")
+    for path in (folder, tmp_path / "absent.png"):
+        outcome = cli("predict", trained, path)
+        assert outcome.status == 2 and str(path) in outcome.err
+    assert "is not a run folder" in cli("predict", tmp_path, folder).err
+
+
+@pytest.mark.slow
+def test_predicting_imports_no_ffcv_numba_or_accelerate(trained, tmp_path):
+    folder = save_all(tmp_path / "images", random_images(2))
+    script = """
+import sys, fastood
+print(len(fastood.Detector.load(sys.argv[1]).predict(sys.argv[2])))
+print(bool({"ffcv", "numba", "accelerate"} & set(sys.modules)))
+"""
+    done = subprocess.run([sys.executable, "-c", script, trained, folder], capture_output=True, text=True)
+    assert done.stdout.split() == ["2", "False"], done.stderr
+
+
+def test_a_factory_trains_but_is_imported_from_a_run_only_on_request(data, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own_networks.py").write_text(
+        "from torch import nn\n"
+        "def tiny(classes):\n"
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(300, 16), nn.ReLU(), nn.Linear(16, classes))\n"
+    )
+    assert fastood.fit(toy_recipe(data, "output=run", "model.factory=own_networks:tiny"))["accuracy"] > 0.9
+    del sys.modules["own_networks"]
+    with pytest.raises(fastood.InputError, match="trust_code=True"):
+        fastood.Detector.load("run")
+    assert cli("eval", "run").status == 2 and "own_networks" not in sys.modules
+    assert fastood.Detector.load("run", trust_code=True).classifier.head.in_features == 16
+    assert cli("eval", "run", "--trust-code").status == 0
+
+    before, code = np.load("run/scores.npz")["energy"], tmp_path / "own_networks.py"
+    code.write_text(code.read_text().replace("ReLU", "Sigmoid"))
+    del sys.modules["own_networks"]
+    assert cli("eval", "run", "--trust-code").status == 0
+    assert (np.load("run/scores.npz")["energy"] != before).all()
