@@ -1,24 +1,33 @@
 #!/usr/bin/env bash
-# The CUDA tests and the GPU benchmark, within 8 minutes and with no network.
-# Usage: scripts/gpu-check.sh [OUTPUT_FOLDER [OPTIONS OF python -m benchmarks]]
-# Without a GPU it rehearses the same steps on the CPU at a tiny size.
-set -uo pipefail
-cd "$(dirname "$0")/.."
-python=${PYTHON:-$([ -x .venv/bin/python ] && echo .venv/bin/python || echo python3)}
-output=${1:-runs/gpu-check}
-mkdir -p "$output"
-
-# A bare checkout needs fastood.converters and fastood.recipes, which only an installation maps.
-if ! "$python" -c 'import fastood.converters' 2>/dev/null; then
-  "$python" -m pip install --quiet --no-index --no-deps --no-build-isolation --editable . || exit 1
+# Whole runs, the benchmark and the CUDA tests on a GPU, within ten minutes and with no network.
+# Usage: scripts/gpu-check.sh [OUTPUT] [--stages NAME...] [--minutes N] [OPTIONS OF python -m benchmarks]
+# It needs what `make gpu-kit` gathers. Without a GPU it rehearses the same stages at a tiny size.
+set -euo pipefail
+output=runs/gpu-check
+if [ $# -gt 0 ] && [[ $1 != -* ]]; then
+  output=$1
+  shift
 fi
-size=(--rounds 5)
-"$python" -c 'import sys, torch; sys.exit(not torch.cuda.is_available())' || size=(--small --rounds 1)
+cd "$(dirname "$0")/.."
+python=${PYTHON:-$([ -x .venv/bin/python ] && echo "$PWD/.venv/bin/python" || echo python3)}
+[[ $python != */* || $python == /* ]] || python=$PWD/$python
+if [ ! -f gpu-kit/quality.txt ]; then
+  echo "There is no gpu-kit/ here. Run \`make gpu-kit\` where there is a network: see docs/performance.md." >&2
+  exit 2
+fi
+mkdir -p "$output"
+output=$(realpath "$output")
 
-timeout 150 "$python" -m pytest -m cuda tests/test_{kernels,loader,training}.py 2>&1 | tee "$output/tests.txt"
-tests=$?
-# The benchmark writes after each case, so the limit loses only the cases that are left.
-timeout $((470 - SECONDS)) "$python" -m benchmarks --output "$output" "${size[@]}" "${@:2}"
-benchmark=$?
-echo "Tests: exit $tests. Benchmark: exit $benchmark (124 means out of time). Results are in $output."
-[ "$tests" = 0 ] && [ "$benchmark" = 0 ]
+# A copy in the installed layout, so that the host's own Python environment is left as it is.
+work=$PWD/build/gpu-check
+rm -rf "$work"/{fastood,benchmarks,tests,site}
+mkdir -p "$work"
+cp -pr fastood benchmarks tests pyproject.toml "$work"
+cp -pr converters recipes "$work/fastood"
+ln -sfn "$PWD/docs" "$work/docs"
+ln -sfn "$PWD/gpu-kit" "$work/gpu-kit"
+if ! "$python" -c 'import pydantic, simplejpeg' 2>/dev/null; then
+  "$python" -m pip install --quiet --no-index --no-deps --no-compile --target "$work/site" gpu-kit/wheels/*.whl
+fi
+cd "$work"
+PYTHONPATH=$work:$work/site PYTHONUNBUFFERED=1 exec "$python" -m benchmarks.gpu_check "$output" "$@"

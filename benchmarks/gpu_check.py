@@ -1,0 +1,89 @@
+"""The headline on a GPU, most important first. scripts/gpu-check.sh starts this in a copy of the checkout."""
+
+import argparse
+import re
+import shutil
+import sys
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+import torch
+
+from benchmarks.gpu_kit import KIT, unpack
+from benchmarks.stages import Stage, run_stages
+from fastood.runs.folder import Run
+
+DATA, RUNS = Path("data").absolute(), Path("runs").absolute()
+STAGES = ("intra_mixup", "ternary_mixoe", "step", "kernel", "tests", "streaming")
+ABSENT_SETS = "data.ood={svhn: null, places365: null, textures: null, lsun: null}"
+# TinyImageNet supplies the outliers, so it is no fair test.
+TERNARY = "method.name=ternary_mixoe", "data.outliers=tinyimagenet/test.beton", "data.ood.tinyimagenet=null"
+TEST_FILES = "tests/kernels", "tests/data/test_batches.py", "tests/training"
+REHEARSAL_IMAGES = 200
+
+
+def training(name: str, share: float, *overrides: str) -> Stage:
+    launch = sys.executable, "-m", "accelerate.commands.accelerate_cli", "launch", "--num_processes=1"
+    recipe = "cifar10/intra_mixup", f"data.root={DATA}", f"output={RUNS / name}", ABSENT_SETS
+    shutil.rmtree(RUNS / name, ignore_errors=True)  # A finished run would be left alone, and time nothing.
+    command = *launch, "fastood/train.py", *recipe, *overrides
+    return Stage(name, command, share, partial(_training_finding, Run(RUNS / name)))
+
+
+def _training_finding(run: Run, printed: str) -> str:
+    facts = re.findall(r"^Epoch .*", printed, re.MULTILINE)[-1:]
+    if run.model_file.exists():
+        record = run.record()
+        runtime = record["runtime"]
+        ways = [runtime["precision"], *(key for key in ("compile", "cuda_graphs") if runtime[key])]
+        facts += [f"trained in {record['training_seconds']} s with {', '.join(ways)}", *runtime["fallbacks"]]
+    if run.finished:
+        facts.append(f"test accuracy {run.metrics()['accuracy']:.3f}")
+    return "; ".join(facts)
+
+
+def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: float) -> list[Stage]:
+    def benchmark(name: str, share: float, *selection: str) -> Stage:
+        images = f"--cifar={DATA}/cifar10/train.beton", f"--photos={KIT}/photos"
+        size = ["--rounds=5"] if gpu else ["--small", "--rounds=1"]
+        command = sys.executable, "-m", "benchmarks", f"--output={output}", *images, *size, *selection
+        return Stage(name, [*command, *benchmark_options], share, lambda _: "in results.md")
+
+    tests = ("-m", "cuda") if gpu else ("-k", "cuda or triton or simulated")
+    study = "reproduce", "cifar10", f"data.root={DATA}", f"output={RUNS}/study", f"--minutes={0.8 * minutes}"
+    return [
+        training("intra_mixup", 0.36, *([] if gpu else ["optim.epochs=1"])),
+        training("ternary_mixoe", 0.17, *TERNARY, f"optim.epochs={5 if gpu else 1}"),
+        benchmark("step", 0.13, "--only=training", "--match=intra_mixup"),
+        benchmark("kernel", 0.07, "--only=kernel"),
+        Stage("tests", [sys.executable, "-m", "pytest", *tests, *TEST_FILES], 0.12, _last_line),
+        benchmark("streaming", 0.15, "--only", "loader", "training", "--match=streamed"),
+        Stage("study", [sys.executable, "-m", "fastood", *study, *([] if gpu else ["optim.epochs=1"])], 1),
+    ]
+
+
+def _last_line(printed: str) -> str:
+    return printed.strip().rpartition("\n")[2]
+
+
+def main() -> None:
+    began, gpu = monotonic(), torch.cuda.is_available()
+    parser = argparse.ArgumentParser("scripts/gpu-check.sh [OUTPUT]", allow_abbrev=False)
+    parser.add_argument("output", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--stages", nargs="+", choices=[*STAGES, "study"], default=STAGES)
+    parser.add_argument("--minutes", type=float, default=9.3 if gpu else 30, help="for all the stages")
+    options, benchmark_options = parser.parse_known_args()
+    unpack(KIT, DATA, None if gpu else REHEARSAL_IMAGES)
+    device = torch.cuda.get_device_name() if gpu else "A rehearsal on a CPU, whose figures mean nothing"
+    quality = (KIT / "quality.txt").read_text()
+    heading = f"{device}; torch {torch.__version__}. The 32 px images went through JPEG quality {quality}."
+    stages = all_stages(gpu, options.output, benchmark_options, options.minutes)
+    chosen = [stage for stage in stages if stage.name in options.stages]
+    passed = run_stages(chosen, began + 60 * options.minutes, heading, options.output)
+    print(f"The results and the log are in {options.output}.")
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()
