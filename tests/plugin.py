@@ -1,5 +1,8 @@
 """A researcher's file, written against the public names alone. Tests copy it or name it under `plugins`."""
 
+import random
+
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -37,6 +40,28 @@ class TwoCrops(fastood.Method):
         first, second = (F.normalize(forward.state.projection(each)) for each in forward.features.values())
         pairs = torch.arange(len(first), device=first.device)
         return super().loss(forward) | {"contrast": F.cross_entropy(first @ second.T / 0.5, pairs)}
+
+
+@fastood.register_method
+class Warming(fastood.Method):
+    name: str = "warming"
+
+    def state(self, classes, width):
+        return {
+            "late": nn.Linear(width, 2),
+            "batches": torch.zeros(()),
+            "queue": torch.zeros(0, width),
+            "least": torch.full((2,), torch.inf),
+        }
+
+    def loss(self, forward):
+        features, state, terms = forward.features["clean"], forward.state, super().loss(forward)
+        state.batches += 1
+        state.queue = torch.cat([state.queue, features.detach()])[-40:]
+        if state.batches > 3:
+            strength = np.random.beta(1, 1) * random.random()
+            terms["late"] = strength * state.late(features - state.queue.mean(0)).square().mean()
+        return terms
 
 
 def fit_medians(training):

@@ -1,15 +1,12 @@
 """A user's own augmentation of a batch, on the device and after the kernel."""
 
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fastood.system.errors import InputError
-from fastood.system.host import seed_device
+from fastood.system.generators import seeded
 from fastood.system.seeds import Stream, generator
 from fastood.system.user_code import import_callable
 
@@ -29,7 +26,7 @@ class UserTransform:
 
     def __call__(self, images: Tensor, *position: int) -> Tensor:
         """Its random numbers follow from the seed and from `position` alone."""
-        with _seeded(int(generator(self.seed, Stream.TRANSFORM, *position).integers(2**32)), images.device):
+        with seeded(int(generator(self.seed, Stream.TRANSFORM, *position).integers(2**32)), images.device):
             result = self.function(images.clamp_(0, 1))
         if not isinstance(result, Tensor) or result.shape != images.shape or not result.is_floating_point():
             got = f"{result.dtype} {list(result.shape)}" if isinstance(result, Tensor) else repr(type(result))
@@ -38,18 +35,3 @@ class UserTransform:
                 "Return a float tensor of the same shape, with pixels from 0 to 1."
             )
         return ((result.float() - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """torchvision draws from torch's generator, and timm from Python's and NumPy's. All are put back."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            random.seed(seed)
-            np.random.seed(seed)
-            seed_device(seed, device)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

@@ -111,7 +111,7 @@ class Evaluator:
                 scorer.statistics = builder.finish()
                 if file:
                     write_tensors(file, scorer.statistics.tensors, self._statistics_facts())
-            scorer.fit(stretches)
+            scorer.fit(stretches, self.splits.seed)
 
         if gathering or scorer.fits:
             store.visit("training images", train, add, keep=scorer.fits)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from fastood.system.errors import InputError
 
@@ -35,7 +36,9 @@ class Outputs:
     def perturbed_logits(self) -> Tensor:
         """[N, K], of the input after ODIN's step."""
         if self.perturbed is None:
-            raise InputError('It reads outputs.perturbed_logits. Register it with needs="perturbation".')
+            raise InputError(
+                'It reads outputs.perturbed_logits, which takes needs="perturbation". No fit gets them.'
+            )
         return self.perturbed
 
     @property
@@ -45,11 +48,47 @@ class Outputs:
             raise InputError('It reads outputs.training. Register it with needs="moments" or needs="bank".')
         return self.statistics
 
+    def copied(self) -> Outputs:
+        """For a user's code, which may write into what it is given."""
+        return replace(
+            self,
+            features=self.features.clone(),
+            logits=self.logits.clone(),
+            head_weight=self.head_weight.clone(),
+            head_bias=self.head_bias.clone(),
+            perturbed=None if self.perturbed is None else self.perturbed.clone(),
+            statistics=self.statistics and cast("Statistics", CopiedStatistics(self.statistics)),
+            fitted={name: each.clone() for name, each in self.fitted.items()},
+        )
+
     def shared(self, step: Callable[..., Shared], *arguments: Hashable) -> Shared:
         """`step(self, *arguments)`, computed once for all the scores of this batch."""
         if (key := (step, *arguments)) not in self._shared:
             self._shared[key] = step(self, *arguments)
         return self._shared[key]
+
+
+class CopiedStatistics:
+    """The public ones, each copied when it is first read."""
+
+    def __init__(self, statistics: Statistics) -> None:
+        self._statistics = statistics
+
+    @cached_property
+    def counts(self) -> Tensor:
+        return self._statistics.counts.clone()
+
+    @cached_property
+    def means(self) -> Tensor:
+        return self._statistics.means.clone()
+
+    @cached_property
+    def covariance(self) -> Tensor:
+        return self._statistics.covariance.clone()
+
+    @cached_property
+    def bank(self) -> Tensor:
+        return self._statistics.bank.double()
 
 
 @dataclass(frozen=True)

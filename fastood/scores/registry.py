@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fastood.scores.settings import EvalSettings
 from fastood.system.errors import InputError, suggestion
-from fastood.system.registry import check_name, origin
+from fastood.system.registry import check_name, is_built_in
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,7 +40,7 @@ class Score:
 
     @property
     def built_in(self) -> bool:
-        return origin(self.function).startswith("fastood.")
+        return is_built_in(self.function)
 
 
 # A bare function, as scripts may put here, is a score that declares nothing.
@@ -110,7 +110,8 @@ def needs_statistics(names: Iterable[str]) -> bool:
 
 
 def _typed(name: str, key: str, value: Any) -> tuple[Any, Any]:
-    if value is None or (isinstance(value, tuple) and len(value) != 2):
+    is_pair = isinstance(value, tuple) and len(value) == 2 and not isinstance(value[0], int | float | str)
+    if value is None or (isinstance(value, tuple) and not is_pair):
         raise InputError(f"The setting {key} of {name} needs a type. Give a pair, as in (int | None, None).")
     kind, default = value if isinstance(value, tuple) else (type(value), value)
     _check_value(name, key, kind, default)

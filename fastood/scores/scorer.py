@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +14,7 @@ from fastood.scores.registry import Score, needs_statistics, parts_of
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics
 from fastood.system.errors import InputError
+from fastood.system.generators import seeded
 from fastood.system.tensor_files import below_prefix, with_prefix
 
 MAX_ROWS = 1024
@@ -47,19 +50,22 @@ class Scorer:
     def fits(self) -> bool:
         return any(score.fit for score in parts_of(self.names).values())
 
-    def fit(self, stretches: Callable[[], Iterable[tuple[Tensor, Tensor]]]) -> None:
+    def fit(self, stretches: Callable[[], Iterable[tuple[Tensor, Tensor]]], seed: int) -> None:
         """Run each score's own `fit`. `stretches` gives the training images' features and labels."""
 
-        def chunks() -> Iterator[tuple[Outputs, Tensor]]:
+        def chunks(name: str, score: Score) -> Iterator[tuple[Outputs, Tensor]]:
             for features, labels in stretches():
                 for rows, outputs in self._chunks({"features": features}):
                     outputs.fitted = {}
-                    yield outputs, labels[rows].to(self.device)
+                    yield _declared(name, score, outputs), labels[rows].to(self.device, copy=True)
 
         classes, width = self._weight.shape
         for name, score in parts_of(self.names).items():
             if score.fit:
-                fitted = score.fit(TrainingSet(classes, width, self.settings, chunks))
+                with _naming(name), seeded(seed, self.device):
+                    fitted = score.fit(
+                        TrainingSet(classes, width, self.settings, partial(chunks, name, score))
+                    )
                 if not isinstance(fitted, Mapping) or not all(map(torch.is_tensor, fitted.values())):
                     raise InputError(f"The fit of the score {name} must return a dictionary of tensors.")
                 own = {key: each.detach().to(self.device) for key, each in fitted.items()}
@@ -99,18 +105,26 @@ def compute_scores(names: Iterable[str], outputs: Outputs) -> dict[str, Tensor]:
     return {name: sum((plain[part] for part in rest), plain[first]) for name, (first, *rest) in parts.items()}
 
 
-def _compute(name: str, score: Score, outputs: Outputs) -> Tensor:
+def _declared(name: str, score: Score, outputs: Outputs) -> Outputs:
     """A score gets what it declares and no more, so it works alone as it does beside others."""
     own = copy.copy(outputs)
     own.fitted = below_prefix(name, outputs.fitted)
     own.statistics = outputs.statistics if needs_statistics([name]) else None
     own.perturbed = outputs.perturbed if "perturbation" in score.needs else None
-    if not score.built_in:  # It may write into them.
-        own.features, own.logits = own.features.clone(), own.logits.clone()
+    return own if score.built_in else own.copied()
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        values = score(own)
+        yield
     except InputError as error:
         raise InputError(f"The score {name}: {error}") from None
+
+
+def _compute(name: str, score: Score, outputs: Outputs) -> Tensor:
+    with _naming(name):
+        values = score(_declared(name, score, outputs))
     count = len(outputs.features)
     if not isinstance(values, Tensor | np.ndarray) or values.shape != (count,):
         got = list(values.shape) if isinstance(values, Tensor | np.ndarray) else type(values).__name__

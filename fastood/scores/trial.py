@@ -1,5 +1,6 @@
 """A trial of the scores on made-up features, so that a fault shows before training and not after it."""
 
+import re
 from collections.abc import Iterable
 
 import torch
@@ -9,11 +10,14 @@ from fastood.scores.registry import needs_statistics
 from fastood.scores.scorer import Scorer
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics
-from fastood.system.errors import InputError, first_line
+from fastood.system.errors import InputError
 from fastood.system.terminal import note
+from fastood.system.user_code import located
 
 TRAINING_ROWS = 256
 TEST_ROWS = 7
+# In torch's words: faults of shape, type or place, which real features would meet too.
+CERTAIN = re.compile("cannot be multiplied|must match the size|dtype|scalar type|same device")
 
 
 def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, device: torch.device) -> None:
@@ -24,9 +28,11 @@ def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, de
         scorer.statistics = Statistics.gather([features], labels, classes, 0, device)
     try:
         with torch.random.fork_rng(devices=[]):
-            scorer.fit(lambda: [(features, labels)])
+            scorer.fit(lambda: [(features, labels)], 0)
             scorer(dict.fromkeys(["features", "perturbed_features"], features[:TEST_ROWS]))
     except InputError:
         raise
-    except (RuntimeError, ValueError, IndexError) as error:  # Real features may well not have this effect.
-        note(f"Warning: a score failed on made-up features, and may after training too: {first_line(error)}")
+    except (RuntimeError, ValueError, IndexError) as error:
+        if CERTAIN.search(str(error)):
+            raise InputError(f"A score fails on any features. {located(error)}") from None
+        note(f"Warning: a score failed on made-up features, and may after training too. {located(error)}")

@@ -59,14 +59,6 @@ def has_fast_bfloat16() -> bool:
     return bool({"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
 
 
-def seed_device(seed: int, device: torch.device) -> None:
-    """Seed the host and one GPU. `torch.manual_seed` would visit every device, which is slow in a step."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
-
-
 @contextmanager
 def tuned_for_speed(threads: int | None) -> Iterator[None]:
     """Use `threads`, or else this process's cores, and let cuDNN time its algorithms."""

@@ -19,3 +19,7 @@ def check_name(kind: str, name: object, new: Any, old: Any | None) -> None:
 
 def origin(definition: Any) -> str:
     return f"{definition.__module__}.{getattr(definition, '__qualname__', type(definition).__name__)}"
+
+
+def is_built_in(definition: Any) -> bool:
+    return origin(definition).startswith("fastood.")

@@ -1,14 +1,17 @@
 """Importing the modules and functions that a recipe names."""
 
+import hashlib
 import pkgutil
 import sys
+import sysconfig
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from typing import Any
 
-from fastood.system.errors import InputError
+from fastood.system.errors import InputError, first_line
 
 TRUST = "If you trust it, pass --trust-code (in Python, trust_code=True)."
 
@@ -29,8 +32,27 @@ def import_plugin(name: str) -> None:
             f"plugins: cannot import {name!r}: {error}. The module and what it imports must be "
             "installed or in the working directory. Or give the path of its .py file."
         ) from None
-    if path and not path.samefile(getattr(module, "__file__", None) or "."):
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"plugins: importing {name!r} failed. {located(error)}") from None
+    path = path or Path(f"{name}.py")
+    if path.is_file() and not path.samefile(getattr(module, "__file__", None) or "."):
         raise InputError(f"plugins: another module is already named {module_name!r}. Rename {path}.")
+
+
+def located(error: Exception) -> str:
+    """The error, with the last line of the user's own code that led to it."""
+    libraries = str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib"))
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if not each.filename.startswith(libraries)] or frames
+    return f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {first_line(error)}"
+
+
+def code_digest(definition: type) -> str | None:
+    """Of the file that defines a user's class. There is none for a notebook's."""
+    file = getattr(sys.modules.get(definition.__module__), "__file__", None)
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if file and Path(file).is_file() else None
 
 
 def import_callable(key: str, name: str) -> Any:

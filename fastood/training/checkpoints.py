@@ -70,7 +70,7 @@ class Checkpoints:
     def _write(self, checkpoint: Checkpoint, copied: torch.cuda.Event | None) -> None:
         if copied is not None:
             copied.synchronize()
-        if broken := [name for name, each in checkpoint.tensors.items() if not _is_finite(each)]:
+        if broken := [name for name, each in checkpoint.tensors.items() if _has_diverged(name, each)]:
             raise diverged(f"{broken[0]} is not finite after step {checkpoint.step}", self.folder)
         facts = {"step": checkpoint.step, "seconds": checkpoint.seconds, "best": checkpoint.best}
         path = self.folder / f"step-{checkpoint.step:010}.safetensors"
@@ -88,6 +88,10 @@ def diverged(finding: str, checkpoints: Path) -> TrainingError:
     )
 
 
-def _is_finite(tensor: Tensor) -> bool:
+def _has_diverged(name: str, tensor: Tensor) -> bool:
     """With NumPy, which uses one thread where torch would take training's."""
-    return not tensor.is_floating_point() or bool(np.isfinite(tensor.float().numpy()).all())
+    if not tensor.is_floating_point():
+        return False
+    if name.removeprefix("best.").startswith("method."):  # A mask or a running minimum may be infinite.
+        return bool(np.isnan(tensor.float().numpy()).any())
+    return not np.isfinite(tensor.float().numpy()).all()

@@ -1,6 +1,7 @@
 """The training loop: one for every method."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import closing
 from time import perf_counter
@@ -14,7 +15,8 @@ from fastood.recipe import Recipe
 from fastood.recipe.keys import dotted
 from fastood.runs.folder import Run
 from fastood.system.files import write_bytes
-from fastood.system.host import reusing_heap, seed_device
+from fastood.system.generators import seed_generators, seeded
+from fastood.system.host import reusing_heap
 from fastood.system.tensor_files import below_prefix, with_prefix
 from fastood.system.terminal import note, progress_bar
 from fastood.training.checkpoints import Checkpoint, Checkpoints, diverged
@@ -51,7 +53,7 @@ class Trainer:
         self.best = BestEpoch()
         self.step = 0
         self.status: dict[str, str] = {}
-        self._unread: list[Tensor] = []
+        self._unread: list[tuple[int, list[str], Tensor]] = []  # Each batch's step, and its terms.
         self._rows, self._waiting, self._busy = 0, 0.0, 0.0
 
     def train(self) -> float:
@@ -66,6 +68,7 @@ class Trainer:
         with (
             closing(self.checkpoints),
             reusing_heap(self.stepper.device),
+            seeded(self.recipe.seed, self.stepper.device),
             progress_bar() as bar,
             self.stop.catching_signals(),
         ):
@@ -77,7 +80,7 @@ class Trainer:
         self.stepper.share_buffers()
         final = self.best.tensors or self._result()
         self.stepper.classifier.load_state_dict(below_prefix("model", final))
-        self.stepper.method_state.load_state_dict(below_prefix("method", final))
+        self.stepper.load_method_state(below_prefix("method", final))
         return perf_counter() - self._origin
 
     def _stop_after_training(self, reason: int) -> None:
@@ -122,21 +125,20 @@ class Trainer:
         epoch, step = divmod(self.step, self.epoch_steps)
         positions = range(len(self.batches))[step * optim.accumulate :][: optim.accumulate]
         images = sampler.bounds[positions.stop] - sampler.bounds[positions.start]
-        terms = []
         for position in positions:
             asked = perf_counter()
             batch = next(batches)
             self._waiting += perf_counter() - asked
             if position == 0 and epoch % -(-optim.epochs // 10) == 0:
                 self._show_inputs(batch)
-            # Seeded by the batch's number, dropout needs no state in a checkpoint.
+            # Seeded by the batch's number, dropout and a loss's draws need no state in a checkpoint.
             number = epoch * len(self.batches) + position
-            seed_device(hash((self.recipe.seed, number, self.ranks.rank)) % 2**63, self.stepper.device)
+            seed_generators(hash((self.recipe.seed, number, self.ranks.rank)) % 2**63, self.stepper.device)
             own = sampler.own_sizes[position]
             usual_size, weight = bool(own == sampler.own_sizes[0]), float(own * self.ranks.size / images)
-            terms.append(self.stepper.backward(batch, usual_size, weight, last=position == positions[-1]))
+            names, terms = self.stepper.backward(batch, usual_size, weight, last=position == positions[-1])
+            self._unread.append((self.step + 1, names, terms))
             self._rows += len(batch.images) * self.ranks.size
-        self._unread.append(sum(terms[1:], terms[0]))
         self._rate = learning_rate(optim, self.step, self.total_steps)
         self.step += 1
         self.stepper.update(self._rate, self.step)
@@ -148,14 +150,16 @@ class Trainer:
         return max(self.ranks.gather(self.stop.reason))
 
     def _read_losses(self) -> dict[str, float]:
-        history = self.stepper.accelerator.reduce(torch.stack(self._unread), "mean").cpu()
-        self._unread.clear()
-        if broken := (~history.isfinite()).nonzero().tolist():
-            row, column = broken[0]
-            step, term = self.step - len(history) + row + 1, self.stepper.term_names[column]
-            finding = f"The loss term {term!r} is {history[row, column].item()} at step {step}"
-            raise diverged(finding, self.run.checkpoints)
-        return dict(zip(self.stepper.term_names, history.mean(0).tolist(), strict=True))
+        """Each term's mean over the steps since the last read. A step that lacks a term counts as 0."""
+        unread, self._unread = self._unread, []
+        values = self.stepper.accelerator.reduce(torch.cat([terms for *_, terms in unread]), "mean").cpu()
+        labels = [(step, name) for step, names, _ in unread for name in names]
+        steps, means = self.step - unread[0][0] + 1, dict.fromkeys((name for _, name in labels), 0.0)
+        for (step, name), value in zip(labels, values.tolist(), strict=True):
+            if not math.isfinite(value):
+                raise diverged(f"The loss term {name!r} is {value} at step {step}", self.run.checkpoints)
+            means[name] += value / steps
+        return means
 
     def _log(self, losses: dict[str, float]) -> None:
         total, rate = sum(losses.values()), self._rows / self._busy

@@ -35,6 +35,9 @@ class Optimizer:
             self._torch = torch.optim.SGD(
                 groups, settings.lr, settings.momentum, nesterov=settings.nesterov, fused=True
             )
+            # The fused update fails on a parameter whose first gradient comes later than the others'.
+            for parameter in self.parameters.values() if settings.momentum else ():
+                self._torch.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
     def update(self, rate: float) -> None:
         for group in self._torch.param_groups:

@@ -15,6 +15,7 @@ from fastood.models.classifier import Classifier
 from fastood.recipe.training import OptimSettings, RuntimeSettings
 from fastood.system.errors import InputError
 from fastood.system.ranks import Ranks
+from fastood.system.registry import is_built_in
 from fastood.system.tensor_files import below_prefix, with_prefix
 from fastood.training.average import Average
 from fastood.training.compiling import Compiled
@@ -52,12 +53,13 @@ class Stepper:
             self.method_state.named_parameters("method")
         )
         self.optimizer = Optimizer(parameters, optim)
+        if accelerator.ddp_handler:  # A user's loss may skip a parameter; looking for one slows each step.
+            accelerator.ddp_handler.find_unused_parameters = not is_built_in(type(method))
         with warnings.catch_warnings():  # Its successor to broadcast_buffers is not in torch 2.11.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             self.objective = accelerator.prepare_model(objective, device_placement=False)
         self.ranks.copy_from_first(objective.buffers())
         self.average = Average(self.classifier, optim.ema_decay) if optim.ema_decay else None
-        self.term_names: list[str] = []
 
     @property
     def result(self) -> Classifier:
@@ -66,8 +68,8 @@ class Stepper:
 
     def backward(
         self, batch: Batch, usual_size: bool = True, weight: float = 1.0, last: bool = True
-    ) -> Tensor:
-        """Gives the loss terms on the device. `weight` is the batch's share of the step, times the ranks."""
+    ) -> tuple[list[str], Tensor]:
+        """Gives the terms' names and values. `weight` is the batch's share of the step, times the ranks."""
         with ExitStack() as context:
             # A short last batch is not worth a second compilation, unless there are CUDA graphs:
             # they share their memory with each other, and an eager pass would need as much again.
@@ -77,11 +79,10 @@ class Stepper:
             if not last:
                 context.enter_context(self.accelerator.no_sync(self.objective))
             named = self.objective(batch.images, batch.targets, batch.views, compiled is not None)
-            self.term_names = list(named)
             terms = torch.stack(list(named.values())) * weight
             terms.sum().backward()
         self.ranks.copy_from_first(self.method_state.buffers())  # The loss may read them at any step.
-        return terms.detach()
+        return list(named), terms.detach()
 
     def update(self, rate: float, steps_done: int) -> None:
         """`steps_done` counts this one."""
@@ -110,6 +111,7 @@ class Stepper:
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         try:
+            self.load_method_state(below_prefix("method", tensors))
             for prefix, module in self._modules().items():
                 module.load_state_dict(below_prefix(prefix, tensors))
         except RuntimeError as error:
@@ -119,6 +121,13 @@ class Stepper:
                 "Restore their code, or choose another output."
             ) from None
         self.optimizer.restore(tensors)
+
+    def load_method_state(self, tensors: dict[str, Tensor]) -> None:
+        """A buffer takes its saved shape, since a queue of features grows."""
+        for name, buffer in self.method_state.named_buffers():
+            if name in tensors and buffer.shape != tensors[name].shape:
+                buffer.data = buffer.new_empty(tensors[name].shape)
+        self.method_state.load_state_dict(tensors)
 
     def _modules(self) -> dict[str, torch.nn.Module]:
         average = {"average": self.average.classifier} if self.average else {}

@@ -21,8 +21,10 @@ from fastood.system.environment import environment
 from fastood.system.errors import InputError
 from fastood.system.host import tuned_for_speed
 from fastood.system.ranks import Ranks
+from fastood.system.registry import is_built_in
 from fastood.system.tensor_files import write_tensors
 from fastood.system.terminal import note
+from fastood.system.user_code import code_digest
 from fastood.training.batch_norm import small_share_warning
 from fastood.training.launch import start_accelerator
 from fastood.training.loop import Trainer
@@ -68,7 +70,8 @@ def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict
             held.enter_context(run.locked())
             run.check_same(recipe, fingerprints)  # Again, now that no other process can begin.
             facts = {"data": fingerprints, "warnings": inherited, **environment(device, ranks.size)}
-            run.begin(recipe, facts | {"views": view_names(views), "outliers": needs_outliers(views)})
+            facts |= {"views": view_names(views), "outliers": needs_outliers(views)}
+            run.begin(recipe, facts | {"method_code": _method_code(recipe.method)})
 
         ranks.on_first(claim_folder)
         warnings = inherited + data_warnings(splits, needs_outliers(views))
@@ -94,9 +97,18 @@ def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict
 
 def _finished_metrics(run: Run, recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any] | None:
     run.check_same(recipe, fingerprints)
+    if run.started and run.record().get("method_code") not in (None, _method_code(recipe.method)):
+        note(
+            f"Warning: the file that defines {recipe.method.name} has changed since {run.folder} began. "
+            "If its loss has changed, choose another output."
+        )
     if run.finished and not run.report_file.exists():  # Killed between its last two files.
         write_run_page(run.folder)
     return run.metrics() if run.finished else None
+
+
+def _method_code(method: Method) -> str | None:
+    return None if is_built_in(type(method)) else code_digest(type(method))
 
 
 def _announce(

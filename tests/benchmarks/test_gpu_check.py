@@ -20,6 +20,7 @@ def python(code):
     return [sys.executable, "-u", "-c", code]
 
 
+@pytest.mark.slow
 def test_each_stage_is_saved_as_it_ends_and_none_stops_the_next(tmp_path):
     hangs = "import subprocess; print((child := subprocess.Popen(['sleep', '99'])).pid); child.wait()"
     reads = f"print(open({str(tmp_path / 'summary.md')!r}).read().count('out of time'))"
@@ -36,6 +37,7 @@ def test_each_stage_is_saved_as_it_ends_and_none_stops_the_next(tmp_path):
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
 
+@pytest.mark.slow
 def test_the_kit_keeps_each_image_with_its_label_and_stays_within_its_limit(tmp_path, monkeypatch):
     images, labels = random_images(77, height=32, width=32), np.arange(77) % 2
     samples = [Sample(str(at), images[at], int(labels[at])) for at in range(77)]

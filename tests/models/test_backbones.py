@@ -17,6 +17,7 @@ def test_any_timm_model_has_features_and_a_linear_head(name, width):
     torch.testing.assert_close(classifier(images), classifier.head(classifier.features(images)))
 
 
+@pytest.mark.slow
 def test_a_pretrained_run_starts_from_the_hub_s_weights_and_loads_without_it(data, tmp_path, monkeypatch):
     published = timm.create_model("test_resnet").state_dict()
     save_file(published, file := tmp_path / "published.safetensors")

@@ -380,6 +380,7 @@ def test_vim_refuses_a_principal_space_of_all_features():
         SCORES["vim"](Case().outputs(vim_dim=WIDTH))
 
 
+@pytest.mark.slow
 def test_methods_and_scores_are_known_without_importing_torch():
     code = "import sys, fastood.recipe; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

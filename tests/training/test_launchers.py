@@ -133,8 +133,8 @@ def test_synchronised_batch_norm_takes_the_one_process_steps(data, tmp_path):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the one-process run would be on the GPU")
-def test_two_processes_sweep_a_plug_in_whose_parameters_they_share(data, tmp_path):
-    settings = "plugins=tests/plugin.py", "method.name=centres", "eval.scores=[quantile, nearest_mean]"
+def test_two_processes_sweep_a_plug_in_with_a_parameter_that_starts_late(data, tmp_path):
+    settings = "plugins=tests/plugin.py", "method.name=warming", "eval.scores=[quantile, nearest_mean]"
     settings += "optim={batch_size: 12, epochs: 1, accumulate: 2}", "detector.score=quantile"
     status, said = finish(torchrun(data, tmp_path, *settings, "--seeds=0,1", program=("fastood", "sweep")))
     assert status == 0 and "as few as 6 images" in said, said

@@ -17,7 +17,10 @@ from fastood.training.checkpoints import Checkpoints
 from tests.processes import start, wait_for
 from tests.support import assert_same_weights, random_images, toy_recipe, write_images
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="exact weights are promised on the CPU")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(torch.cuda.is_available(), reason="exact weights are promised on the CPU"),
+]
 
 SETTINGS = (
     *("method.name=ternary_mixoe", "model.factory=tests.processes:with_dropout"),
@@ -42,7 +45,6 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("source", ["resident", "streamed"])
-@pytest.mark.slow
 def test_a_run_killed_at_random_moments_ends_with_the_unbroken_weights(data, unbroken, tmp_path, source):
     run, moments = tmp_path / "run", random.Random(0)
     command = "train", data / "recipe.yaml", f"output={run}", f"data.source={source}", "checkpoint.every=0.2"
@@ -66,7 +68,6 @@ def test_a_run_killed_at_random_moments_ends_with_the_unbroken_weights(data, unb
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-@pytest.mark.slow
 def test_a_signal_saves_first(data, unbroken, tmp_path, number):
     run = tmp_path / "run"
     process = start("train", data / "recipe.yaml", f"output={run}", "checkpoint.every=0", *SETTINGS)

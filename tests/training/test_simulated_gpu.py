@@ -78,6 +78,7 @@ def test_no_step_waits_for_the_device_and_an_epoch_hardly_does(data, tmp_path, g
 
 
 @pytest.mark.parametrize("settings", [("method.name=mixoe",), EVERYTHING], ids=["sgd", "everything"])
+@pytest.mark.slow
 def test_a_run_resumes_on_the_device(data, tmp_path, gpu, monkeypatch, settings):
     whole, broken = (toy_recipe(data, f"output={tmp_path / name}", *settings) for name in ("whole", "broken"))
     fastood.fit(whole)
@@ -95,6 +96,7 @@ def test_a_run_resumes_on_the_device(data, tmp_path, gpu, monkeypatch, settings)
     assert_same_weights(whole.output, broken.output)
 
 
+@pytest.mark.slow
 def test_the_device_trains_evaluates_and_predicts_as_the_cpu_does(data, tmp_path, cli):
     Image.fromarray(random_images(1)[0]).save(image := tmp_path / "image.png")
 

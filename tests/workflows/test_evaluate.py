@@ -103,6 +103,7 @@ def test_fitted_scores_share_one_pass_over_the_training_images(run, cli, images_
     assert sum(images_read) == 96
 
 
+@pytest.mark.slow
 def test_kept_activations_are_never_stale(run, cli, tmp_path):
     def scores(name, *overrides):
         assert cli("eval", run, "data.ood.noise=" + str(tmp_path / "noise.beton"), *overrides).status == 0

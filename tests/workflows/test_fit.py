@@ -49,6 +49,7 @@ def test_the_trainer_is_the_plain_loop(data, tmp_path):
     torch.testing.assert_close(saved, dict(network.state_dict()), atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_training_from_a_run_s_recipe_repeats_it(trained, tmp_path):
     if torch.cuda.is_available():
         pytest.skip("cuDNN's fastest algorithms are not deterministic")
@@ -131,6 +132,7 @@ def test_energy_margins_are_the_starting_model_s_mean_energies(data, trained, tm
     assert used["m_out"] == -2
 
 
+@pytest.mark.slow
 def test_help_imports_neither_torch_nor_ffcv():
     command = [sys.executable, "-X", "importtime", "-m", "fastood", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -1,7 +1,10 @@
 """A researcher's own methods and scores, through every command."""
 
 import json
+import os
+import random
 import shutil
+import signal
 import sys
 
 import numpy as np
@@ -13,7 +16,8 @@ from safetensors.torch import load_file
 import fastood
 from fastood.methods import METHODS
 from fastood.scores.registry import SCORES
-from tests.support import ROOT, random_images, toy_recipe
+from fastood.training.loop import Trainer
+from tests.support import ROOT, assert_same_weights, random_images, toy_recipe
 
 OWN = (
     "plugins=[my_ideas]",
@@ -168,6 +172,10 @@ def test_evaluate_fits_a_score_without_a_folder(data, run):
         ("", "plugins=[absent.py]", "absent.py does not exist"),
         ("", "plugins=[./my_ideas]", "neither a module's name nor"),
         ("import absent_library", "seed=0", "No module named 'absent_library'"),
+        ("float('a')", "seed=0", "my_ideas.py, line 3: ValueError"),
+        ("class M(fastood.Method): name = 'm'", "seed=0", "my_ideas.py, line 3: Pydantic"),
+        ("fastood.register_score('f', settings={'f_k': (1, 5)})", "seed=0", "needs a type"),
+        ("fastood.register_score('f')(lambda o: o.features @ o.head_weight)", "eval.scores=f", "line 3"),
         ("def broken(:", "seed=0", "line 3"),
         ("", "method.name=mine", "list its module under plugins"),
         ("@fastood.register_score('msp')\ndef f(o): pass", "seed=0", "The score 'msp' is already"),
@@ -197,11 +205,62 @@ def test_a_fault_is_named_before_any_work(data, home, cli, code, override, messa
     assert outcome.status == 2 and message in outcome.err and not (home / "run").exists()
 
 
-def test_a_score_that_writes_into_its_outputs_spoils_no_other(data, trained, home, cli):
-    fastood.register_score("rude")(lambda outputs: outputs.logits.zero_()[:, 0])
-    run = shutil.copytree(trained, home / "run")
-    assert cli("eval", run, "eval.scores=[rude, energy]").status == 0
-    assert np.array_equal(np.load(run / "scores.npz")["energy"], np.load(trained / "scores.npz")["energy"])
+def test_a_score_that_writes_into_its_outputs_spoils_no_other(trained, home, cli):
+    @fastood.register_score("rude", needs=["moments", "bank", "perturbation"])
+    def rude(outputs):
+        known = outputs.training
+        given = outputs.features, outputs.logits, outputs.head_weight, outputs.head_bias
+        for each in (*given, outputs.perturbed_logits, known.means, known.covariance, known.bank):
+            each.zero_()
+        return (outputs.features @ known.bank.T).sum(1)
+
+    run, tables = shutil.copytree(trained, home / "run"), []
+    for first in ("", "rude,"):
+        assert cli("eval", run, f"eval.scores=[{first} energy, odin, cos, mahalanobis, knn]").status == 0
+        tables.append(dict(np.load(run / "scores.npz")))
+    assert all(np.array_equal(values, tables[1][name]) for name, values in tables[0].items())
+    assert np.array_equal(tables[0]["energy"], np.load(trained / "scores.npz")["energy"])
+
+
+def test_a_fit_that_draws_gives_the_same_each_time(trained, home, cli):
+    def fit(training):
+        return {"shift": torch.rand(()) + np.random.rand() + random.random()}
+
+    fastood.register_score("drawn", fit=fit)(lambda outputs: outputs.logits[:, 0] + outputs.fitted["shift"])
+    run, values = shutil.copytree(trained, home / "run"), []
+    for _ in range(2):
+        assert cli("eval", run, "eval.scores=drawn").status == 0
+        values.append(np.load(run / "scores.npz")["drawn"])
+    assert np.array_equal(*values)
+
+
+def test_a_loss_that_warms_up_draws_and_keeps_a_queue_resumes_exactly(data, home, cli, monkeypatch):
+    command = "train", data / "recipe.yaml", "plugins=my_ideas", "method.name=warming", "optim.accumulate=2"
+    assert cli(*command, "output=whole").status == 0
+    take_step = Trainer._take_step
+
+    def signalled(trainer, batches):
+        take_step(trainer, batches)
+        if trainer.step == 4:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(Trainer, "_take_step", signalled)
+    assert cli(*command, "output=broken").status == 143
+    outcome = cli(*command, "output=broken")
+    assert outcome.status == 0 and "has changed" not in outcome.err
+    assert_same_weights(home / "whole", home / "broken")
+    assert len(load_file(home / "broken/method.safetensors")["queue"]) == 40
+
+
+def test_an_edited_method_is_warned_of(data, run, home, cli):
+    with (home / "my_ideas.py").open("a") as file:
+        file.write("# Edited.\n")
+    assert "defines centres has changed" in cli("train", data / "recipe.yaml", "output=run", *OWN).err
+
+
+def test_a_file_that_an_installed_module_hides_is_named(data, home, cli):
+    (home / "statistics.py").touch()
+    assert "Rename statistics.py" in cli("train", data / "recipe.yaml", "plugins=statistics").err
 
 
 def test_views_of_one_kind_stay_apart(data, home):

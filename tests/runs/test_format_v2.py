@@ -1,0 +1,51 @@
+"""Runs of format version 2 must open in every later release. Never regenerate tests/fixtures/v2.
+
+Its network is `test_optimizers.network`, and its method and score are in tests/plugin.py.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import fastood
+from tests.beton.test_reader import pixels_of
+from tests.support import ROOT
+
+TOLERANCE = 2e-2 if torch.cuda.is_available() else 1e-3
+BETONS = ROOT / "tests/fixtures/v1"  # Their format has not changed.
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(ROOT / "tests/fixtures/v2/run", tmp_path / "run")
+
+
+def test_a_run_gives_the_scores_that_it_gave(run):
+    table = np.load(run / "scores.npz")
+    scores = fastood.Detector.load(run, trust_code=True).score(pixels_of(BETONS / "noise.beton"))
+    for name in ("msp", "odin", "knn", "quantile"):
+        np.testing.assert_allclose(scores[name], table[name][table["set"] == "noise"], rtol=TOLERANCE)
+
+
+@pytest.mark.pages
+def test_a_run_is_reported_and_evaluated_again(run, cli):
+    before = json.loads((run / "metrics.json").read_text())
+    assert "centres" in cli("report", run).out
+    assert cli("eval", run, f"data.root={BETONS}", "--trust-code").status == 0
+    after = json.loads((run / "metrics.json").read_text())
+    assert (after["accuracy"], after["sets"]) == (before["accuracy"], before["sets"])
+    assert after["detector"]["upper"] == pytest.approx(before["detector"]["upper"], rel=TOLERANCE)
+
+
+def test_a_checkpoint_resumes_to_the_run_s_weights(run, cli):
+    files = run / "model.safetensors", run / "method.safetensors"
+    final = list(map(load_file, files))
+    for file in (*files, run / "metrics.json"):
+        file.unlink()
+    outcome = cli("train", run / "recipe.yaml", f"output={run}", f"data.root={BETONS}")
+    assert outcome.status == 0 and "Resuming at step 18 of 20" in outcome.err
+    torch.testing.assert_close(list(map(load_file, files)), final, atol=TOLERANCE / 10, rtol=TOLERANCE)
