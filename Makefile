@@ -23,6 +23,8 @@ lint: install
 
 # BENCH takes options, as in: make bench BENCH="--cifar data/cifar10 --photos data/photos"
 bench: install
+	@# One baseline only, and large, so no part of the dev extra. Without it its row is left out.
+	-$(BIN)/pip install --quiet nvidia-dali-cuda120
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # KIT names the images, as docs/performance.md shows.

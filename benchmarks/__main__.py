@@ -16,7 +16,7 @@ from fastood.system.environment import environment
 from fastood.system.files import write_bytes, write_json
 from fastood.system.host import best_device, own_cores
 
-GROUPS = ("kernel", "loader", "evaluation", "training")
+GROUPS = ("kernel", "loader", "photographs", "evaluation", "training")
 
 
 def main(arguments: list[str]) -> None:

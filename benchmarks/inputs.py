@@ -63,6 +63,32 @@ class Inputs:
         write_beton(ImageSet(samples, len(samples), CLASS_PATHS), path, Preparation(self.photo_side), 90)
         return path
 
+    @cached_property
+    def original_files(self) -> list[Path]:
+        files = list(dict.fromkeys(self.photo_files))
+        return [files[at % len(files)] for at in range(64 if self.small else 2048)]
+
+    @cached_property
+    def shaped_photos(self) -> Path:
+        """In their own shapes, with a shorter side of 256."""
+        samples = [Sample(file.name, file, at % CLASSES) for at, file in enumerate(self.original_files)]
+        path = self.scratch / "shaped.beton"
+        write_beton(ImageSet(samples, len(samples), CLASS_PATHS), path, Preparation(256, "keep"), 90)
+        return path
+
+    @cached_property
+    def shrunken_files(self) -> list[Path]:
+        """The very JPEGs of `shaped_photos`."""
+        beton, files = Beton(self.shaped_photos), []
+        for number, (offset, size) in enumerate(zip(beton.offsets, beton.sizes, strict=True)):
+            files.append(self.scratch / f"shrunken-{number}.jpg")
+            files[-1].write_bytes(beton.content[offset : offset + size].tobytes())
+        return files
+
+    def resized_crop_recipe(self, crop: int, batch_size: int) -> Recipe:
+        augment = {"crop": crop, "resized_crop": {}, "flip": True}
+        return self._recipe(self.shaped_photos, "streamed", augment, {"name": "erm"}, batch_size, "small-cnn")
+
     @property
     def photo_side(self) -> int:
         return 64 if self.small else 512
@@ -119,5 +145,5 @@ class Inputs:
 def read_all(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Pixels and labels in memory, as torchvision's CIFAR10 holds them."""
     beton = Beton(path)
-    decoder(beton)(np.arange(len(beton)), pixels := np.empty((len(beton), *beton.image_shape), np.uint8))
+    decoder(beton)(np.arange(len(beton)), pixels := np.empty((len(beton), *beton.shapes[0], 3), np.uint8))
     return pixels, beton.labels

@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 from benchmarks.contest import Contest, Work
 from benchmarks.inputs import CLASSES, MEAN, STD, Inputs
 from fastood import Recipe
+from fastood.beton.reader import Beton
 from fastood.data.batches import TrainingBatches
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
@@ -25,7 +26,7 @@ def _first_step(recipe: Recipe) -> tuple[Mixer, Tensor, Tensor]:
     batches = TrainingBatches(splits, views, recipe.optim.batch_size, Sources(best_device()), Ranks())
     plan = batches.sampler.plan(0)
     rows = torch.from_numpy(plan.rows[: plan.bounds[1]]).to(best_device())
-    return batches.mixer, rows, batches.sources[0].pixels
+    return batches.mixer, rows, batches.sources[0].pack
 
 
 @contextmanager
@@ -37,8 +38,9 @@ def ours(recipe: Recipe) -> Iterator[Work]:
 @contextmanager
 def torch_operations(recipe: Recipe) -> Iterator[Work]:
     """The same rows: gather, crop, flip, mix and normalise, each over the whole batch at once."""
-    mixer, rows, pixels = _first_step(recipe)
-    side, device = mixer.shape[0], pixels.device
+    mixer, rows, pack = _first_step(recipe)
+    beton, side, device = Beton(recipe.data.train), mixer.shape[0], pack.device
+    pixels = pack[-beton.decoded_bytes :].view(len(beton), *beton.shapes[0].tolist(), 3)
     scale, shift = (
         1 / (255 * torch.tensor(STD, device=device)),
         -(torch.tensor(MEAN) / torch.tensor(STD)).to(device),

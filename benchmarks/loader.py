@@ -34,7 +34,7 @@ def ours(recipe: fastood.Recipe) -> Iterator[Work]:
     yield lambda: sum(len(batch.images) for batch in loader.epoch(next(epochs)))
 
 
-def _data_loader(dataset: Cifar | Photos, batch_size: int) -> DataLoader:
+def data_loader(dataset: Cifar | Photos, batch_size: int) -> DataLoader:
     indices = torch.randperm(len(dataset))[: BATCHES_PER_WORKER * own_cores() * batch_size].tolist()
     options = {
         "num_workers": own_cores(),
@@ -46,7 +46,7 @@ def _data_loader(dataset: Cifar | Photos, batch_size: int) -> DataLoader:
 
 @contextmanager
 def torch_intra_class(beton: Path) -> Iterator[Work]:
-    loader, device = _data_loader(Cifar(beton, classmates=True), CIFAR_BATCH), best_device()
+    loader, device = data_loader(Cifar(beton, classmates=True), CIFAR_BATCH), best_device()
     torch.set_num_threads(1)  # The workers have the cores.
 
     def mix(images: torch.Tensor, partners: torch.Tensor, labels: torch.Tensor) -> int:
@@ -63,7 +63,7 @@ def torch_intra_class(beton: Path) -> Iterator[Work]:
 
 @contextmanager
 def torch_photos(files: list[Path], side: int, crop: int) -> Iterator[Work]:
-    loader, device = _data_loader(Photos(files, side, crop), PHOTO_BATCH), best_device()
+    loader, device = data_loader(Photos(files, side, crop), PHOTO_BATCH), best_device()
     yield lambda: sum(len(images.to(device, non_blocking=True)) for images, _ in loader)
 
 

@@ -54,6 +54,12 @@ class Photos(Dataset):
             return self.transform(image.convert("RGB")), 0
 
 
+class ResizedCrops(Photos):
+    def __init__(self, files: list[Path], crop: int) -> None:
+        geometry = [transforms.RandomResizedCrop(crop), transforms.RandomHorizontalFlip()]
+        self.files, self.transform = files, transforms.Compose([*geometry, *TO_INPUT])
+
+
 def endless(loader: Iterable[Any]) -> Iterator[Any]:
     while True:
         yield from loader

@@ -10,17 +10,24 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+import simplejpeg
 from joblib import cpu_count
+from PIL import Image
 
+from fastood.beton import reader
 from fastood.beton.catalog import HASH_BYTES, UNLABELLED
 from fastood.images.opening import BadImage, ImageSource, open_rgb, resize
 from fastood.system.preparation import Preparation
 
 MAX_SIDE = 4096
+JPEG_START = b"\xff\xd8\xff"
+PLAIN_COLOURS = ("Gray", "YCbCr", "RGB")  # FFCV cannot decode CMYK.
 CHUNK_BYTES = 4 << 20
 MAX_CHUNK = 128
 # Fewer images than this are done before the workers would have started.
@@ -57,11 +64,22 @@ class Encoder:
         # Hashed before resizing, so that one image is recognised in files of any size or quality.
         shown = struct.pack("<II", image.height, image.width) + image.tobytes()
         content_hash = hashlib.blake2b(shown, digest_size=HASH_BYTES).digest()
-        image = resize(image, self.preparation)
-        if max(image.size) > MAX_SIDE:
+        whole, image, keeps_shape = (
+            image.size,
+            resize(image, self.preparation),
+            self.preparation.fit == "keep",
+        )
+        if keeps_shape and (image.width * image.height > MAX_SIDE**2 or max(image.size) > reader.MAX_SIDE):
+            raise BadImage(
+                f"a stored image has at most {MAX_SIDE**2:,} pixels and {reader.MAX_SIDE:,} a side, "
+                "so it needs a smaller --size"
+            )
+        if not keeps_shape and max(image.size) > MAX_SIDE:
             raise BadImage(f"a stored image is at most {MAX_SIDE} pixels a side, so it needs --size")
         if self.jpeg_quality is None:
             return Encoded(image.tobytes(), image.height, image.width, content_hash)
+        if keeps_shape and image.size == whole and (original := _original_jpeg(sample.image, image)):
+            return Encoded(original, image.height, image.width, content_hash)
         buffer = io.BytesIO()
         image.info.clear()
         image.save(buffer, "JPEG", quality=self.jpeg_quality)
@@ -102,6 +120,20 @@ class Encoder:
                 yield from zip(chunk, results, strict=True)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _original_jpeg(source: ImageSource, seen: Image.Image) -> bytes | None:
+    """The source's own bytes, if they are a sound JPEG that shows `seen` without turning or a profile."""
+    if isinstance(source, np.ndarray):
+        return None
+    content = source if isinstance(source, bytes) else source.read_bytes()
+    with suppress(ValueError):
+        if content.startswith(JPEG_START) and simplejpeg.decode_jpeg_header(content)[2] in PLAIN_COLOURS:
+            plain, wanted = simplejpeg.decode_jpeg(content), np.asarray(seen)
+            # Applying an sRGB profile moves a few pixels by one level.
+            if plain.shape == wanted.shape and np.abs(plain.astype(np.int16) - wanted).max() <= 1:
+                return content
+    return None
 
 
 def _follow_parent() -> None:

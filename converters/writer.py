@@ -21,6 +21,7 @@ from fastood.system.preparation import Preparation
 from fastood.system.terminal import note, printable, progress_bar
 
 MIN_PAGE_BYTES = 1 << 21  # FFCV's smallest.
+MAX_PAGE_BYTES = 1 << 31
 MAX_IMAGES = 100_000_000
 
 
@@ -45,7 +46,8 @@ def write_beton(
     encoded_samples = Encoder(preparation, jpeg_quality).encode_all(images.samples, images.count)
     with atomic_write(path) as file, closing(encoded_samples), progress_bar() as bar:
         task = bar.add_task(printable(path.name), total=images.count, status="")
-        pages = _Pages(file, images.count, layout.RAW_MODE if jpeg_quality is None else layout.JPEG_MODE)
+        mode = layout.RAW_MODE if jpeg_quality is None else layout.JPEG_MODE
+        pages = _Pages(file, images.count, mode, varied=preparation.fit == "keep")
         for sample, encoded in encoded_samples:
             if not isinstance(encoded, BadImage):
                 pages.append(sample, encoded)
@@ -85,8 +87,9 @@ def _check(images: ImageSet, class_paths: Sequence[ClassPath], path: Path) -> No
 class _Pages:
     """Appends images to a file so that none crosses a page, as FFCV's page cache requires."""
 
-    def __init__(self, file: BinaryIO, capacity: int, mode: int) -> None:
-        self.file, self.mode, self.count = file, mode, 0
+    def __init__(self, file: BinaryIO, capacity: int, mode: int, varied: bool) -> None:
+        self.file, self.mode, self.varied, self.count = file, mode, varied, 0
+        self.page_size = MIN_PAGE_BYTES
         self.samples = np.zeros(capacity, layout.SAMPLE)
         self.allocations = np.zeros(capacity, layout.ALLOCATION)
         self.checksums = np.zeros(capacity, np.uint32)
@@ -97,13 +100,15 @@ class _Pages:
     def append(self, sample: Sample, image: Encoded) -> None:
         if self.count == 0:
             self.first, self.shape = _origin(sample), (image.height, image.width)
-            # Eight images or more to a page keep the padding small.
-            self.page_size = max(MIN_PAGE_BYTES, 1 << (8 * image.height * image.width * 3).bit_length())
-        elif (image.height, image.width) != self.shape:
+        elif (image.height, image.width) != self.shape and not self.varied:
             raise InputError(
                 f"{_origin(sample)} is {image.width}x{image.height}, but {self.first} is "
-                f"{self.shape[1]}x{self.shape[0]}. Pass --size N to give all images one size."
+                f"{self.shape[1]}x{self.shape[0]}. Pass --size N to give all images one size, "
+                "or --fit keep to keep their shapes."
             )
+        # Eight images or more to a page keep the padding small. A larger page holds whole smaller ones.
+        most = len(image.content) if self.varied else image.height * image.width * 3
+        self.page_size = max(self.page_size, min(1 << (8 * most).bit_length(), MAX_PAGE_BYTES))
         size, room = len(image.content), -self.end % self.page_size
         if size > room:
             self.end += self.file.write(bytes(room))
@@ -139,7 +144,7 @@ class _Pages:
         locator = head[layout.LOCATOR_OFFSET :][: layout.LOCATOR.itemsize].view(layout.LOCATOR)
         locator[0] = (
             layout.MAGIC,
-            layout.CATALOG_VERSION,
+            layout.CATALOG_VERSION if self.varied else 1,
             self.end,
             len(catalog_bytes),
             self.end + len(tail),

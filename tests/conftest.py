@@ -25,6 +25,13 @@ def pytest_runtest_setup(item):
     gc.freeze()  # Each run collects garbage twice, and walking torch's objects would take most of its time.
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def registries():
     """What a test registers is forgotten after it, or when it calls this."""

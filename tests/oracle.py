@@ -1,7 +1,8 @@
-"""The slow, obvious meaning of a plan row, in torchvision's operations."""
+"""The slow, obvious meaning of a plan row, in torchvision's and Pillow's operations."""
 
 import numpy as np
 import torch
+from PIL import Image
 from torchvision.transforms.v2 import functional as tv
 
 from fastood.kernels import rows as col
@@ -9,11 +10,16 @@ from fastood.kernels import rows as col
 
 def augmented(draw, sources, shape):
     brightness, saturation = draw.view(np.float32)[[col.BRIGHTNESS, col.SATURATION]].tolist()
-    image = torch.as_tensor(sources[draw[col.SOURCE]][draw[col.INDEX]]).permute(2, 0, 1) / 255
-    margin = 64
-    top, left = margin + draw[col.TOP], margin + draw[col.LEFT]
-    image = tv.pad(image, [margin])[:, top : top + shape[0], left : left + shape[1]]
-    if draw[col.FLIP]:
+    picture = Image.fromarray(sources[draw[col.SOURCE]][draw[col.INDEX]])
+    if draw[col.WINDOW]:
+        window = *divmod(int(draw[col.WINDOW_CORNER]), col.PAIR), *divmod(int(draw[col.WINDOW]), col.PAIR)
+        picture = tv.resized_crop(picture, *window, draw[[col.RESIZED_HEIGHT, col.RESIZED_WIDTH]].tolist())
+    image = tv.pil_to_tensor(tv.crop(picture, int(draw[col.TOP]), int(draw[col.LEFT]), *shape)) / 255
+    if draw[col.FLIP] & col.TRANSPOSED:
+        image = image.transpose(1, 2)
+    if draw[col.FLIP] & col.UPSIDE_DOWN:
+        image = tv.vertical_flip(image)
+    if draw[col.FLIP] & col.MIRRORED:
         image = tv.horizontal_flip(image)
     if draw[col.SATURATION_FIRST]:
         return tv.adjust_brightness(tv.adjust_saturation(image, saturation), brightness)

@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 from safetensors.torch import load_file
 
 from fastood import Recipe
 from fastood.converters.encoding import Sample
 from fastood.converters.writer import ImageSet, write_beton
+from fastood.kernels.pack import pack_table
 from fastood.system.preparation import Preparation
 
 ROOT = Path(__file__).parent.parent
@@ -51,15 +53,25 @@ runtime: {{compile: false}}
 """
 
 
-def write_images(path, images, labels=None, paths=(), levels=("class",), jpeg=None):
+def write_images(path, images, labels=None, paths=(), levels=("class",), jpeg=None, fit="stretch", size=None):
     labels = [-1] * len(images) if labels is None else labels
     samples = [Sample(f"{at}.png", image, int(labels[at])) for at, image in enumerate(images)]
-    write_beton(ImageSet(samples, len(samples), paths, levels), path, Preparation(), jpeg)
+    write_beton(ImageSet(samples, len(samples), paths, levels), path, Preparation(size, fit), jpeg)
     return path
 
 
 def random_images(count, seed=0, height=SIDE, width=SIDE, top=256):
     return np.random.default_rng(seed).integers(0, top, (count, height, width, 3), dtype=np.uint8)
+
+
+def shaped_images(count, seed=0, least=8, most=40):
+    sides = np.random.default_rng(seed).integers(least, most + 1, (count, 2))
+    return [random_images(1, seed * 1000 + at, *shape)[0] for at, shape in enumerate(sides)]
+
+
+def packed(images):
+    table = pack_table(np.array([image.shape[:2] for image in images]))
+    return torch.from_numpy(np.concatenate([table, *(image.ravel() for image in images)]))
 
 
 def coloured_images(paths, per_class, seed):

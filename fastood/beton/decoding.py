@@ -1,107 +1,112 @@
-"""A beton's pixels by index. The one place that imports ffcv, and only for a file with JPEGs.
+"""A beton's pixels by index.
 
-FFCV decodes and does nothing else. Its `EpochIterator` takes no custom order, hangs on an exception,
-leaks its thread when left early, and aborts beside another parallel numba loop. So we call the
-loader's compiled, single-threaded pipeline from threads of our own.
+Of FFCV we use its JPEG library alone, from threads of our own and without importing it: the import takes
+seconds and sets torch to one thread, and its loader takes no custom order and hides a broken image.
 """
 
+import ctypes
 from collections.abc import Callable
+from functools import cache
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any
 
 import numba
 import numpy as np
 import simplejpeg
-import torch
 
 from fastood.beton.reader import Beton
-from fastood.system.errors import InputError
 
-# Fills uint8 [N, H, W, 3] with the images at N indices. Releases the GIL, and may run in many threads.
+# Fills bytes with the RGB pixels of the images at some indices, one after another. Any thread may call it.
 Decode = Callable[[np.ndarray, np.ndarray], None]
 
-_PIPELINES: dict[tuple[str, ...], Any] = {}
+TJPF_RGB, TJFLAG_FASTDCT = 0, 2048  # From turbojpeg.h.
+ALL_WELL = -1
 
 
 def decoder(beton: Beton) -> Decode:
-    if not beton.has_jpeg:
-        read = _raw_copy(beton)
-    else:
-        read = _ffcv_pipeline(beton) if find_spec("ffcv") else _simplejpeg(beton)
+    turbojpeg = _turbojpeg() if beton.has_jpeg else None
 
     def decode(indices: np.ndarray, out: np.ndarray) -> None:
         # Compiled code would read or write out of bounds without a word.
-        assert out.shape == (len(indices), *beton.image_shape) and out.flags.c_contiguous
         if ((indices < 0) | (indices >= len(beton))).any():
             raise IndexError(f"{beton.path} has only {len(beton)} images")
-        read(indices, out)
+        shapes = beton.shapes[indices]
+        sizes = 3 * shapes.prod(1, np.int64)
+        assert out.nbytes == sizes.sum() and out.flags.c_contiguous
+        jobs = np.column_stack(
+            [beton.offsets[indices], beton.sizes[indices], np.cumsum(sizes) - sizes, shapes]
+        )
+        is_jpeg, flat = beton.is_jpeg[indices], out.reshape(-1)
+        _copy(beton.content, jobs[~is_jpeg], flat)
+        if not is_jpeg.any():
+            return
+        if turbojpeg:
+            failed = _with_turbojpeg(turbojpeg, beton.content, jobs[is_jpeg], flat)
+        else:
+            failed = _with_simplejpeg(beton.content, jobs[is_jpeg], flat)
+        if failed != ALL_WELL:
+            index, (height, width) = indices[is_jpeg][failed], shapes[is_jpeg][failed]
+            raise beton.damaged(f"image {index} is not a whole JPEG of {width}x{height}")
 
     return decode
 
 
-def _raw_copy(beton: Beton) -> Decode:
-    size = beton.height * beton.width * 3
-    return lambda indices, out: _gather(beton.content, beton.offsets[indices], out.reshape(len(out), size))
-
-
+# A row of `jobs` is an image's offset and size in `content`, its offset in `out`, its height and its width.
 @numba.njit(nogil=True, cache=True)
-def _gather(content: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
-    for image, offset in enumerate(offsets):
-        old, new = content[offset : offset + out.shape[1]], out[image]
+def _copy(content: np.ndarray, jobs: np.ndarray, out: np.ndarray) -> None:
+    for job in jobs:
+        old, new = content[job[0] : job[0] + job[1]], out[job[2] : job[2] + job[1]]
         for at in range(len(new)):
             new[at] = old[at]
 
 
-def _simplejpeg(beton: Beton) -> Decode:
-    """With the fast DCT it gives FFCV's very bytes, on a host where FFCV cannot be built."""
-
-    def read(indices: np.ndarray, out: np.ndarray) -> None:
-        for index, image in zip(indices.tolist(), out, strict=True):
-            content = beton.content[beton.offsets[index] :][: beton.sizes[index]]
-            if beton.is_jpeg[index]:
-                simplejpeg.decode_jpeg(content, fastdct=True, buffer=image)
-            else:
-                image[:] = content.reshape(image.shape)
-
-    return read
+def _with_simplejpeg(content: np.ndarray, jobs: np.ndarray, out: np.ndarray) -> int:
+    """With the fast DCT it gives FFCV's very bytes. It releases the GIL, but takes it back for each image."""
+    for number, (offset, size, start, height, width) in enumerate(jobs.tolist()):
+        jpeg, pixels = content[offset : offset + size], out[start : start + 3 * height * width]
+        try:
+            if simplejpeg.decode_jpeg(jpeg, fastdct=True, buffer=pixels).shape != (height, width, 3):
+                return number
+        except ValueError:
+            return number
+    return ALL_WELL
 
 
-def _ffcv_pipeline(beton: Beton) -> Decode:
-    loader = _quiet_loader(beton)
-    manager = loader.memory_manager
-    # 550 bytes an image, used only by the orders and the cache that we leave aside.
-    manager.ptr_to_size = manager.sample_to_pages = manager.page_to_samples = None
-    # Each loader compiles anew, for a second, though the code depends only on the order of the fields.
-    ((stage, (node,)),), _ = _PIPELINES.setdefault(tuple(loader.field_name_to_f_ix), loader.code)
-    fixed = {
-        "metadata": loader.reader.metadata,
-        "storage_state": (beton.content, manager.ptrs, manager.sizes),
-        f"shared_memory_{node}": None,
+@numba.njit(nogil=True, cache=True)
+def _with_turbojpeg(functions: Any, content: np.ndarray, jobs: np.ndarray, out: np.ndarray) -> int:
+    start, measure, unpack, end = functions
+    handle, header, failed = start(), np.zeros(4, np.int32), ALL_WELL
+    for number in range(len(jobs)):
+        offset, size, place, height, width = jobs[number]
+        jpeg, pixels, fields = content.ctypes.data + offset, out.ctypes.data + place, header.ctypes.data
+        header[:] = 0
+        if (
+            measure(handle, jpeg, size, fields, fields + 4, fields + 8, fields + 12)
+            or (header[0], header[1]) != (width, height)  # It would scale the image to fit, or fill a part.
+            or unpack(handle, jpeg, size, pixels, width, 0, height, TJPF_RGB, TJFLAG_FASTDCT)
+        ):
+            failed = number
+            break
+    end(handle)
+    return failed
+
+
+@cache
+def _turbojpeg() -> tuple[Any, ...] | None:
+    """The functions of the libjpeg-turbo that FFCV was built with, if it is installed and loads."""
+    package = find_spec("ffcv")
+    if not (extension := package and PathFinder.find_spec("_libffcv", package.submodule_search_locations)):
+        return None
+    word, number = ctypes.c_int64, ctypes.c_int
+    signatures = {
+        "tjInitDecompress": (word,),
+        "tjDecompressHeader3": (number, *[word] * 7),
+        "tjDecompress2": (number, *[word] * 4, *[number] * 5),
+        "tjDestroy": (number, word),
     }
-
-    def read(indices: np.ndarray, out: np.ndarray) -> None:
-        stage(batch_indices=indices.astype(np.uint64), **fixed, **{f"memory_{node}": out})
-
-    read(np.zeros(1), np.empty((1, *beton.image_shape), np.uint8))  # Compile before the threads call it.
-    return read
-
-
-def _quiet_loader(beton: Beton) -> Any:
-    """Importing ffcv and making a loader each set torch and numba to one thread; this sets them back."""
-    torch_threads, numba_threads = torch.get_num_threads(), numba.get_num_threads()
     try:
-        import ffcv
-        from ffcv.fields.decoders import SimpleRGBImageDecoder
-        from ffcv.reader import Reader
-
-        unused = dict.fromkeys(Reader(str(beton.path)).field_names)
-        pipelines = unused | {"image": [SimpleRGBImageDecoder()]}
-        return ffcv.Loader(str(beton.path), batch_size=1, num_workers=1, os_cache=True, pipelines=pipelines)
-    except ImportError as error:
-        raise InputError(
-            f"{beton.path} holds JPEGs, and ffcv, which decodes them, cannot be imported: {error}. "
-            "See docs/install.md, or convert without --jpeg."
-        ) from error
-    finally:
-        numba.set_num_threads(numba_threads)
-        torch.set_num_threads(torch_threads)
+        library = ctypes.CDLL(extension.origin)
+        return tuple(ctypes.CFUNCTYPE(*types)((name, library)) for name, types in signatures.items())
+    except (OSError, AttributeError):
+        return None

@@ -10,10 +10,14 @@ import numpy as np
 
 from fastood.beton import layout
 from fastood.beton.catalog import MAX_CLASSES, UNLABELLED, Buckets, Catalog
+from fastood.beton.memo import remembered
 from fastood.system.errors import InputError
+from fastood.system.preparation import Shape
 from fastood.system.terminal import progress_bar
 
 VERIFY_CHUNK_BYTES = 32 << 20
+MAX_SIDE = 32_767  # A plan holds two in an int32.
+MAX_PIXELS = 150_000_000
 
 
 class Beton:
@@ -27,7 +31,7 @@ class Beton:
             raise InputError(f"{path} is not a beton, or is damaged. Make one with `fastood convert`.")
         table_offset = int(header["alloc_table_ptr"])
         if table_offset == 0:
-            raise self._damaged("its writing never finished")
+            raise self.damaged("its writing never finished")
         fields = self._records(layout.FIELD, layout.HEADER.itemsize, int(header["num_fields"]))
         samples_offset = layout.HEADER.itemsize + fields.nbytes
         samples = self._records(self._sample_record(fields), samples_offset, int(header["num_samples"]))
@@ -47,20 +51,28 @@ class Beton:
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
-    def image_shape(self) -> tuple[int, int, int]:
-        return self.height, self.width, 3
-
-    @property
-    def decoded_bytes(self) -> int:
-        return len(self) * self.height * self.width * 3
+    def describe_sizes(self) -> str:
+        if self.shape:
+            return f"{self.shape[1]}x{self.shape[0]}"
+        (low, narrow), (high, wide) = self.shapes.min(0), self.shapes.max(0)
+        return f"{narrow} to {wide} wide, {low} to {high} high"
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any byte of the file."""
         if self.version:
             return self.content[layout.DIGEST_BYTES].tobytes().hex()
-        return hashlib.sha256(self.content.data).hexdigest()
+        return remembered(self._status, "fingerprint", lambda: hashlib.sha256(self.content.data).hexdigest())
+
+    def verify_once(self, part: int = 0, parts: int = 1) -> None:
+        """`verify`, unless this very file has passed it and has not been written to since."""
+
+        def outcome() -> str:
+            self.verify(part, parts)
+            return "whole"
+
+        if self.version:
+            remembered(self._status, f"{self.fingerprint}, part {part} of {parts}", outcome)
 
     def verify(self, part: int = 0, parts: int = 1) -> None:
         """Check one of `parts` of the images against their checksums, and that only zeros lie between."""
@@ -76,7 +88,7 @@ class Beton:
         stops = np.append(self.offsets, self._pixel_region.stop)
         for gap in np.flatnonzero(stops > starts)[part::parts]:
             if self.content[starts[gap] : stops[gap]].any():
-                raise self._damaged(f"the padding after byte {starts[gap]:,} has changed")
+                raise self.damaged(f"the padding after byte {starts[gap]:,} has changed")
 
     def _verify_images(self, indices: np.ndarray) -> int:
         provenance, content = self.catalog.provenance, self.content.data
@@ -85,10 +97,10 @@ class Beton:
         found = np.array([zlib.crc32(content[start : start + size]) for start, size in spans], np.uint32)
         if len(changed := indices[found != provenance.checksums[indices]]):
             index = changed[0]
-            raise self._damaged(f"image {index} ({provenance.name(index)}) does not match its checksum")
+            raise self.damaged(f"image {index} ({provenance.name(index)}) does not match its checksum")
         return len(indices)
 
-    def _damaged(self, reason: str) -> InputError:
+    def damaged(self, reason: str) -> InputError:
         return InputError(f"{self.path} is damaged: {reason}. Copy or convert it again.")
 
     def _map(self) -> np.ndarray:
@@ -96,13 +108,14 @@ class Beton:
             raise InputError(f"{self.path} is a folder. Make a beton of it with `fastood convert folder`.")
         if not self.path.is_file():
             raise InputError(f"{self.path} does not exist. Check the path, or run `fastood convert`.")
-        if self.path.stat().st_size == 0:
-            raise self._damaged("it is empty")
+        self._status = self.path.stat()
+        if self._status.st_size == 0:
+            raise self.damaged("it is empty")
         return np.asarray(np.memmap(self.path, np.uint8, mode="r"))
 
     def _records(self, record: np.dtype, offset: int, count: int) -> np.ndarray:
         if count < 0 or offset + count * record.itemsize > len(self.content):
-            raise self._damaged("it is cut short")
+            raise self.damaged("it is cut short")
         return np.frombuffer(self.content.data, record, count, offset)
 
     def _sample_record(self, fields: np.ndarray) -> np.dtype:
@@ -121,16 +134,16 @@ class Beton:
 
     def _open_catalog(self, locator: np.void) -> None:
         if locator["magic"] != layout.MAGIC:
-            raise self._damaged("its header has changed")
+            raise self.damaged("its header has changed")
         self.version = int(locator["version"])
         if self.version > layout.CATALOG_VERSION:
             raise InputError(f"{self.path} has catalog format {self.version}. Upgrade fastood to read it.")
         if locator["file_size"] != len(self.content):
-            raise self._damaged(f"it has {len(self.content):,} bytes, not {locator['file_size']:,}")
+            raise self.damaged(f"it has {len(self.content):,} bytes, not {locator['file_size']:,}")
         start = int(locator["catalog_offset"])
         digest = layout.index_digest(self.content[: self._pixel_region.start], self.content[start:])
         if digest != locator["digest"].tobytes():
-            raise self._damaged("its index does not match its checksum")
+            raise self.damaged("its index does not match its checksum")
         self.catalog = Catalog.from_bytes(self.content[start:][: int(locator["catalog_size"])].tobytes())
         self._pixel_region = range(self._pixel_region.start, start)
 
@@ -146,17 +159,24 @@ class Beton:
     def _locate_images(self, images: np.ndarray, table_offset: int) -> None:
         count, spare = divmod(len(self.content) - table_offset, layout.ALLOCATION.itemsize)
         if spare or count < len(images):
-            raise self._damaged("it is cut short")
+            raise self.damaged("it is cut short")
         table = self._records(layout.ALLOCATION, table_offset, count)
         table = table[np.argsort(table["ptr"], kind="stable")]
         entries = table[np.searchsorted(table["ptr"], images["data_ptr"]).clip(max=count - 1)]
         self.offsets, self.sizes = entries["ptr"].astype(np.int64), entries["size"].astype(np.int64)
-        self.height, self.width = int(images["height"][0]), int(images["width"][0])
-        if (images["height"] != self.height).any() or (images["width"] != self.width).any():
+        self.shapes = np.stack([images["height"], images["width"]], 1).astype(np.int32)
+        areas = self.shapes.prod(1, np.int64)
+        if len(
+            absurd := np.flatnonzero((areas == 0) | (areas > MAX_PIXELS) | (self.shapes.max(1) > MAX_SIDE))
+        ):
+            height, width = self.shapes[absurd[0]]
             raise InputError(
-                f"{self.path} holds images of several sizes. Write it again with one size for all, "
-                "for example with `fastood convert folder SRC OUT.beton --size N`."
+                f"{self.path} is damaged or too large: image {absurd[0]} is given as {width}x{height}, but "
+                f"may have 1 to {MAX_SIDE:,} pixels a side and {MAX_PIXELS:,} in all. Convert it again."
             )
+        self.decoded_bytes = 3 * int(areas.sum())
+        first = int(self.shapes[0, 0]), int(self.shapes[0, 1])
+        self.shape: Shape | None = first if (self.shapes == first).all() else None  # Of all its images.
         raw = images["mode"] != layout.JPEG_MODE
         self.is_jpeg, self.has_jpeg = ~raw, not raw.all()
         sound = (
@@ -164,7 +184,7 @@ class Beton:
             & (self.offsets >= self._pixel_region.start)
             & (self.sizes > 0)
             & (self.sizes <= self._pixel_region.stop - self.offsets)
-            & (~raw | (self.sizes == self.height * self.width * 3))
+            & (~raw | (self.sizes == 3 * areas))
         )
         if not sound.all():
-            raise self._damaged(f"the index entry of image {np.argmin(sound)} is wrong")
+            raise self.damaged(f"the index entry of image {np.argmin(sound)} is wrong")

@@ -29,9 +29,15 @@ OutputFolder = Annotated[
     Path,
     typer.Argument(metavar="OUT_DIR", callback=_folder_for_splits, help="The folder for <split>.beton."),
 ]
-Size = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Store images as N x N pixels.")]
+Size = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=4096, metavar="N", help="Store N x N pixels; with --fit keep, a shorter side of at most N."
+    ),
+]
 Fit = Annotated[
-    Literal["stretch", "crop"], typer.Option(help="Stretch to a square, or take the central square.")
+    Literal["stretch", "crop", "keep"],
+    typer.Option(help="Stretch to a square, take the central square, or keep each image's shape."),
 ]
 Jpeg = Annotated[
     int | None, typer.Option(min=1, max=100, metavar="QUALITY", help="Store JPEGs and not raw pixels.")

@@ -42,7 +42,8 @@ class TrainingBatches:
         if splits.outlier_file and needs_outliers(views):
             self.sources.append(sources.for_training(splits.outlier_file, data.source))
         jitter = bool(data.augment.brightness or data.augment.saturation)
-        self.mixer = Mixer(splits.input_shape, mean, std, len(splits.classes), jitter, device)
+        resizes = splits.resizes or data.augment.resized_crop is not None
+        self.mixer = Mixer(splits.input_shape, mean, std, len(splits.classes), jitter, device, resizes)
 
     def __len__(self) -> int:
         return len(self.sampler.own_sizes)
@@ -59,14 +60,14 @@ class CentreCrops:
     """Evaluation's batches. Targets have `classes` columns; one will do where nothing reads them."""
 
     def __init__(self, splits: Splits, batch_size: int, device: torch.device, classes: int = 1) -> None:
-        self.batch_size = batch_size
-        self.mixer = Mixer(splits.input_shape, splits.data.mean, splits.data.std, classes, False, device)
+        self.splits, self.batch_size, data = splits, batch_size, splits.data
+        self.mixer = Mixer(splits.input_shape, data.mean, data.std, classes, False, device, splits.resizes)
 
     def batches(
         self, source: Source, indices: np.ndarray, labels: np.ndarray | int = col.UNIFORM
     ) -> Generator[Batch, None, None]:
-        stored = source.beton.height, source.beton.width
-        plan = centred_plan(indices, stored, self.mixer.shape, self.batch_size, labels)
+        frames = self.splits.frames(source.beton)[indices]
+        plan = centred_plan(indices, frames, self.mixer.shape, self.batch_size, labels)
         with closing(feed(plan, [source], self.mixer)) as steps:
             for images, targets in steps:
                 yield Batch(images, targets, {"clean": slice(0, len(images))})

@@ -8,6 +8,7 @@ from fastood.kernels import rows as col
 
 # How far to look for an image whose class fits the last places of a batch.
 LOOKAHEAD = 512
+CROP_ATTEMPTS = 10  # torchvision's.
 
 compiled = njit(nogil=True, cache=True)
 
@@ -23,18 +24,23 @@ def draw_images(
     source: int,
     indices: np.ndarray,
     labels: np.ndarray,
-    slack: tuple[int, int],
+    frames: np.ndarray,
+    crop: tuple[int, int],
     pad: int,
     flip: bool,
     jitter: tuple[float, float],
     draws: np.ndarray,
 ) -> None:
-    """Fill `draws` [N, DRAW]. `slack` is how much larger than the crop the padded image is."""
+    """Fill `draws` [N, DRAW]. `frames` has a row for each image of the file."""
     factors = draws[:, col.BRIGHTNESS : col.SATURATION + 1]
     for at in range(len(draws)):
         draws[at, col.SOURCE], draws[at, col.INDEX], draws[at, col.LABEL] = source, indices[at], labels[at]
-        draws[at, col.TOP] = _below(random, slack[0] + 1) - pad
-        draws[at, col.LEFT] = _below(random, slack[1] + 1) - pad
+        for column in range(frames.shape[1]):
+            draws[at, col.WINDOW_CORNER + column] = frames[indices[at], column]
+        for axis in range(2):
+            # Below zero, the crop is the larger, and the image lies somewhere within it.
+            slack = draws[at, col.RESIZED_HEIGHT + axis] + 2 * pad - crop[axis]
+            draws[at, col.TOP + axis] = min(slack, 0) + _below(random, abs(slack) + 1) - pad
         coins = _below(random, 4)
         draws[at, col.FLIP], draws[at, col.SATURATION_FIRST] = flip and coins & 1, coins >> 1
         for which in range(2):
@@ -43,6 +49,35 @@ def draw_images(
                 lowest = max(0.0, 1 - jitter[which])
                 factor = lowest + random.random() * (1 + jitter[which] - lowest)
             factors[at, which] = np.float32(factor).view(np.int32)
+
+
+@compiled
+def draw_resized_crops(
+    random: Generator,
+    shapes: np.ndarray,
+    scale: tuple[float, float],
+    ratio: tuple[float, float],
+    crop: tuple[int, int],
+    draws: np.ndarray,
+) -> None:
+    """Replace the crops of `draws` by torchvision's `RandomResizedCrop`. `shapes` are the file's."""
+    least, most = np.log(ratio[0]), np.log(ratio[1])
+    for at in range(len(draws)):
+        full_height, full_width = shapes[draws[at, col.INDEX], 0], shapes[draws[at, col.INDEX], 1]
+        for _ in range(CROP_ATTEMPTS):
+            area = full_height * full_width * random.uniform(scale[0], scale[1])
+            aspect = np.exp(random.uniform(least, most))
+            height, width = round(np.sqrt(area / aspect)), round(np.sqrt(area * aspect))
+            if 0 < height <= full_height and 0 < width <= full_width:
+                top, left = _below(random, full_height - height + 1), _below(random, full_width - width + 1)
+                break
+        else:  # The largest central window of an allowed shape.
+            height = max(1, min(full_height, round(full_width / ratio[0])))
+            width = max(1, min(full_width, round(full_height * ratio[1])))
+            top, left = (full_height - height) // 2, (full_width - width) // 2
+        draws[at, col.WINDOW_CORNER], draws[at, col.WINDOW] = top * col.PAIR + left, height * col.PAIR + width
+        draws[at, col.RESIZED_HEIGHT], draws[at, col.RESIZED_WIDTH] = crop
+        draws[at, col.TOP] = draws[at, col.LEFT] = 0
 
 
 @compiled

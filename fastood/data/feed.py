@@ -17,17 +17,23 @@ from fastood.kernels.mixer import Mixer
 def feed(plan: Plan, sources: Sequence[Source], mixer: Mixer) -> Generator[tuple[Tensor, Tensor], None, None]:
     """`sources` are those of the known images and, if the plan draws any, the outliers. Uses `plan` up."""
     draws = plan.rows[:, : 2 * col.DRAW].reshape(-1, 2, col.DRAW, copy=False)
-    indices, origins = draws[..., col.INDEX], draws[..., col.SOURCE].copy()
+    # Side by side, since masks are slow on a plan's columns.
+    indices, origins = (
+        np.column_stack([draws[:, 0, column], draws[:, 1, column]]).ravel()
+        for column in (col.INDEX, col.SOURCE)
+    )
     with ExitStack() as stack:
         streams = []
         for number, source in enumerate(sources):
-            ours = origins == number
+            ours = np.flatnonzero(origins == number)
             wanted = indices[ours]
             # The kernels check no bounds.
             if len(wanted) and not 0 <= wanted.min() <= wanted.max() < len(source.beton):
                 raise IndexError(f"the plan names an image that {source.beton.path} lacks")
-            bounds = np.searchsorted(np.flatnonzero(ours), 2 * plan.bounds)
-            indices[ours], steps = source.serve(wanted, bounds)
+            places, steps = source.serve(wanted, np.searchsorted(ours, 2 * plan.bounds))
+            if places is not wanted:
+                indices[ours] = places
+                draws[..., col.INDEX] = indices.reshape(-1, 2)
             streams.append(stack.enter_context(closing(steps)))
         rows = torch.from_numpy(plan.rows).to(mixer.device)  # The only upload of a resident epoch.
         for (start, stop), *pixels in zip(pairwise(plan.bounds.tolist()), *streams, strict=True):

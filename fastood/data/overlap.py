@@ -1,5 +1,7 @@
 """What in the data makes the figures less than they seem."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from fastood.data.splits import Splits, Subset
@@ -22,7 +24,24 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
     for key in ("data.train", "data.test"):
         if unlabelled := len(splits.files[key]) - len(splits.files[key].catalog.buckets.members):
             found.append(f"{key} has {unlabelled:,} unlabelled images, which are left out.")
-    return found
+    return found + list(_framing_warnings(splits))
+
+
+def _framing_warnings(splits: Splits) -> Iterator[str]:
+    augment, crop = splits.data.augment, np.array(splits.input_shape)
+    for key, file in splits.files.items():
+        shapes = splits.frames(file)[:, 2:]
+        if small := np.count_nonzero((shapes + 2 * augment.pad < crop).any(1)):
+            yield (
+                f"{key} has {small:,} images that are smaller than the crop, and evaluation pads them with "
+                "black. Set data.resize to enlarge them."
+            )
+    side = np.median(splits.frames(splits.test_file)[:, 2:].min(1))
+    if augment.resized_crop and not splits.data.resize and side > 1.5 * crop.max():
+        yield (
+            f"Evaluation takes a central {crop.max()} pixels of test images of about {side:.0f}, but "
+            f"training sees more of each. Set data.resize, say to {round(crop.max() * 8 / 7)}."
+        )
 
 
 def shared_images(subset: Subset, other: Subset) -> list[str]:

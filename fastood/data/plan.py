@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastood.data.framing import FRAME, centre_corners
 from fastood.kernels import rows as col
-from fastood.system.preparation import Shape, centre_corner
+from fastood.system.preparation import Shape
 
 ONE_BITS = np.float32(1).view(np.int32)
 
@@ -30,12 +31,17 @@ def leave_unmixed(rows: np.ndarray) -> None:
 
 
 def centred_plan(
-    indices: np.ndarray, stored: Shape, crop: Shape, batch_size: int, labels: np.ndarray | int = col.UNIFORM
+    indices: np.ndarray,
+    frames: np.ndarray,
+    crop: Shape,
+    batch_size: int,
+    labels: np.ndarray | int = col.UNIFORM,
 ) -> Plan:
-    """The images in order, with the central crop and no other augmentation."""
+    """The images in order, each with its frame, the central crop and no other augmentation."""
     rows = np.zeros((len(indices), col.ROW), np.int32)
     rows[:, col.INDEX], rows[:, col.LABEL] = indices, labels
-    rows[:, col.TOP], rows[:, col.LEFT] = centre_corner(stored, crop)
+    rows[:, FRAME] = frames
+    rows[:, col.TOP : col.LEFT + 1] = centre_corners(frames[:, 2:], crop)
     rows[:, col.BRIGHTNESS] = rows[:, col.SATURATION] = ONE_BITS
     leave_unmixed(rows)
     return Plan(rows, np.append(np.arange(0, len(rows), batch_size), len(rows)))

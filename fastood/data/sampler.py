@@ -16,6 +16,12 @@ from fastood.system.seeds import Stream, generator
 
 # BatchNorm has no statistics of a single row.
 MIN_ROWS = 2
+QUARTER_TURNS = (
+    0,
+    col.TRANSPOSED | col.UPSIDE_DOWN,
+    col.UPSIDE_DOWN | col.MIRRORED,
+    col.TRANSPOSED | col.MIRRORED,
+)
 
 
 class Sampler:
@@ -121,17 +127,24 @@ class Sampler:
     def _draw(
         self, random: Generator, source: int, indices: np.ndarray, labels: np.ndarray, out: np.ndarray
     ) -> None:
-        augment, file, (height, width) = (
-            self.splits.data.augment,
-            self.splits.train_file,
-            self.splits.input_shape,
+        splits, augment, crop = self.splits, self.splits.data.augment, self.splits.input_shape
+        file = splits.train_file if source == col.KNOWN else splits.outlier_file
+        assert file is not None
+        frames, jitter = splits.frames(file), (augment.brightness, augment.saturation)
+        draws.draw_images(
+            random, source, indices, labels, frames, crop, augment.pad, augment.flip, jitter, out
         )
-        slack = file.height + 2 * augment.pad - height, file.width + 2 * augment.pad - width
-        jitter = augment.brightness, augment.saturation
-        draws.draw_images(random, source, indices, labels, slack, augment.pad, augment.flip, jitter, out)
+        if resized := augment.resized_crop:
+            draws.draw_resized_crops(random, file.shapes, resized.scale, resized.ratio, crop, out)
+        if augment.quarter_turns:
+            out[:, col.FLIP] ^= random.choice(QUARTER_TURNS, len(out))
+        if augment.vertical_flip:
+            out[:, col.FLIP] ^= random.choice([0, col.UPSIDE_DOWN], len(out))
 
     def _own_slice(self, tables: list[np.ndarray]) -> Plan:
         widths = [view.rows_per_image for view in self.views]
+        if len(tables) == 1 and self.own_sizes.sum() == len(self.labels):
+            return Plan(tables[0], self.bounds * widths[0])
         pieces = [
             table[start * width : (start + size) * width]
             for start, size in zip(self.own_starts.tolist(), self.own_sizes.tolist(), strict=True)

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -12,6 +12,7 @@ from pydantic import (
     PositiveInt,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from fastood.system.settings import (
@@ -46,13 +47,41 @@ TRAINING_FILE = Mark.FILE | Mark.REEVALUABLE  # It may move.
 TEST_FILE = TRAINING_FILE | Mark.UNGROUPED  # A study compares test images by their fingerprints.
 
 
+def _in_order(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] > ends[1]:
+        raise ValueError("give the lower end first.")
+    return ends
+
+
+def _switch(value: Any) -> Any:
+    """Lets a person write `resized_crop: true` for its defaults."""
+    return {"true": {}, "false": None}.get(str(value).lower(), value)
+
+
+Ratio = Annotated[float, Field(ge=0.001, le=1000)]
+
+
+class ResizedCrop(Settings):
+    scale: Annotated[tuple[PositiveUnit, PositiveUnit], AfterValidator(_in_order)] = (0.08, 1.0)
+    ratio: Annotated[tuple[Ratio, Ratio], AfterValidator(_in_order)] = (3 / 4, 4 / 3)
+
+
 class AugmentSettings(Settings):
     crop: PositiveInt | None = None
+    resized_crop: Annotated[ResizedCrop | None, BeforeValidator(_switch)] = None
     pad: int = Field(default=0, ge=0, le=1024)
     flip: bool = False
+    vertical_flip: bool = False
+    quarter_turns: bool = False
     brightness: NonNegativeFloat = 0.0
     saturation: NonNegativeFloat = 0.0
     transform: str | None = None
+
+    @model_validator(mode="after")
+    def _check_one_crop(self) -> Self:
+        if self.resized_crop and self.pad:
+            raise ValueError("data.augment.pad does not apply to a resized crop. Set it to 0.")
+        return self
 
 
 class DataSettings(Settings):
@@ -66,6 +95,7 @@ class DataSettings(Settings):
     outliers: Annotated[DataPath | None, TRAINING_FILE] = None
     outlier_val_fraction: Share = 0.02
     ood: Annotated[dict[str, DataPath], BeforeValidator(without_nulls), TEST_FILE] = {}
+    resize: int | None = Field(default=None, ge=1, le=4096)
     mean: Annotated[tuple[Unit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.485, 0.456, 0.406)
     std: Annotated[tuple[PositiveUnit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.229, 0.224, 0.225)
     source: Annotated[SourceChoice, Mark.RESUMABLE | Mark.REEVALUABLE | Mark.INCIDENTAL] = "auto"

@@ -14,6 +14,7 @@ from torch import Tensor
 from fastood.beton.decoding import decoder
 from fastood.beton.reader import Beton
 from fastood.data.settings import SourceChoice
+from fastood.kernels.pack import ENTRY_BYTES, pack_bytes, pack_table
 from fastood.system.errors import InputError
 from fastood.system.host import free_memory, own_cores
 from fastood.system.terminal import note
@@ -35,8 +36,8 @@ class Source(Protocol):
     def serve(self, indices: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, Steps]:
         """Step `s` needs the images `indices[bounds[s]:bounds[s + 1]]`.
 
-        Returns where each of them lies in its step's pixels, and those pixels [N, H, W, 3] step by step.
-        They are valid until the next are asked for.
+        Returns where each of them lies in its step's pack, and those packs step by step. Each is valid
+        until the next is asked for.
         """
 
 
@@ -45,6 +46,12 @@ def upload_stream(device: torch.device) -> torch.cuda.Stream:
     """One for good: the allocator reuses a freed block only on the stream that it came from."""
     # The priority takes it from another pool than the stream on which CUDA graphs are captured.
     return torch.cuda.Stream(device, priority=-1)
+
+
+def _host_bytes(count: int, pinned: bool = False) -> Tensor:
+    if pinned:
+        return torch.empty(count, dtype=torch.uint8, pin_memory=True)
+    return torch.from_numpy(np.empty(count, np.uint8))  # NumPy's huge pages are quicker to touch and to read.
 
 
 class Streamed:
@@ -61,18 +68,21 @@ class Streamed:
         return positions - starts[step], self.read([distinct[a:b] for a, b in pairwise(starts)])
 
     def read(self, steps: list[np.ndarray]) -> Steps:
-        shape = max(map(len, steps), default=0), *self.beton.image_shape
-        affordable = MAX_BUFFER_BYTES // max(1, int(np.prod(shape))) - 2
+        sizes = [pack_bytes(self.beton.shapes[step]) for step in steps]
+        largest = max([1, *sizes])
+        affordable = MAX_BUFFER_BYTES // largest - 2
         # Raw pixels need as many threads as JPEGs do, once they come from a disk.
         workers = max(1, min(max(own_cores(), 2), MAX_DECODERS, affordable))
         on_gpu = self.device.type == "cuda"
         # One for each worker, one that waits ready, and one in use.
-        buffers = [torch.empty(shape, dtype=torch.uint8, pin_memory=on_gpu) for _ in steps[: workers + 2]]
+        buffers = [_host_bytes(largest, on_gpu) for _ in steps[: workers + 2]]
         side_stream = upload_stream(self.device) if on_gpu else None
 
         def fetch(step: int) -> Tensor:
-            pixels = buffers[step % len(buffers)][: len(steps[step])]
-            self._decode(steps[step], pixels.numpy())
+            pixels = buffers[step % len(buffers)][: sizes[step]]
+            table, pack = pack_table(self.beton.shapes[steps[step]]), pixels.numpy()
+            pack[: len(table)] = table
+            self._decode(steps[step], pack[len(table) :])
             if side_stream is not None:
                 with torch.cuda.device(self.device), torch.cuda.stream(side_stream):
                     pixels = pixels.to(self.device, non_blocking=True)
@@ -98,20 +108,20 @@ class Resident:
 
     def __init__(self, beton: Beton, device: torch.device) -> None:
         self.beton = beton
-        shape = len(beton), *beton.image_shape
-        # On the CPU from NumPy, whose huge pages make random reads cheaper.
-        self.pixels = (
-            torch.from_numpy(np.empty(shape, np.uint8))
-            if device.type == "cpu"
-            else torch.empty(shape, dtype=torch.uint8, device=device)
+        size, table = pack_bytes(beton.shapes), torch.from_numpy(pack_table(beton.shapes))
+        self.pack = (
+            _host_bytes(size) if device.type == "cpu" else torch.empty(size, dtype=torch.uint8, device=device)
         )
-        count = min(len(beton), 1 + beton.decoded_bytes // LOAD_CHUNK_BYTES)
+        self.pack[: (filled := len(table))] = table.to(device)
+        count = min(len(beton), 1 + size // LOAD_CHUNK_BYTES)
         chunks = np.array_split(np.arange(len(beton)), count)
-        for chunk, pixels in zip(chunks, Streamed(beton, device).read(chunks), strict=True):
-            self.pixels[chunk[0] : chunk[-1] + 1] = pixels
+        for chunk, pack in zip(chunks, Streamed(beton, device).read(chunks), strict=True):
+            pixels = pack[ENTRY_BYTES * len(chunk) :]
+            self.pack[filled : filled + len(pixels)] = pixels
+            filled += len(pixels)
 
     def serve(self, indices: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, Steps]:
-        return indices, (self.pixels for _ in bounds[1:])
+        return indices, (self.pack for _ in bounds[1:])
 
 
 class Sources:

@@ -1,7 +1,6 @@
 """A recipe's betons, and which of their images serve which purpose. No pixel is read or copied here."""
 
 import hashlib
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +11,11 @@ import numpy as np
 
 from fastood.beton.catalog import UNLABELLED, Buckets, ClassPath
 from fastood.beton.reader import Beton
+from fastood.data.framing import Framing
 from fastood.data.holdout import held_out_classes, novelty_levels
 from fastood.data.settings import DataSettings
 from fastood.system.errors import InputError, listing
+from fastood.system.preparation import Shape
 from fastood.system.seeds import Stream, generator
 
 if TYPE_CHECKING:  # Reports read splits, and need no torch.
@@ -54,6 +55,9 @@ class Splits:
         self.ood_files = {name: self._open(f"data.ood.{name}", path) for name, path in data.ood.items()}
         self.calibration_file = self._open("detector.calibration", calibration) if calibration else None
         self.input_shape = self._input_shape()
+        self.framing = Framing.of(self.train_file, data.resize)
+        self._frames = {file: self.framing.frames(file.shapes) for file in self._betons.values()}
+        self.resizes = any(map(self.is_resized, self._frames))
 
         catalog, paths = self.train_file.catalog, self._class_paths()
         held = held_out_classes(catalog.levels, paths, data.holdout)
@@ -66,6 +70,15 @@ class Splits:
         self.train, self.validation = self._split_known()
         self.outliers, self.reserved_outliers = self._split_outliers()
         self.calibration = self._calibration()
+
+    def frames(self, beton: Beton) -> np.ndarray:
+        """Each image's window and resized shape, as `Framing.frames` gives them."""
+        if beton not in self._frames:  # A sweep's resident copy was opened by an earlier run.
+            self._frames[beton] = self.framing.frames(beton.shapes)
+        return self._frames[beton]
+
+    def is_resized(self, beton: Beton) -> bool:
+        return bool(self.frames(beton)[:, 1].any())
 
     def targets(self, subset: Subset) -> np.ndarray:
         """Each image's position in `classes`, or UNLABELLED."""
@@ -104,34 +117,23 @@ class Splits:
         return found
 
     def verify(self, ranks: "Ranks") -> None:
-        """Each machine reads its copy of the files once, shared out among its processes."""
+        """Each machine reads a file that is new to it, shared out among its processes."""
 
         def check() -> None:
             for beton in self._betons.values():
-                beton.verify(ranks.local.rank, ranks.local.size)
+                beton.verify_once(ranks.local.rank, ranks.local.size)
 
         ranks.on_each(check)
 
     def _open(self, key: str, path: Path) -> Beton:
-        """The beton that the recipe names under `key`, which must be of the training set's size."""
+        """The beton that the recipe names under `key`."""
         try:
             if path.resolve() not in self._betons:
                 self._betons[path.resolve()] = Beton(path)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
-        beton, first = self._betons[path.resolve()], next(iter(self._betons.values()))
-        if beton.image_shape != first.image_shape:
-            fit = " --fit crop" if first.catalog.preparation.fit == "crop" else ""
-            command = f"fastood convert folder SRC {shlex.quote(str(path))} --size {first.height}{fit}"
-            remedy = f"Convert it again at that size, as in: {command}"
-            if first.height != first.width:
-                remedy = "Convert both with one size: fastood convert folder SRC OUT.beton --size N"
-            raise InputError(
-                f"{key}: {path} holds {beton.width}x{beton.height} images, but the training set holds "
-                f"{first.width}x{first.height}. {remedy}"
-            )
-        self.files[key] = beton
-        return beton
+        self.files[key] = self._betons[path.resolve()]
+        return self.files[key]
 
     def _calibration(self) -> Subset | None:
         """The images that set the lower threshold."""
@@ -145,16 +147,26 @@ class Splits:
             )
         return Subset(file, np.arange(len(file)))
 
-    def _input_shape(self) -> tuple[int, int]:
-        augment, height, width = self.data.augment, self.train_file.height, self.train_file.width
-        if augment.crop is None:
-            return height, width
-        if augment.crop > min(height, width) + 2 * augment.pad:
+    def _input_shape(self) -> Shape:
+        augment, resize, file = self.data.augment, self.data.resize, self.train_file
+        side = augment.crop or resize
+        if (shape := (side, side) if side else file.shape) is None:
             raise InputError(
-                f"data.augment.crop is {augment.crop}, but {self.train_file.path} holds {width}x{height} "
-                f"images. Lower it, or convert with --size {augment.crop} or more."
+                f"{file.path} holds images of several sizes. Set data.augment.crop to the network's input "
+                "size, as in: data.augment.crop=224 data.resize=256"
             )
-        return augment.crop, augment.crop
+        if augment.quarter_turns and shape[0] != shape[1]:
+            raise InputError("data.augment.quarter_turns needs a square input. Set data.augment.crop.")
+        if side and resize and side > resize + 2 * augment.pad:
+            raise InputError(f"data.augment.crop is {side}, but data.resize is only {resize}. Raise that.")
+        height, width = file.shapes[file.shapes.min(1).argmax()]
+        if side and not resize and side > min(height, width) + 2 * augment.pad:
+            raise InputError(
+                f"data.augment.crop is {side}, but {file.path} holds {width}x{height} images"
+                f"{'' if file.shape else ' at most'}. Lower it, convert with --size {side} or more, "
+                "or enlarge them with data.resize."
+            )
+        return shape
 
     def _class_paths(self) -> list[ClassPath]:
         """The training file's tree, and any branches that only the test file has."""

@@ -53,7 +53,8 @@ class FeatureStore:
         return CentreCrops(self.splits, size, self.device)
 
     def key(self, subset: Subset) -> str:
-        return hashlib.sha256((self._model_key + subset.fingerprint).encode()).hexdigest()[:32]
+        framing = repr(self.splits.framing) if self.splits.is_resized(subset.beton) else ""
+        return hashlib.sha256((self._model_key + subset.fingerprint + framing).encode()).hexdigest()[:32]
 
     def visit(
         self,

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
-from fastood.system.preparation import Fit, Preparation
+from fastood.system.preparation import Fit, Preparation, with_shorter_side
 
 MAX_SOURCE_PIXELS = 150_000_000
 # Named, since Pillow would also take a file for PostScript and hand it to Ghostscript.
@@ -55,7 +55,13 @@ def resize(image: Image.Image, preparation: Preparation) -> Image.Image:
         image = image.crop((0, 0, image.width, image.height - preparation.trim_bottom))
     if preparation.size is None:
         return image
+    if preparation.fit == "keep":
+        return resize_shorter_side(image, min(preparation.size, *image.size))
     return to_shape(image, (preparation.size, preparation.size), preparation.fit)
+
+
+def resize_shorter_side(image: Image.Image, side: int) -> Image.Image:
+    return image.resize(with_shorter_side(image.size, side), Image.Resampling.BILINEAR)
 
 
 def to_shape(image: Image.Image, shape: tuple[int, int], fit: Fit) -> Image.Image:

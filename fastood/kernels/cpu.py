@@ -1,58 +1,35 @@
 """The mixing kernel in numba.
 
 Each row is made in bands that fit the first-level cache: crop and flip as bytes, then one vectorised
-loop that mixes and normalises. The helpers take addresses, since passing arrays between numba functions
-costs atomic reference counts that the threads would fight over.
+loop that mixes and normalises. An image that is resized or turned is first made whole, as bytes. The helpers
+take addresses, since passing arrays between numba functions costs atomic reference counts that the threads
+would fight over.
+
+numba's disk cache watches this file alone. After changing one that it imports, clear `__pycache__`.
 """
 
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import carray, njit, prange, types
-from numba.extending import intrinsic
+from numba import carray, njit, prange
 
 from fastood.kernels import rows as col
+from fastood.kernels.pack import ENTRY_BYTES
+from fastood.kernels.resampling import OVERRUN, resample
+from fastood.kernels.vectors import RUN, helper, move_run, pointer
 
 BAND_BYTES = 3072
-RUN = 16  # Pixels moved by one vector instruction sequence.
 RED, GREEN, BLUE = (np.float32(weight) for weight in col.GREY)
 ZERO, ONE, WHITE = np.float32(0), np.float32(1), np.float32(255)
-
-llvm_function: Any = intrinsic  # Callers leave out the first argument, which mypy cannot know.
-helper = njit(nogil=True, fastmath=True, error_model="numpy", cache=True)
-
-
-@llvm_function
-def _pointer(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
-
-    return types.voidptr(types.int64), generate
-
-
-@llvm_function
-def _move_run(_: Any, source: Any, destination: Any, mirrored: Any) -> Any:
-    """Copy RUN pixels as one vector. LLVM does not find the shuffle that mirrors 3-byte pixels itself."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        run = ir.VectorType(ir.IntType(8), 3 * RUN)
-        order = [3 * pixel + channel for pixel in reversed(range(RUN)) for channel in range(3)]
-        pixels = builder.load(builder.inttoptr(arguments[0], run.as_pointer()), align=1)
-        mask = ir.Constant(ir.VectorType(ir.IntType(32), 3 * RUN), order)
-        pixels = builder.select(arguments[2], builder.shuffle_vector(pixels, pixels, mask), pixels)
-        builder.store(pixels, builder.inttoptr(arguments[1], run.as_pointer()), align=1)
-        return context.get_dummy_value()
-
-    return types.void(types.int64, types.int64, types.boolean), generate
+wide: Any = np.int64  # numba needs one type for all the members of a tuple that it indexes.
 
 
 @helper
 def _move_line(source: int, destination: int, count: int, mirrored: bool) -> None:
     if count < RUN:
         old, new = (
-            carray(_pointer(source), (count, 3), np.uint8),
-            carray(_pointer(destination), (count, 3), np.uint8),
+            carray(pointer(source), (count, 3), np.uint8),
+            carray(pointer(destination), (count, 3), np.uint8),
         )
         for x in range(count):
             for channel in range(3):
@@ -60,20 +37,21 @@ def _move_line(source: int, destination: int, count: int, mirrored: bool) -> Non
     elif mirrored:
         for start in range(0, count, RUN):
             x = min(start, count - RUN)  # The last run overlaps the one before.
-            _move_run(source + 3 * (count - RUN - x), destination + 3 * x, True)
+            move_run(source + 3 * (count - RUN - x), destination + 3 * x, True)
     else:
         for start in range(0, count, RUN):
             x = min(start, count - RUN)
-            _move_run(source + 3 * x, destination + 3 * x, False)
+            move_run(source + 3 * x, destination + 3 * x, False)
 
 
 @helper
-def _crop(image: int, stored: Any, draw: Any, first_line: int, lines: int, width: int, band: int) -> None:
-    stored_height, stored_width = stored
-    top, left, mirrored = draw[col.TOP] + first_line, draw[col.LEFT], draw[col.FLIP] != 0
+def _crop(place: Any, mirrored: bool, first_line: int, lines: int, width: int, band: int) -> None:
+    """`place` is an image's address, height and width, and the crop's top and left in it."""
+    image, stored_height, stored_width, top, left = place
+    top += first_line
     start, stop = max(left, 0), min(left + width, stored_width)
     if stop - start < width or top < 0 or top + lines > stored_height:
-        carray(_pointer(band), lines * width * 3, np.uint8)[:] = 0
+        carray(pointer(band), lines * width * 3, np.uint8)[:] = 0
     if stop > start:
         margin = left + width - stop if mirrored else start - left
         for y in range(max(-top, 0), min(lines, stored_height - top)):
@@ -82,8 +60,60 @@ def _crop(image: int, stored: Any, draw: Any, first_line: int, lines: int, width
 
 
 @helper
+def _turn(source: int, flips: int, height: int, width: int, destination: int) -> None:
+    old = carray(pointer(source), (height, width, 3), np.uint8)
+    new = carray(pointer(destination), (height, width, 3), np.uint8)
+    for y in range(height):
+        line = height - 1 - y if flips & col.UPSIDE_DOWN else y
+        if flips & col.TRANSPOSED:
+            for x in range(width):
+                for channel in range(3):
+                    new[y, x, channel] = old[x, line, channel]
+        else:
+            _move_line(source + 3 * line * width, destination + 3 * y * width, width, False)
+
+
+@njit(inline="always")
+def _place(draw: Any, packs: Any, height: int, width: int, frames: int) -> Any:
+    """Where `_crop` finds a draw's pixels: in its pack, or resized and turned in one of the two `frames`."""
+    pack = packs[draw[col.SOURCE]]
+    entry = carray(pointer(pack + ENTRY_BYTES * draw[col.INDEX]), 3, np.int64)
+    place = pack + entry[0], entry[1], entry[2], wide(draw[col.TOP]), wide(draw[col.LEFT])
+    if draw[col.WINDOW] or draw[col.FLIP] > col.MIRRORED:
+        place = _redrawn(draw, place, height, width, frames)
+    return place
+
+
+@helper
+def _redrawn(draw: Any, place: Any, height: int, width: int, frames: int) -> Any:
+    image, _, stored_width, top, left = place
+    if draw[col.WINDOW]:
+        y, x = divmod(draw[col.WINDOW_CORNER], col.PAIR)
+        resized = wide(draw[col.RESIZED_HEIGHT]), wide(draw[col.RESIZED_WIDTH])
+        corner = max(top, 0), max(left, 0)
+        seen = (
+            max(min(top + height, resized[0]) - corner[0], 0),
+            max(min(left + width, resized[1]) - corner[1], 0),
+        )
+        window = image + 3 * (y * stored_width + x)
+        resample(window, 3 * stored_width, divmod(draw[col.WINDOW], col.PAIR), resized, corner, seen, frames)
+        place = frames, seen[0], seen[1], top - corner[0], left - corner[1]
+    if draw[col.FLIP] > col.MIRRORED:
+        upright = frames + _frame_bytes(height, width)
+        _crop(place, False, 0, height, width, upright)
+        _turn(upright, draw[col.FLIP], height, width, frames)
+        place = frames, height, width, wide(0), wide(0)
+    return place
+
+
+@helper
+def _frame_bytes(height: int, width: int) -> int:
+    return 3 * height * width + OVERRUN
+
+
+@helper
 def _jitter(band: int, draw: Any, factors: Any, count: int, result: int) -> None:
-    old, new = carray(_pointer(band), 3 * count, np.uint8), carray(_pointer(result), 3 * count, np.float32)
+    old, new = carray(pointer(band), 3 * count, np.uint8), carray(pointer(result), 3 * count, np.float32)
     before, after = factors[col.BRIGHTNESS], ONE
     if draw[col.SATURATION_FIRST]:
         before, after = after, before
@@ -125,21 +155,20 @@ def _finish_band(anchor: Any, partner: Any, weight: Any, box: Any, width: int, a
 
 
 @helper
-def _make_image(
-    row: Any, factors: Any, sources: Any, stored: Any, affine: Any, scratch: Any, out: Any
-) -> None:
+def _make_image(row: Any, factors: Any, packs: Any, affine: Any, scratch: Any, out: Any) -> None:
     height, width, _ = out.shape
     band_size = affine.shape[1]
     band_lines = band_size // (3 * width)
     anchor, partner = row[col.ANCHOR :], row[col.PARTNER :]
-    anchor_image = sources[anchor[col.SOURCE]] + anchor[col.INDEX] * stored[0] * stored[1] * 3
-    partner_image = sources[partner[col.SOURCE]] + partner[col.INDEX] * stored[0] * stored[1] * 3
     anchor_floats, partner_floats = scratch, scratch + 4 * band_size
     anchor_bytes, partner_bytes = scratch + 8 * band_size, scratch + 9 * band_size
     jittered = False
     for draw in (col.ANCHOR, col.PARTNER):
         jittered |= factors[draw + col.BRIGHTNESS] != ONE or factors[draw + col.SATURATION] != ONE
-    weight = factors[col.BLEND]
+    weight, frames = factors[col.BLEND], scratch + 12 * band_size
+    anchor_place = partner_place = _place(anchor, packs, height, width, frames)
+    if weight < ONE or row[col.BOX_TOP] < row[col.BOX_BOTTOM]:
+        partner_place = _place(partner, packs, height, width, frames + 2 * _frame_bytes(height, width))
 
     for first in range(0, height, band_lines):
         lines = min(band_lines, height - first)
@@ -147,20 +176,20 @@ def _make_image(
         box_top, box_bottom = max(row[col.BOX_TOP] - first, 0), min(row[col.BOX_BOTTOM] - first, lines)
         box = box_top, box_bottom, row[col.BOX_LEFT], row[col.BOX_RIGHT]
         mixed = weight < ONE or box_top < box_bottom
-        result = carray(_pointer(np.int64(out.ctypes.data) + 12 * first * width), size, np.float32)
-        _crop(anchor_image, stored, anchor, first, lines, width, anchor_bytes)
+        result = carray(pointer(np.int64(out.ctypes.data) + 12 * first * width), size, np.float32)
+        _crop(anchor_place, anchor[col.FLIP] & col.MIRRORED != 0, first, lines, width, anchor_bytes)
         if mixed:
-            _crop(partner_image, stored, partner, first, lines, width, partner_bytes)
+            _crop(partner_place, partner[col.FLIP] & col.MIRRORED != 0, first, lines, width, partner_bytes)
         if jittered:
             _jitter(anchor_bytes, anchor, factors[col.ANCHOR :], lines * width, anchor_floats)
             if mixed:
                 _jitter(partner_bytes, partner, factors[col.PARTNER :], lines * width, partner_floats)
-            ours = carray(_pointer(anchor_floats), size, np.float32)
-            theirs = carray(_pointer(partner_floats), size, np.float32)
+            ours = carray(pointer(anchor_floats), size, np.float32)
+            theirs = carray(pointer(partner_floats), size, np.float32)
             _finish_band(ours, theirs, weight, box, width, affine, result)
         else:
-            our_bytes = carray(_pointer(anchor_bytes), size, np.uint8)
-            their_bytes = carray(_pointer(partner_bytes), size, np.uint8)
+            our_bytes = carray(pointer(anchor_bytes), size, np.uint8)
+            their_bytes = carray(pointer(partner_bytes), size, np.uint8)
             _finish_band(our_bytes, their_bytes, weight, box, width, affine, result)
 
 
@@ -182,8 +211,6 @@ def mix_rows(
     rows: np.ndarray,
     known: int,
     outliers: int,
-    stored_height: int,
-    stored_width: int,
     affine: np.ndarray,
     images: np.ndarray,
     targets: np.ndarray,
@@ -191,24 +218,23 @@ def mix_rows(
 ) -> None:
     """Fill `images` [R, H, W, 3] and `targets` [R, K] from `rows` [R, ROW].
 
-    `known` and `outliers` are the addresses of uint8 [N, stored_height, stored_width, 3].
-    `affine` is what `band_affine` returns.
+    `known` and `outliers` are the addresses of packs. `affine` is what `band_affine` returns.
     """
     for thread in prange(threads):
-        scratch = np.empty(3 * affine.shape[1], np.float32)
-        scale_and_shift = carray(_pointer(affine.ctypes.data), affine.shape, np.float32)
-        table = carray(_pointer(rows.ctypes.data), rows.shape, np.int32)
-        factors = carray(_pointer(rows.ctypes.data), rows.shape, np.float32)
-        out = carray(_pointer(images.ctypes.data), images.shape, np.float32)
-        soft = carray(_pointer(targets.ctypes.data), targets.shape, np.float32)
+        scratch = np.empty(
+            12 * affine.shape[1] + 4 * _frame_bytes(images.shape[1], images.shape[2]), np.uint8
+        )
+        scale_and_shift = carray(pointer(affine.ctypes.data), affine.shape, np.float32)
+        table = carray(pointer(rows.ctypes.data), rows.shape, np.int32)
+        factors = carray(pointer(rows.ctypes.data), rows.shape, np.float32)
+        out = carray(pointer(images.ctypes.data), images.shape, np.float32)
+        soft = carray(pointer(targets.ctypes.data), targets.shape, np.float32)
         # Strided, so that each thread gets its share of the costlier, mixed views.
         for at in range(np.int64(thread), len(rows), threads):
-            sources, stored = (known, outliers), (stored_height, stored_width)
             _make_image(
                 table[at],
                 factors[at],
-                sources,
-                stored,
+                (known, outliers),
                 scale_and_shift,
                 np.int64(scratch.ctypes.data),
                 out[at],

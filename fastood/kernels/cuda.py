@@ -13,6 +13,14 @@ SOURCE, INDEX, LABEL = tl.constexpr(rows.SOURCE), tl.constexpr(rows.INDEX), tl.c
 TOP, LEFT, FLIP = tl.constexpr(rows.TOP), tl.constexpr(rows.LEFT), tl.constexpr(rows.FLIP)
 BRIGHTNESS, SATURATION = tl.constexpr(rows.BRIGHTNESS), tl.constexpr(rows.SATURATION)
 SATURATION_FIRST = tl.constexpr(rows.SATURATION_FIRST)
+WINDOW_CORNER, WINDOW, PAIR = (
+    tl.constexpr(rows.WINDOW_CORNER),
+    tl.constexpr(rows.WINDOW),
+    tl.constexpr(rows.PAIR),
+)
+RESIZED_HEIGHT, RESIZED_WIDTH = tl.constexpr(rows.RESIZED_HEIGHT), tl.constexpr(rows.RESIZED_WIDTH)
+MIRRORED, UPSIDE_DOWN = tl.constexpr(rows.MIRRORED), tl.constexpr(rows.UPSIDE_DOWN)
+TRANSPOSED = tl.constexpr(rows.TRANSPOSED)
 BLEND, LAMBDA = tl.constexpr(rows.BLEND), tl.constexpr(rows.LAMBDA)
 BOX_TOP, BOX_BOTTOM = tl.constexpr(rows.BOX_TOP), tl.constexpr(rows.BOX_BOTTOM)
 BOX_LEFT, BOX_RIGHT = tl.constexpr(rows.BOX_LEFT), tl.constexpr(rows.BOX_RIGHT)
@@ -31,6 +39,95 @@ def _by_channel(channel: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.t
 
 
 @triton.jit
+def _taps(at: tl.tensor, old: tl.tensor, new: tl.tensor) -> tuple[tl.tensor, ...]:
+    """Pillow's filter for the pixels `at` of a resized line: first tap, its distance, reach, most taps."""
+    scale = old.to(tl.float32) / new.to(tl.float32)
+    reach = tl.maximum(scale, 1.0)
+    centre = (at.to(tl.float32) + 0.5) * scale
+    first = tl.maximum((centre - reach + 0.5).to(tl.int32), 0)
+    return first, first.to(tl.float32) + 0.5 - centre, reach, tl.ceil(2 * reach).to(tl.int32)
+
+
+@triton.jit
+def _filtered(
+    values: tl.tensor,
+    inside: tl.tensor,
+    inner_at: tl.tensor,
+    inner_old: tl.tensor,
+    inner_new: tl.tensor,
+    inner_step: tl.tensor,
+    outer_at: tl.tensor,
+    outer_old: tl.tensor,
+    outer_new: tl.tensor,
+    outer_step: tl.tensor,
+) -> tl.tensor:
+    """The inner direction is filtered first. Each has positions, old and new lengths, and a step in bytes."""
+    inner_first, inner_distance, inner_reach, inner_taps = _taps(inner_at, inner_old, inner_new)
+    outer_first, outer_distance, outer_reach, outer_taps = _taps(outer_at, outer_old, outer_new)
+    values += inner_first * inner_step + outer_first * outer_step
+    total, shares = tl.zeros(inside.shape, tl.float32), tl.zeros(inside.shape, tl.float32)
+    outer = 0
+    while outer < outer_taps:
+        in_line = inside & (outer_first + outer < outer_old)
+        line, weights = tl.zeros(inside.shape, tl.float32), tl.zeros(inside.shape, tl.float32)
+        inner = 0
+        while inner < inner_taps:
+            there = in_line & (inner_first + inner < inner_old)
+            weight = tl.where(there, tl.maximum(1 - tl.abs(inner_distance + inner) / inner_reach, 0.0), 0.0)
+            value = tl.load(values + outer * outer_step + inner * inner_step, mask=there, other=0)
+            line += weight * value.to(tl.float32)
+            weights += weight
+            inner += 1
+        share = tl.where(in_line, tl.maximum(1 - tl.abs(outer_distance + outer) / outer_reach, 0.0), 0.0)
+        total += share * tl.floor(line / tl.maximum(weights, 1e-9) + 0.5)
+        shares += share
+        outer += 1
+    return tl.floor(total / tl.maximum(shares, 1e-9) + 0.5)
+
+
+@triton.jit
+def _resampled(
+    draw: tl.tensor, values: tl.tensor, pitch: tl.tensor, y: tl.tensor, x: tl.tensor, wanted: tl.tensor
+) -> tl.tensor:
+    """As Pillow: one direction, rounded, then the other. In float32, so a level may round the other way."""
+    corner, window = tl.load(draw + WINDOW_CORNER), tl.load(draw + WINDOW)
+    new_height, new_width = tl.load(draw + RESIZED_HEIGHT), tl.load(draw + RESIZED_WIDTH)
+    height, width = window // PAIR, window % PAIR
+    inside = wanted & (y >= 0) & (y < new_height) & (x >= 0) & (x < new_width)
+    values += corner // PAIR * pitch + corner % PAIR * 3
+    if height - new_height > tl.maximum(0, 2 * (width - new_width)):
+        level = _filtered(values, inside, y, height, new_height, pitch, x, width, new_width, 3)
+    else:
+        level = _filtered(values, inside, x, width, new_width, 3, y, height, new_height, pitch)
+    return level
+
+
+@triton.jit
+def _levels(
+    draw: tl.tensor,
+    pack: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    channel: tl.tensor,
+    wanted: tl.tensor,
+    RESIZES: tl.constexpr,
+) -> tl.tensor:
+    """One draw's values at these places of its resized window."""
+    # In 64 bits, since a resident set can pass 2 GiB.
+    entry = pack.to(tl.pointer_type(tl.int64)) + 4 * tl.load(draw + INDEX).to(tl.int64)
+    values = pack + tl.load(entry) + channel
+    height, width = tl.load(entry + 1).to(tl.int32), tl.load(entry + 2).to(tl.int32)
+    inside = wanted & (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    if RESIZES:
+        inside = inside & (tl.load(draw + WINDOW) == 0)
+    level = tl.load(values + (y * width + x) * 3, mask=inside, other=0).to(tl.float32)
+    if RESIZES:  # noqa: SIM102 (one is decided as it compiles, the other as it runs)
+        if tl.load(draw + WINDOW) != 0:
+            level = _resampled(draw, values, 3 * width, y, x, wanted)
+    return level
+
+
+@triton.jit
 def _augmented(
     draw: tl.tensor,
     known: tl.tensor,
@@ -39,22 +136,21 @@ def _augmented(
     x: tl.tensor,
     channel: tl.tensor,
     wanted: tl.tensor,
-    STORED_HEIGHT: tl.constexpr,
-    STORED_WIDTH: tl.constexpr,
+    HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     JITTER: tl.constexpr,
+    RESIZES: tl.constexpr,
 ) -> tl.tensor:
     """One draw's values, from 0 to 255, at the output positions that are `wanted`."""
-    # In 64 bits, since a resident set can pass 2 GiB.
-    offset = tl.load(draw + INDEX).to(tl.int64) * (STORED_HEIGHT * STORED_WIDTH * 3)
     if tl.load(draw + SOURCE) == KNOWN:  # noqa: SIM108 (Triton has no conditional expression for pointers)
-        image = known + offset
+        pack = known
     else:
-        image = outliers + offset
-    y = y + tl.load(draw + TOP)
-    x = tl.where(tl.load(draw + FLIP) != 0, WIDTH - 1 - x, x) + tl.load(draw + LEFT)
-    inside = wanted & (y >= 0) & (y < STORED_HEIGHT) & (x >= 0) & (x < STORED_WIDTH)
-    pixel = image + (y * STORED_WIDTH + x) * 3
+        pack = outliers
+    flips = tl.load(draw + FLIP)
+    line = tl.where(flips & UPSIDE_DOWN != 0, HEIGHT - 1 - y, y)
+    column = tl.where(flips & MIRRORED != 0, WIDTH - 1 - x, x)
+    y = tl.where(flips & TRANSPOSED != 0, column, line) + tl.load(draw + TOP)
+    x = tl.where(flips & TRANSPOSED != 0, line, column) + tl.load(draw + LEFT)
     if JITTER:
         brightness, saturation = _load_float(draw + BRIGHTNESS), _load_float(draw + SATURATION)
         saturation_first = tl.load(draw + SATURATION_FIRST) != 0
@@ -62,14 +158,14 @@ def _augmented(
             tl.where(saturation_first, 1.0, brightness),
             tl.where(saturation_first, brightness, 1.0),
         )
-        red = tl.minimum(tl.load(pixel, mask=inside, other=0).to(tl.float32) * before, 255.0)
-        green = tl.minimum(tl.load(pixel + 1, mask=inside, other=0).to(tl.float32) * before, 255.0)
-        blue = tl.minimum(tl.load(pixel + 2, mask=inside, other=0).to(tl.float32) * before, 255.0)
+        red = tl.minimum(_levels(draw, pack, y, x, 0, wanted, RESIZES) * before, 255.0)
+        green = tl.minimum(_levels(draw, pack, y, x, 1, wanted, RESIZES) * before, 255.0)
+        blue = tl.minimum(_levels(draw, pack, y, x, 2, wanted, RESIZES) * before, 255.0)
         grey = (1.0 - saturation) * (RED * red + GREEN * green + BLUE * blue)
         value = saturation * _by_channel(channel, red, green, blue) + grey
         value = tl.minimum(tl.minimum(tl.maximum(value, 0.0), 255.0) * after, 255.0)
     else:
-        value = tl.load(pixel + channel, mask=inside, other=0).to(tl.float32)
+        value = _levels(draw, pack, y, x, channel, wanted, RESIZES)
     return value
 
 
@@ -81,17 +177,16 @@ def _one_hot(label: tl.tensor, column: tl.tensor, CLASSES: tl.constexpr) -> tl.t
 @triton.jit
 def mix_rows(
     plan: tl.tensor,  # int32 [R, ROW]
-    known: tl.tensor,  # uint8 [N, STORED_HEIGHT, STORED_WIDTH, 3]
+    known: tl.tensor,  # uint8: a pack.
     outliers: tl.tensor,  # The same.
     affine: tl.tensor,  # float32 [2, 3]: each channel's scale, then its shift.
     images: tl.tensor,  # float32 [R, HEIGHT, WIDTH, 3]
     targets: tl.tensor,  # float32 [R, CLASSES]
-    STORED_HEIGHT: tl.constexpr,
-    STORED_WIDTH: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     CLASSES: tl.constexpr,
     JITTER: tl.constexpr,
+    RESIZES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     """The grid is (rows, blocks of an image). A program writes consecutive values, so stores coalesce."""
@@ -106,12 +201,12 @@ def mix_rows(
     blend = _load_float(row + BLEND)
     weight = tl.where(boxed, 0.0, blend)
     value = _augmented(
-        row, known, outliers, y, x, channel, valid & (weight > 0), STORED_HEIGHT, STORED_WIDTH, WIDTH, JITTER
+        row, known, outliers, y, x, channel, valid & (weight > 0), HEIGHT, WIDTH, JITTER, RESIZES
     )
     if (blend < 1) | (tl.load(row + BOX_TOP) < tl.load(row + BOX_BOTTOM)):
         wanted = valid & (weight < 1)
         other = _augmented(
-            row + PARTNER, known, outliers, y, x, channel, wanted, STORED_HEIGHT, STORED_WIDTH, WIDTH, JITTER
+            row + PARTNER, known, outliers, y, x, channel, wanted, HEIGHT, WIDTH, JITTER, RESIZES
         )
         value = other + weight * (value - other)
     scale = _by_channel(channel, tl.load(affine), tl.load(affine + 1), tl.load(affine + 2))

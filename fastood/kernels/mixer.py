@@ -13,7 +13,7 @@ from fastood.kernels import cpu
 
 
 class Mixer:
-    """Plan rows and uint8 pixels in; channels-last images [R, 3, H, W] and targets [R, K] out."""
+    """Plan rows and packs in; channels-last images [R, 3, H, W] and targets [R, K] out."""
 
     def __init__(
         self,
@@ -23,7 +23,10 @@ class Mixer:
         classes: int,
         jitter: bool,
         device: torch.device,
+        resizes: bool = True,
     ) -> None:
+        """Without `jitter` or `resizes`, the GPU's kernel is compiled without them, and no row may ask."""
+        self.resizes = resizes
         self.shape, self.classes, self.jitter, self.device = shape, classes, jitter, device
         affine = np.array([1 / (255 * np.array(std)), -np.array(mean) / std], np.float32)
         self._band_affine = cpu.band_affine(affine, shape[1])
@@ -49,9 +52,8 @@ class Mixer:
         # No more threads than torch has, which is this process's share of the cores.
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         numba.set_num_threads(threads)
-        _, height, width, _ = known.shape
         addresses = known.data_ptr(), outliers.data_ptr()
-        cpu.mix_rows(rows.numpy(), *addresses, height, width, self._band_affine, images, targets, threads)
+        cpu.mix_rows(rows.numpy(), *addresses, self._band_affine, images, targets, threads)
         return torch.from_numpy(images), torch.from_numpy(targets)
 
     def _host_images(self, count: int) -> np.ndarray:
@@ -69,6 +71,6 @@ class Mixer:
         images = torch.empty((len(rows), *self.shape, 3), dtype=torch.float32, device=self.device)
         targets = torch.empty((len(rows), self.classes), dtype=torch.float32, device=self.device)
         grid = len(rows), -(-self.shape[0] * self.shape[1] * 3 // cuda.BLOCK)
-        constants = *known.shape[1:3], *self.shape, self.classes, self.jitter, cuda.BLOCK
+        constants = *self.shape, self.classes, self.jitter, self.resizes, cuda.BLOCK
         cuda.mix_rows[grid](rows, known, outliers, self._affine, images, targets, *constants)
         return images, targets

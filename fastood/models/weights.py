@@ -16,13 +16,14 @@ from fastood.system.user_code import TRUST
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """From an image file to the network's input: prepare to `stored`, take the central `crop`, normalise."""
+    """From an image file to the network's input: prepare, `resize`, take the central `crop`, normalise."""
 
     preparation: Preparation
-    stored: Shape
+    stored: Shape | None  # None where the training images kept their shapes.
     crop: Shape
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    resize: int | None = None  # The shorter side. Without it, every image is brought to `stored`.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
     weights, facts = read_tensors(path)
     steps = facts["preprocessing"]
     preparation = Preparation(**steps.pop("preparation"))
-    preprocessing = Preprocessing(preparation, **{key: tuple(value) for key, value in steps.items()})
+    steps = {key: tuple(value) if isinstance(value, list) else value for key, value in steps.items()}
+    preprocessing = Preprocessing(preparation, **steps)
     classes, length = tuple(facts["classes"]), facts.get("feature_length")  # Format 1 has no length.
     return weights, ModelCard(facts["name"], facts["factory"], classes, preprocessing, length)
 

@@ -1,6 +1,6 @@
 """pydantic's findings as sentences that name the key and the remedy."""
 
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
@@ -34,6 +34,8 @@ def _sentence(key: str, finding: Any, keys: list[str]) -> str:
             return f"Unknown key {key!r}. Did you mean {elsewhere[0]!r}?"
         siblings = (each.rpartition(".")[2] for each in keys if each.rpartition(".")[0] == group)
         return f"Unknown key {key!r}. {suggestion(leaf, siblings)}"
+    if kind == "missing" and isinstance(finding["loc"][-1], int):
+        return f"{key.rpartition('.')[0]} is {given!r}, but should be two numbers, such as [0.5, 1]."
     if kind == "missing":
         return f"{key} is required. Add it to the recipe, or pass {key}=VALUE."
     if kind == "value_error":
@@ -56,6 +58,7 @@ def _dotted_keys(schema: type[BaseModel], prefix: str = "") -> list[str]:
     keys = []
     for name, field in schema.model_fields.items():
         keys.append(prefix + name)
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys += _dotted_keys(field.annotation, f"{prefix}{name}.")
+        for group in (field.annotation, *get_args(field.annotation)):
+            if isinstance(group, type) and issubclass(group, BaseModel):
+                keys += _dotted_keys(group, f"{prefix}{name}.")
     return keys

@@ -17,7 +17,7 @@ def print_beton(beton: Beton, verified: bool) -> None:
         "File": f"{beton.path}, {len(beton.content) / 1e6:,.1f} MB",
         "Catalog": f"format {beton.version}" if beton.version else "none; a label's digits are its name",
         "Images": f"{len(beton):,}" + (f", of which {unlabelled:,} unlabelled" if unlabelled else ""),
-        "Size": f"{beton.width}x{beton.height}" + _resizing(catalog),
+        "Size": beton.describe_sizes() + _resizing(catalog),
         "Stored as": f"JPEG{quality}; {beton.decoded_bytes / 1e6:,.1f} MB decoded"
         if beton.has_jpeg
         else "raw",
@@ -44,6 +44,8 @@ def _resizing(catalog: Catalog) -> str:
     trimmed = f", bottom {preparation.trim_bottom} pixels cut off first" if preparation.trim_bottom else ""
     if preparation.size is None:
         return trimmed
+    if preparation.fit == "keep":
+        return f", shorter side shrunk to at most {preparation.size}{trimmed}"
     return (", stretched" if preparation.fit == "stretch" else ", central square") + trimmed
 
 

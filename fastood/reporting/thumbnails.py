@@ -16,7 +16,6 @@ from fastood.system.errors import InputError
 
 PER_SET = 8
 MAX_SIDE = 128
-JPEG_START = b"\xff\xd8\xff"
 
 
 @dataclass(frozen=True)
@@ -80,10 +79,10 @@ def _picture(beton: Beton, index: int) -> tuple[bytes, str]:
     provenance = beton.catalog.provenance
     if provenance and zlib.crc32(content) != provenance.checksums[index]:
         raise InputError("The image has changed.")
-    if beton.has_jpeg and content.startswith(JPEG_START):
+    if beton.is_jpeg[index]:
         image = Image.open(io.BytesIO(content), formats=["JPEG"]).convert("RGB")
     else:
-        image = Image.frombytes("RGB", (beton.width, beton.height), content)
+        image = Image.frombytes("RGB", tuple(beton.shapes[index, ::-1].tolist()), content)
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     image.save(png := io.BytesIO(), "PNG")
     return png.getvalue(), provenance.name(index) if provenance else f"image {index}"

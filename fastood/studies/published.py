@@ -75,9 +75,9 @@ def departures(recipes: Sequence[Recipe]) -> list[str]:
     files |= {f"data.ood.{name}": path for name, path in data.ood.items()}
     for key in (key for key in IMAGES if key in files):
         beton = Beton(files[key])
-        if (len(beton), beton.height, beton.width) != (IMAGES[key], SIDE, SIDE):
+        if (len(beton), beton.shape) != (IMAGES[key], (SIDE, SIDE)):
             found.append(
-                f"{key} has {len(beton):,} images of {beton.width}x{beton.height}, "
+                f"{key} has {len(beton):,} images of {beton.describe_sizes()}, "
                 f"not {IMAGES[key]:,} of {SIDE}x{SIDE}"
             )
     return list(dict.fromkeys(found))

@@ -3,18 +3,26 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Fit = Literal["stretch", "crop"]
+Fit = Literal["stretch", "crop", "keep"]
 Shape = tuple[int, int]  # Height and width.
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """How a source image became the stored one. Without a `size` it was not resized."""
+    """How a source image became the stored one. Without a `size` it was not resized.
+
+    `keep` shrinks its shorter side to at most `size`; the other fits make a square of that side.
+    """
 
     size: int | None = None
     fit: Fit = "stretch"
     trim_bottom: int = 0
     resample: Literal["bilinear"] = "bilinear"
+
+
+def with_shorter_side(shape: Shape, side: int) -> Shape:
+    """As torchvision's `Resize(side)`, which rounds the longer one down."""
+    return shape[0] * side // min(shape), shape[1] * side // min(shape)
 
 
 def centre_corner(stored: Shape, crop: Shape) -> tuple[int, int]:

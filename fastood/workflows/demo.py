@@ -79,7 +79,7 @@ def _print_verdicts(recipe: Recipe, folder: Path) -> None:
     truths = {}
     for name, parts in Splits(recipe.data, recipe.seed).test_sets.items():
         subset = parts[-1]
-        pixels = np.empty((EXAMPLES_PER_SET, *subset.beton.image_shape), np.uint8)
+        pixels = np.empty((EXAMPLES_PER_SET, *subset.beton.shapes[0], 3), np.uint8)
         decoder(subset.beton)(subset.indices[:EXAMPLES_PER_SET], pixels)
         for number, (image, label) in enumerate(zip(pixels, subset.class_names, strict=False)):
             Image.fromarray(image).save(path := folder / f"{name}-{number}.png")

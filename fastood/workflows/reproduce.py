@@ -58,4 +58,4 @@ def _complete_data(data: DataSettings) -> None:
         raise InputError("\n".join(["The study needs these files:", *missing, remedy]))
     for kind in kinds:
         if kind in data.ood and not data.ood[kind].exists():
-            write_beton(noise_images(kind, Beton(data.train).height, NOISE_IMAGES), data.ood[kind])
+            write_beton(noise_images(kind, int(Beton(data.train).shapes[0, 0]), NOISE_IMAGES), data.ood[kind])

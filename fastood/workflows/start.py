@@ -26,9 +26,10 @@ def open_splits(recipe: Recipe) -> Splits:
 
 
 def model_card(recipe: Recipe, splits: Splits) -> ModelCard:
-    file, data, model = splits.train_file, recipe.data, recipe.model
-    stored = file.height, file.width
-    steps = Preprocessing(file.catalog.preparation, stored, splits.input_shape, data.mean, data.std)
+    framing, data, model = splits.framing, recipe.data, recipe.model
+    steps = Preprocessing(
+        framing.preparation, framing.stored, splits.input_shape, data.mean, data.std, data.resize
+    )
     return ModelCard(model.name, model.factory, tuple(splits.classes), steps, recipe.method.feature_length())
 
 

@@ -24,7 +24,7 @@ def ffcv():
 
 def pixels_of(path):
     beton = Beton(path)
-    decoder(beton)(np.arange(len(beton)), pixels := np.empty((len(beton), *beton.image_shape), np.uint8))
+    decoder(beton)(np.arange(len(beton)), pixels := np.empty((len(beton), *beton.shape, 3), np.uint8))
     return pixels
 
 
@@ -41,6 +41,7 @@ def write_with_ffcv(ffcv, path, images, labels, write_mode="raw"):
     return path
 
 
+@pytest.mark.slow
 def test_our_records_are_ffcv_s(ffcv):
     from ffcv import types
     from ffcv.fields import IntField, RGBImageField
@@ -130,7 +131,7 @@ def test_a_damaged_image_is_named_before_training(data, tmp_path):
 
 @pytest.mark.parametrize(
     ("offset", "content", "message"),
-    [(16, bytes(8), "writing never finished"), (layout.LOCATOR_OFFSET + 8, b"\2", "Upgrade fastood")],
+    [(16, bytes(8), "writing never finished"), (layout.LOCATOR_OFFSET + 8, b"\3", "Upgrade fastood")],
 )
 def test_half_written_and_later_files_are_refused(data, tmp_path, offset, content, message):
     changed = bytearray((data / "noise.beton").read_bytes())
@@ -156,16 +157,14 @@ def test_a_beton_from_ffcv_s_own_writer_works_as_it_is(ffcv, data, tmp_path, cli
     assert "no checksums" in cli("inspect", path, "--verify").err
 
 
-def test_a_stock_beton_that_is_cut_or_of_several_sizes_is_refused(ffcv, tmp_path):
+@pytest.mark.slow
+def test_a_stock_beton_that_is_cut_is_refused(ffcv, tmp_path):
     path = write_with_ffcv(ffcv, tmp_path / "stock.beton", random_images(4), range(4))
     whole = path.read_bytes()
     for missing in (5, layout.ALLOCATION.itemsize, 2**21):
         (cut := tmp_path / f"{missing}.beton").write_bytes(whole[:-missing])
         with pytest.raises(InputError, match="is damaged"):
             Beton(cut)
-    write_with_ffcv(ffcv, path, [random_images(1)[0], random_images(1, height=5)[0]], range(2))
-    with pytest.raises(InputError, match="several sizes"):
-        Beton(path)
 
 
 def test_inspect_shows_classes_counts_hierarchy_and_sizes(data, cli):

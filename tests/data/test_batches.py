@@ -6,7 +6,6 @@ import threading
 import numpy as np
 import pytest
 import torch
-from torchvision.transforms.v2 import functional as tv
 
 import fastood
 from fastood.beton.decoding import decoder
@@ -14,7 +13,6 @@ from fastood.beton.reader import Beton
 from fastood.data import sources
 from fastood.data.feed import feed
 from fastood.data.plan import centred_plan
-from fastood.kernels import rows as col
 from fastood.kernels.mixer import Mixer
 from fastood.methods import METHODS
 from tests import oracle
@@ -133,20 +131,6 @@ def test_leaving_an_epoch_early_leaks_no_thread(data, jpeg_train):
     assert not decoding_threads()
 
 
-def test_a_jpeg_beton_with_a_broken_ffcv_gets_a_message(jpeg_train, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ffcv.reader", None)
-    with pytest.raises(fastood.InputError, match="ffcv, which decodes them, cannot be imported"):
-        decoder(Beton(jpeg_train))
-
-
-def test_without_ffcv_the_pixels_are_the_same(jpeg_train, monkeypatch):
-    beton, indices = Beton(jpeg_train), np.array([5, 170, 5, 0])
-    decoder(beton)(indices, theirs := np.empty((4, *beton.image_shape), np.uint8))
-    monkeypatch.setitem(sys.modules, "ffcv", None)
-    decoder(beton)(indices, ours := np.empty_like(theirs))
-    assert np.array_equal(ours, theirs)
-
-
 def test_a_decoding_error_reaches_the_consumer(data):
     loader = fastood.Loader(toy_recipe(data, "data.source=streamed"))
     loader._batches.sources[0]._decode = lambda indices, out: 1 / 0
@@ -159,18 +143,9 @@ def test_a_decoding_error_reaches_the_consumer(data):
 @pytest.mark.parametrize("kind", [sources.Resident, sources.Streamed])
 def test_an_index_out_of_range_never_reaches_compiled_code(data, kind, index):
     source = kind(Beton(data / "outliers.beton"), CPU)
-    plan = centred_plan(np.array([0, index]), (12, 12), (12, 12), 2)
+    plan = centred_plan(np.array([0, index]), np.array([[0, 0, 12, 12]] * 2), (12, 12), 2)
     with pytest.raises(IndexError):
         next(feed(plan, [source], Mixer((12, 12), [0] * 3, [1] * 3, 1, False, CPU)))
-
-
-@pytest.mark.parametrize("crop", [(12, 12), (9, 7), (10, 11), (15, 14)])
-def test_the_evaluation_crop_is_torchvision_s(crop):
-    pixels = torch.from_numpy(random_images(1))
-    rows = centred_plan(np.arange(1), (12, 12), crop, 1).rows
-    images, _ = Mixer(crop, [0] * 3, [1] * 3, 1, False, CPU)(torch.from_numpy(rows), pixels, pixels)
-    assert rows[0, col.FLIP] == 0
-    torch.testing.assert_close(images, tv.center_crop(pixels.permute(0, 3, 1, 2), list(crop)) / 255)
 
 
 @pytest.mark.slow

@@ -109,9 +109,3 @@ def test_a_fault_is_named_with_its_remedy(data, override, message):
     with pytest.raises(InputError) as error:
         make_splits(data, override)
     assert message in str(error.value)
-
-
-def test_a_set_of_another_size_gets_the_convert_command(data, tmp_path):
-    path = write_images(tmp_path / "large.beton", random_images(2, height=20, width=20))
-    with pytest.raises(InputError, match=f"fastood convert folder SRC {path} --size 12"):
-        make_splits(data, f"data.outliers={path}")

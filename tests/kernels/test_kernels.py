@@ -8,8 +8,9 @@ import torch
 
 from fastood.kernels import rows as col
 from fastood.kernels.mixer import Mixer
+from fastood.kernels.pack import pack_bytes, pack_table
 from tests import oracle
-from tests.support import ROOT, random_images
+from tests.support import ROOT, packed, random_images, shaped_images
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.25, 0.3)
 # Stored size, output size, classes: odd sizes, lines below and above one vector, several bands and blocks.
@@ -39,10 +40,38 @@ def random_case(seed, stored, shape, classes, jitter, count=12):
     return rows, sources
 
 
+def resizing_case(seed, shape, jitter, most, count=12):
+    """Images of mixed shapes; windows that are enlarged or shrunk, and cropped again; all turns."""
+    random, (rows, _) = np.random.default_rng(seed), random_case(seed, (1, 1), shape, 3, jitter, count)
+    sources = shaped_images(5, seed, 1, most), shaped_images(3, seed + 1, 1, most)
+    for draw in (row[start:] for row in rows for start in (col.ANCHOR, col.PARTNER)):
+        draw[col.FLIP] = random.integers(8 if shape[0] == shape[1] else 4)
+        whole = np.array(sources[draw[col.SOURCE]][draw[col.INDEX]].shape[:2])
+        if kind := random.integers(4):
+            window = random.integers(1, whole + 1)
+            draw[col.WINDOW] = window @ [col.PAIR, 1]
+            draw[col.WINDOW_CORNER] = random.integers(whole - window + 1) @ [col.PAIR, 1]
+            draw[[col.RESIZED_HEIGHT, col.RESIZED_WIDTH]] = random.integers(1, 2 * max(shape), 2)
+        if kind == 1:
+            draw[[col.RESIZED_HEIGHT, col.RESIZED_WIDTH, col.TOP, col.LEFT]] = *shape, 0, 0
+    return rows, sources
+
+
+def levels_off(launch, device, shape, jitter, rows, sources):
+    mixer = Mixer(shape, (0,) * 3, (1,) * 3, 3, jitter, torch.device(device))
+    images, _ = launch(
+        mixer, torch.from_numpy(rows).to(device), *(packed(each).to(device) for each in sources)
+    )
+    expected = oracle.mix(rows, sources, shape, (0,) * 3, (1,) * 3, 3)[0]
+    return 255 * (images.cpu().permute(0, 3, 1, 2) - expected).abs()
+
+
 def check(launch, device, seed, stored, shape, classes, jitter):
     rows, sources = random_case(seed, stored, shape, classes, jitter)
-    mixer = Mixer(shape, MEAN, STD, classes, jitter, torch.device(device))
-    images, targets = launch(mixer, *(torch.from_numpy(each).to(device) for each in (rows, *sources)))
+    mixer = Mixer(shape, MEAN, STD, classes, jitter, torch.device(device), resizes=False)
+    images, targets = launch(
+        mixer, torch.from_numpy(rows).to(device), *(packed(each).to(device) for each in sources)
+    )
     expected_images, expected_targets = oracle.mix(rows, sources, shape, MEAN, STD, classes)
     torch.testing.assert_close(images.cpu().permute(0, 3, 1, 2), expected_images, atol=2e-5, rtol=1e-5)
     torch.testing.assert_close(targets.cpu(), expected_targets, atol=1e-6, rtol=0)
@@ -52,6 +81,10 @@ def check_triton(device):
     for seed, case in enumerate(SHAPES):
         for jitter in (False, True):
             check(Mixer.with_triton, device, seed, *case, jitter)
+    for seed, (shape, jitter) in enumerate([((16, 16), False), ((9, 21), False), ((12, 12), True)]):
+        off = levels_off(Mixer.with_triton, device, shape, jitter, *resizing_case(seed, shape, jitter, 40))
+        # Jitter can double a level, twice.
+        assert off.max() < (8.01 if jitter else 2.01) and off.mean() < 0.05
 
 
 @pytest.mark.parametrize("jitter", [False, True])
@@ -66,6 +99,15 @@ def test_numba_matches_the_oracle_at_random_sizes():
     for seed in range(40):
         stored, shape = (tuple(random.integers(low, 24, 2).tolist()) for low in (1, 1))
         check(Mixer.with_numba, "cpu", seed, stored, shape, 4, bool(seed % 2))
+
+
+def test_numba_resizes_to_pillow_s_very_levels():
+    random = np.random.default_rng(0)
+    for seed in range(60):
+        shape, jitter = tuple(random.integers(1, 40, 2).tolist()), seed % 3 == 0
+        shape = (shape[0], shape[0]) if seed % 2 else shape
+        case = resizing_case(seed, shape, jitter, most=(6, 60, 300, 60)[seed % 4])
+        assert levels_off(Mixer.with_numba, "cpu", shape, jitter, *case).max() < 0.01
 
 
 def test_a_line_longer_than_a_band():
@@ -90,16 +132,19 @@ def test_triton_matches_the_oracle_on_the_gpu():
 
 @pytest.mark.cuda
 def test_triton_reaches_past_two_gibibytes():
-    pixels = torch.zeros((3000, 512, 512, 3), dtype=torch.uint8, device="cuda")
-    pixels[-1] = 255
+    table = torch.from_numpy(pack_table(shapes := np.full((3000, 2), 512)))
+    pixels = torch.zeros(pack_bytes(shapes), dtype=torch.uint8, device="cuda")
+    pixels[: len(table)], pixels[-512 * 512 * 3 :] = table.cuda(), 255
     rows = torch.zeros((1, col.ROW), dtype=torch.int32, device="cuda")
     rows[0, col.PARTNER + col.INDEX] = 2999
     images, _ = Mixer((8, 8), (0, 0, 0), (1, 1, 1), 2, False, pixels.device)(rows, pixels, pixels)
     torch.testing.assert_close(images, torch.ones_like(images))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("resizes", [False, True])
 @pytest.mark.parametrize("jitter", [False, True])
-def test_triton_compiles_for_sm_90(jitter):
+def test_triton_compiles_for_sm_90(jitter, resizes):
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -108,7 +153,7 @@ def test_triton_compiles_for_sm_90(jitter):
     pointers = {"plan": "*i32", "known": "*u8", "outliers": "*u8"}
     pointers |= dict.fromkeys(["affine", "images", "targets"], "*fp32")
     constants = dict(
-        zip(cuda.mix_rows.arg_names[6:], (512, 512, 448, 448, 79, jitter, cuda.BLOCK), strict=True)
+        zip(cuda.mix_rows.arg_names[6:], (448, 448, 79, jitter, resizes, cuda.BLOCK), strict=True)
     )
     source = triton.compiler.ASTSource(
         cuda.mix_rows, pointers | dict.fromkeys(constants, "constexpr"), constants
@@ -121,6 +166,6 @@ def test_output_is_channels_last_and_same_class_targets_are_exact():
     rows, sources = random_case(0, (8, 8), (8, 8), 5, False)
     rows[:, [col.ANCHOR + col.LABEL, col.PARTNER + col.LABEL]] = 3
     mixer = Mixer((8, 8), MEAN, STD, 5, False, torch.device("cpu"))
-    images, targets = mixer(*map(torch.from_numpy, (rows, *sources)))
+    images, targets = mixer(torch.from_numpy(rows), *map(packed, sources))
     assert images.is_contiguous(memory_format=torch.channels_last)
     assert targets.tolist() == [[0, 0, 0, 1, 0]] * len(rows)

@@ -14,7 +14,6 @@ from tests import source_layouts as layouts
 
 MANUAL = Path(__file__).parents[2] / "docs" / "datasets.md"
 RUNNABLE = [name for name in shipped_recipes() if not Path(name).name.startswith("_")]
-# Only the ships stay JPEGs, since FFCV compiles a decoder for each such file.
 SMALLER = {"aircraft": "--size 40 --raw", "ships": "--size 40", "noise": "--count 6"}
 
 
@@ -30,6 +29,8 @@ def project(tmp_path_factory):
     layouts.aircraft(downloads / "fgvc-aircraft-2013b")
     layouts.ships(downloads / "ShipRSImageNet")
     layouts.class_folders(downloads / "imagenet/train", ["n01440764", "n01514859"], 30)
+    for folder_name in ("imagenet/val", "imagenette2/train", "imagenette2/val"):
+        layouts.class_folders(downloads / folder_name, ["n01440764", "n01514859"], 4)
     layouts.class_folders(downloads / "stanford-dogs/Images", ["n02085620-Chihuahua"], 5)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -93,6 +94,8 @@ def test_hold_outs(quick, name, known, classes_by_level, examples):
         ("aircraft/split3/energy", ["model.name=small-cnn"], {"L1": 16, "L2": 16, "L3": 12}),
         ("aircraft/split4/mixoe_linear", ["model.name=small-cnn"], {"L1": 14, "L2": 16, "L3": 10}),
         ("aircraft/split4/mixoe_cut", ["model.name=small-cnn"], {"cars": 3, "places365": 4}),
+        ("imagenette/ternary_mixoe", ["data.resize=36"], {"textures": 6}),
+        ("imagenet/intra_mixup", ["model.name=small-cnn"], {"textures": 6, "places365": 4}),
         ("ships/ternary_mixoe", ["optim.batch_size=5", "optim.lr=1e-5"], {"L1": 28, "L2": 2, "cars": 3}),
     ],
 )

@@ -27,6 +27,7 @@ from fastood.workflows.sweep import run_sweep
 from fastood.workflows.sweep_plan import plan_sweep
 from tests.support import LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
 
+pytestmark = pytest.mark.slow
 SETS = ("L1", "L2", "noise", "dark")
 NASTY = r"=<script>a|b_&%#$\frac$[red]*名"
 
@@ -290,7 +291,6 @@ def test_names_stay_text_in_every_format(cli, data, tmp_path):
     assert ("erm", "msp", "id", f"'{NASTY}\\x1b", "auroc") in read_csv(tmp_path / "a.csv")
 
 
-@pytest.mark.slow
 def test_reports_need_no_torch(study, tmp_path):
     code = "import sys, fastood.cli\ntry: fastood.cli.main()\nfinally: assert 'torch' not in sys.modules"
     words = "report", runs_of(study, "oe")[0], "--output", tmp_path / "a.html"

@@ -12,11 +12,12 @@ import torch
 from safetensors.torch import load_file
 
 import fastood
+from tests.beton.test_decoding import images_of
 from tests.beton.test_reader import pixels_of
 from tests.support import ROOT
 
 TOLERANCE = 2e-2 if torch.cuda.is_available() else 1e-3
-BETONS = ROOT / "tests/fixtures/v1"  # Their format has not changed.
+BETONS = ROOT / "tests/fixtures/v1"
 
 
 @pytest.fixture
@@ -49,3 +50,10 @@ def test_a_checkpoint_resumes_to_the_run_s_weights(run, cli):
     outcome = cli("train", run / "recipe.yaml", f"output={run}", f"data.root={BETONS}")
     assert outcome.status == 0 and "Resuming at step 18 of 20" in outcome.err
     torch.testing.assert_close(list(map(load_file, files)), final, atol=TOLERANCE / 10, rtol=TOLERANCE)
+
+
+def test_a_run_on_images_of_several_sizes_gives_the_scores_that_it_gave():
+    run = ROOT / "tests/fixtures/v2/resized-run"
+    detector = fastood.Detector.load(run, trust_code=True)
+    scores = [detector.score(image[None])["energy"][0] for image in images_of(run.parent / "shapes.beton")]
+    np.testing.assert_allclose(scores, np.load(run / "scores.npz")["energy"], rtol=TOLERANCE)

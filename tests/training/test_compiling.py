@@ -16,6 +16,8 @@ from fastood.training.step import Stepper
 from fastood.workflows.start import open_splits, starting_classifier
 from tests.support import toy_recipe
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tracing(monkeypatch):
@@ -80,7 +82,6 @@ def test_beside_cuda_graphs_a_short_batch_is_compiled_too(data, tracing, graphs,
     assert counters["stats"]["unique_graphs"] - before == compilations
 
 
-@pytest.mark.slow
 def test_a_compiled_run_ends_where_an_eager_one_does(data, tmp_path):
     settings = "model.factory=tests.training.test_optimizers:network", "runtime.precision=float32"
     settings += "plugins=tests.plugin", "method.name=centres"

@@ -17,7 +17,11 @@ from fastood.training.loop import Trainer
 from tests.simulated_gpu import CUDA, simulated_gpu
 from tests.support import assert_same_weights, random_images, toy_recipe
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the real device runs these paths")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(torch.cuda.is_available(), reason="the real device runs these paths"),
+]
+RESIZED = "data={resize: 11, augment: {pad: 0, resized_crop: true}}"
 EVERYTHING = (
     *("plugins=tests.plugin", "method.name=centres", "data.augment.transform=tests.plugin:noisy"),
     "optim={name: adamw, lr: 0.003, accumulate: 2, clip_norm: 1}",
@@ -48,7 +52,7 @@ def test_the_simulator_refuses_and_counts_what_a_gpu_would(gpu):
     "settings",
     [
         ("method.name=ternary_mixoe", "data.source=resident"),
-        ("method.name=energy", "data.source=streamed", "optim.lr=0.001"),
+        ("method.name=energy", "data.source=streamed", "optim.lr=0.001", RESIZED),
         EVERYTHING,
     ],
     ids=["resident", "streamed", "everything"],
@@ -77,8 +81,7 @@ def test_no_step_waits_for_the_device_and_an_epoch_hardly_does(data, tmp_path, g
     assert (record["hardware"]["device"], record["runtime"]["precision"]) == ("a simulated GPU", "bfloat16")
 
 
-@pytest.mark.parametrize("settings", [("method.name=mixoe",), EVERYTHING], ids=["sgd", "everything"])
-@pytest.mark.slow
+@pytest.mark.parametrize("settings", [("method.name=mixoe", RESIZED), EVERYTHING], ids=["sgd", "everything"])
 def test_a_run_resumes_on_the_device(data, tmp_path, gpu, monkeypatch, settings):
     whole, broken = (toy_recipe(data, f"output={tmp_path / name}", *settings) for name in ("whole", "broken"))
     fastood.fit(whole)
@@ -96,7 +99,6 @@ def test_a_run_resumes_on_the_device(data, tmp_path, gpu, monkeypatch, settings)
     assert_same_weights(whole.output, broken.output)
 
 
-@pytest.mark.slow
 def test_the_device_trains_evaluates_and_predicts_as_the_cpu_does(data, tmp_path, cli):
     Image.fromarray(random_images(1)[0]).save(image := tmp_path / "image.png")
 

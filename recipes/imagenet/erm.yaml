@@ -1,0 +1,4 @@
+extends: _data.yaml
+output: runs/imagenet/erm
+method:
+  name: erm

@@ -1,0 +1,4 @@
+extends: [_data.yaml, ../parts/_intra_mixup.yaml]
+output: runs/imagenet/intra_mixup
+method:
+  partners: batch  # So that no partner costs a decode.

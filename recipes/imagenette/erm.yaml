@@ -1,0 +1,4 @@
+extends: _data.yaml
+output: runs/imagenette/erm
+method:
+  name: erm
