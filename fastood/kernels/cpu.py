@@ -16,9 +16,10 @@ from numba import carray, njit, prange
 from fastood.kernels import rows as col
 from fastood.kernels.pack import ENTRY_BYTES
 from fastood.kernels.resampling import OVERRUN, resample
-from fastood.kernels.vectors import RUN, helper, move_run, pointer
+from fastood.kernels.vectors import RUN, helper, move_run, pointer, prefetch
 
 BAND_BYTES = 3072
+CACHE_LINE = 64
 RED, GREEN, BLUE = (np.float32(weight) for weight in col.GREY)
 ZERO, ONE, WHITE = np.float32(0), np.float32(1), np.float32(255)
 wide: Any = np.int64  # numba needs one type for all the members of a tuple that it indexes.
@@ -193,6 +194,16 @@ def _make_image(row: Any, factors: Any, packs: Any, affine: Any, scratch: Any, o
             _finish_band(our_bytes, their_bytes, weight, box, width, affine, result)
 
 
+@njit(inline="always")
+def _fetch_ahead(row: Any, packs: Any) -> None:
+    """Small images lie scattered, and each ends before the processor would have begun to read ahead."""
+    for draw in (col.ANCHOR, col.PARTNER):
+        pack = packs[row[draw + col.SOURCE]]
+        entry = carray(pointer(pack + ENTRY_BYTES * row[draw + col.INDEX]), 4, np.int64)
+        for offset in range(0, min(entry[3], BAND_BYTES), CACHE_LINE):
+            prefetch(pack + entry[0] + offset)
+
+
 @helper
 def _make_target(row: Any, lam: Any, out: Any) -> None:
     anchor, partner = row[col.ANCHOR + col.LABEL], row[col.PARTNER + col.LABEL]
@@ -231,6 +242,8 @@ def mix_rows(
         soft = carray(pointer(targets.ctypes.data), targets.shape, np.float32)
         # Strided, so that each thread gets its share of the costlier, mixed views.
         for at in range(np.int64(thread), len(rows), threads):
+            if at + threads < len(rows):
+                _fetch_ahead(table[at + threads], (known, outliers))
             _make_image(
                 table[at],
                 factors[at],

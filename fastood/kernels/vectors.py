@@ -26,6 +26,18 @@ def pointer(_: Any, address: Any) -> Any:
 
 
 @llvm_function
+def prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [BYTE.as_pointer(), INT, INT, INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # To read, into the second-level cache, as data.
+        builder.call(function, [builder.inttoptr(arguments[0], BYTE.as_pointer()), INT(0), INT(2), INT(1)])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
+
+
+@llvm_function
 def move_run(_: Any, source: Any, destination: Any, mirrored: Any) -> Any:
     """Copy RUN pixels as one vector. LLVM does not find the shuffle that mirrors 3-byte pixels itself."""
 

@@ -56,9 +56,7 @@ def out(tmp_path):
 
 def pixels(beton, index):
     content = beton.content[beton.offsets[index] :][: beton.sizes[index]]
-    return (
-        np.asarray(Image.open(io.BytesIO(content))) if beton.has_jpeg else content.reshape(beton.image_shape)
-    )
+    return np.asarray(Image.open(io.BytesIO(content))) if beton.has_jpeg else content.reshape(*beton.shape, 3)
 
 
 def class_names(beton):
@@ -272,7 +270,7 @@ def test_stanford_cars_counts_its_classes_from_one(source, out):
     convert("torchvision", "stanford-cars", layouts.stanford_cars(source), out, "--size", 16, "--jpeg", 80)
     beton = Beton(out / "test.beton")
     assert [name[:3] for name in class_names(beton)] == ["Ram", "AM ", "Ram"]
-    assert (beton.image_shape, beton.catalog.jpeg_quality) == ((16, 16, 3), 80)
+    assert (beton.shape, beton.catalog.jpeg_quality) == ((16, 16), 80)
 
 
 def test_lsun_is_decoded_by_the_workers_and_leaves_no_cache(tmp_path, source, out):
@@ -327,7 +325,7 @@ def test_tinyimagenet_tests_on_its_validation_images(source, out):
     assert class_names(train) == np.repeat(sorted(layouts.WNIDS), 8).tolist()
     assert class_names(test) == layouts.WNIDS * 2
     assert test.catalog.provenance.name(4) == "val/images/val_4.JPEG"
-    assert train.image_shape == test.image_shape == (32, 32, 3)
+    assert train.shape == test.shape == (32, 32)
 
 
 @pytest.mark.parametrize(
