@@ -63,24 +63,38 @@ def report(
     score: Annotated[
         str | None, typer.Option(metavar="NAME", help="The score to lead with.  [default: the detector's]")
     ] = None,
+    paper: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write only the tables for a paper, to a .tex or .md file."),
+    ] = None,
 ) -> None:
     """Compare runs: means over seeds, 95% intervals and paired differences from a baseline."""
-    from fastood.reporting.formats import check_output, print_study, write_study
+    from fastood.reporting import formats
     from fastood.studies.study import load_study
     from fastood.system.terminal import note
 
     if output:
-        check_output(output)
+        formats.check_output(output)
+    if paper:
+        formats.check_output(paper, formats.PAPER_SUFFIXES, "--paper")
     study = load_study(folders, baseline, score)
+    if paper:
+        formats.write_paper_tables(study, paper)
     if output:
-        write_study(study, output)
-    print_study(study)
-    if output:
-        note(f"Saved {output}.")
+        formats.write_study(study, output)
+    formats.print_study(study)
+    for path in filter(None, (paper, output)):
+        note(f"Saved {path}.")
 
 
 def reproduce(
-    study: Annotated[Literal["cifar10"], typer.Argument(metavar="STUDY", help="cifar10: intra-class mixup.")],
+    study: Annotated[
+        Literal["cifar10", "cifar100", "svhn", "tinyimagenet", "aircraft", "ships"],
+        typer.Argument(
+            metavar="STUDY",
+            help="Intra-class mixup: cifar10, cifar100, svhn, tinyimagenet. TernaryMixOE: aircraft, ships.",
+        ),
+    ],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as data.root=DIR."),
@@ -91,10 +105,10 @@ def reproduce(
     """Run a paper's study, and print our figures beside the published ones. The same command resumes."""
     deadline = _deadline(minutes)
 
-    from fastood.workflows.reproduce import reproduce_cifar10
+    from fastood.workflows.reproduce import reproduce_study
     from fastood.workflows.sweep_plan import parse_seeds
 
-    _conclude(reproduce_cifar10(parse_seeds(seeds), overrides or [], deadline))
+    _conclude(reproduce_study(study, parse_seeds(seeds), overrides or [], deadline))
 
 
 def _is_recipe(word: str) -> bool:

@@ -2,12 +2,16 @@
 
 import csv
 import io
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from fastood.evaluation.metrics import ID
+from fastood.reporting.latex import latex
 from fastood.reporting.layouts import Table, part_title, reading_notes, tables
+from fastood.reporting.markdown import markdown
+from fastood.reporting.paper_layouts import intra_class_tables, ternary_tables
+from fastood.reporting.paper_tables import paper_tables
+from fastood.reporting.published_tables import beside_published
 from fastood.reporting.terminal_tables import print_table
 from fastood.studies.study import MEAN, Comparison, Figure, Study
 from fastood.system.errors import InputError, listing
@@ -19,17 +23,12 @@ CSV_COLUMNS = (
     *("low", "high", "covers", "baseline", "difference", "difference_low", "difference_high"),
     *("difference_covers", "verdict"),
 )
-LATEX_SIGNS = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"},
-    # A row that began with [ or * would be read as an argument of the line break before it.
-    **{"±": r"$\pm$", "[": "{[}", "]": "{]}", "*": "{*}"},
-}
+SUFFIXES = (".html", ".md", ".csv", ".tex")
+PAPER_SUFFIXES = (".md", ".tex")
 
 
 def print_study(study: Study) -> None:
-    for block in _blocks(study, every_score=False):
+    for block in _blocks(study, in_full=False):
         print_block(block)
     if any(len(comparison.scores) > 1 and comparison.pairs for comparison in study.comparisons):
         print_block("For another score by set, pass --score. A file from --output has them all.")
@@ -38,46 +37,10 @@ def print_study(study: Study) -> None:
 def print_block(block: Table | str) -> None:
     if isinstance(block, Table):
         print_table(block.title, block.header, block.sections, block.labels)
+        if block.note:
+            console().print(printable(block.note), soft_wrap=True)
     else:
         console().print(f"\n{printable(block)}", soft_wrap=True)
-
-
-def markdown(study: Study) -> str:
-    def render(block: Table | str) -> str:
-        if isinstance(block, str):
-            return _markdown_text(block)
-        rule = ["---" if at < block.labels else "---:" for at in range(len(block.header))]
-        rows = [list(map(_markdown_text, row)) for part in [[block.header], *block.sections] for row in part]
-        lines = [f"| {' | '.join(row)} |" for row in (rows[0], rule, *rows[1:])]
-        return "\n".join([f"### {_markdown_text(block.title)}", "", *lines])
-
-    return "\n\n".join(map(render, _blocks(study, every_score=True))) + "\n"
-
-
-def latex(study: Study) -> str:
-    def line(row: list[str]) -> str:
-        return " & ".join(map(_latex_text, row)) + r" \\"
-
-    def render(block: Table | str) -> str:
-        if isinstance(block, str):
-            return _latex_text(block)
-        columns = "l" * block.labels + "r" * (len(block.header) - block.labels)
-        return "\n".join(
-            [
-                r"\begin{table}[htbp]\centering\footnotesize",
-                rf"\caption{{{_latex_text(block.title)}}}",
-                rf"\begin{{tabular}}{{{columns}}}",
-                r"\toprule",
-                line(block.header),
-                *(each for part in block.sections for each in (r"\midrule", *map(line, part))),
-                r"\bottomrule",
-                r"\end{tabular}",
-                r"\end{table}",
-            ]
-        )
-
-    blocks = map(render, _blocks(study, every_score=True))
-    return "\n\n".join([r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}.", *blocks]) + "\n"
 
 
 def comma_separated(study: Study) -> str:
@@ -96,37 +59,53 @@ def comma_separated(study: Study) -> str:
     return text.getvalue()
 
 
-def _page(study: Study) -> str:
-    from fastood.reporting.page import render_page  # Only this format needs matplotlib.
-
-    return render_page(study)
-
-
-FORMATS: dict[str, Callable[[Study], str]] = {
-    ".html": _page,
-    ".md": markdown,
-    ".csv": comma_separated,
-    ".tex": latex,
-}
-
-
-def check_output(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"--output {path}: the suffix chooses the format. Use one of {listing(FORMATS)}.")
+def check_output(path: Path, suffixes: tuple[str, ...] = SUFFIXES, option: str = "--output") -> None:
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{option} {path}: the suffix chooses the format. Use one of {listing(suffixes)}.")
 
 
 def write_study(study: Study, path: Path) -> None:
     check_output(path)
-    write_bytes(path, FORMATS[path.suffix.lower()](study).encode())
+    if path.suffix.lower() == ".html":
+        from fastood.reporting.page import render_page  # Only this format needs matplotlib.
+
+        write_bytes(path, render_page(study).encode())
+    elif path.suffix.lower() == ".csv":
+        write_bytes(path, comma_separated(study).encode())
+    else:
+        _write_blocks(list(_blocks(study, in_full=True)), path)
 
 
-def _blocks(study: Study, every_score: bool) -> Iterator[Table | str]:
+def write_paper_tables(study: Study, path: Path) -> None:
+    """Only the tables for a paper, so that a manuscript can include the file as it is."""
+    check_output(path, PAPER_SUFFIXES, "--paper")
+    blocks: list[Table | str] = [table for each in study.comparisons for table in paper_tables(study, each)]
+    if not blocks:
+        raise InputError(
+            "These runs have no novel set, so no table for a paper. Add data.holdout or data.ood."
+        )
+    _write_blocks(blocks, path)
+
+
+def _write_blocks(blocks: list[Table | str], path: Path) -> None:
+    write_bytes(
+        path, (latex(blocks, path.stem) if path.suffix.lower() == ".tex" else markdown(blocks)).encode()
+    )
+
+
+def _blocks(study: Study, in_full: bool) -> Iterator[Table | str]:
     yield from (f"Warning: {warning}" for warning in study.warnings)
     for comparison in study.comparisons:
         if len(study.comparisons) > 1:
             yield part_title(study, comparison)
-        yield from tables(comparison, every_score)
+        if in_full:
+            yield from paper_tables(study, comparison)
+        yield from tables(comparison, every_score=in_full)
         yield from reading_notes(comparison)
+        if in_full and comparison.figures:
+            yield from intra_class_tables(comparison)
+            yield from ternary_tables(comparison)
+    yield from beside_published(study, every_score=in_full)
 
 
 def _numbers(comparison: Comparison, figure: Figure) -> list[float | str | None]:
@@ -138,19 +117,6 @@ def _numbers(comparison: Comparison, figure: Figure) -> list[float | str | None]
         *((comparison.baseline.label, gap.centre, gap.low, gap.high) if gap else [None] * 4),
         *((gap.covers, gap.verdict) if gap else [None] * 2),
     ]
-
-
-def _markdown_text(text: str) -> str:
-    """An underscore within a word and the brackets of an interval are safe, and stay readable."""
-    text = printable(text)
-    if re.fullmatch(r"\[[-+\d., ]+\]", text):
-        return text
-    text = re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def _latex_text(text: str) -> str:
-    return "".join(LATEX_SIGNS.get(char, char) for char in printable(text))
 
 
 def _csv_text(text: str) -> str:

@@ -44,6 +44,8 @@ def _resizing(catalog: Catalog) -> str:
     trimmed = f", bottom {preparation.trim_bottom} pixels cut off first" if preparation.trim_bottom else ""
     if preparation.size is None:
         return trimmed
+    if preparation.shorter_side:
+        return f", the centre of a shorter side of {preparation.shorter_side}, as in OpenOOD"
     if preparation.fit == "keep":
         return f", shorter side shrunk to at most {preparation.size}{trimmed}"
     return (", stretched" if preparation.fit == "stretch" else ", central square") + trimmed

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 from fastood.evaluation.metrics import ID, METRICS
 from fastood.reporting.terminal_tables import comparison_name
-from fastood.studies.grouping import Group
+from fastood.studies.grouping import Group, partition
 from fastood.studies.intervals import Interval
-from fastood.studies.results import Pair
+from fastood.studies.results import Pair, Result
 from fastood.studies.study import MEAN, Comparison, Figure, Study
 
 OTHER_METRICS = [metric for metric in METRICS if metric != "auroc"]
 MISSING = "-"
+
+
+class Best(str):
+    """A cell to set in bold."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,9 @@ class Table:
     header: list[str]
     sections: list[list[list[str]]]
     labels: int = 1  # How many columns are text, before the figures.
+    note: str = ""  # The rest of the caption.
+    key: str = ""  # Names it in a LaTeX label.
+    panels: bool = False  # The first column names each section, and may become a line above it.
 
 
 def spread_text(figure: Figure, scale: float = 100, digits: int = 2) -> str:
@@ -40,9 +47,17 @@ def pair_name(pair: Pair) -> str:
     return "mean over sets" if pair == MEAN else comparison_name(*pair)
 
 
+def sets_name(sets: Sequence[str]) -> str:
+    return f"{'on' if len(sets) == 1 else 'mean over'} {', '.join(sets)}"
+
+
 def headline_name(comparison: Comparison) -> str:
-    names = ", ".join(comparison.averaged)
-    return f"mean over {names}" if comparison.headline == MEAN else f"on {names}"
+    return sets_name(comparison.averaged)
+
+
+def ood_groups_note(comparison: Comparison) -> str:
+    means = [f"{name} is over {', '.join(sets)}" for name, sets in comparison.ood_groups.items()]
+    return f"Means are unweighted: {'; '.join(means)}." if means else ""
 
 
 def section(name: str, rows: Sequence[Sequence[str]]) -> list[list[str]]:
@@ -65,9 +80,36 @@ def tables_by_score(comparison: Comparison) -> list[Table]:
 
 
 def tables_by_set(comparison: Comparison, score: str) -> list[Table]:
-    pairs = dict.fromkeys([comparison.headline, *comparison.distinct_pairs])
+    pairs = dict.fromkeys([comparison.headline, *comparison.group_pairs, *comparison.distinct_pairs])
     blocks = [(pair_name(pair), score, pair) for pair in pairs]
     return _two_tables(comparison, "Novel set", f"of {score}, by novel set", blocks)
+
+
+def tuned_table(comparison: Comparison) -> Table | None:
+    """Seeds that chose alike share a line."""
+
+    def rows_of(score: str, group: Group) -> list[list[str]]:
+        def chosen(run: Result) -> str:
+            return " ".join(f"{key}={value}" for key, value in run.tuned[score][0].items())
+
+        rows = []
+        for alike in partition((run for run in group.results if score in run.tuned), chosen):
+            aurocs = tuple(auroc for run in alike if (auroc := run.tuned[score][1]) is not None)
+            seeds, figure = ", ".join(str(run.seed) for run in alike), Figure(aurocs)
+            settings = chosen(alike[0]) or "no grid point applies"
+            rows.append([group.label, settings, seeds, spread_text(figure) if aurocs else MISSING])
+        return rows
+
+    scores = dict.fromkeys(score for run in comparison.results for score in run.tuned)
+    sections = [
+        section(score, [row for group in comparison.groups for row in rows_of(score, group)])
+        for score in scores
+    ]
+    header = ["Score", "Group", "Settings", "Seeds", "Validation AUROC"]
+    table = Table("Settings chosen on validation data", header, sections, 4)
+    if not sections:
+        return None
+    return table if len(comparison.groups) > 1 else _without_group(table)
 
 
 def tables(comparison: Comparison, every_score: bool) -> list[Table]:
@@ -77,6 +119,8 @@ def tables(comparison: Comparison, every_score: bool) -> list[Table]:
         found += tables_by_set(comparison, comparison.score)
         found += tables_by_score(comparison) if others else []
         found += [table for score in others if every_score for table in tables_by_set(comparison, score)]
+    if tuned := tuned_table(comparison):
+        found.append(tuned)
     return found
 
 
@@ -92,9 +136,11 @@ def reading_notes(comparison: Comparison) -> list[str]:
         ]
     if single:
         who = "" if len(single) == len(comparison.groups) else f" ({'; '.join(single)})"
+        imported = all(run.imported for run in comparison.results)
+        remedy = "report several such networks together" if imported else "fastood sweep runs several"
         notes.append(
             f"With one seed{who}, an interval covers test images only. It says nothing of how another seed "
-            "would do, which often matters more: fastood sweep runs several."
+            f"would do, which often matters more: {remedy}."
         )
     if len(comparison.groups) > 1:
         base = comparison.baseline
@@ -110,9 +156,19 @@ def reading_notes(comparison: Comparison) -> list[str]:
             "L1, L2, ... are the held-out classes by level, coarsest first. The mean over sets is "
             "unweighted, and leaves out the pools: semantic_ood, of the levels, and true_ood, of the rest."
         )
+    if comparison.ood_groups:
+        notes.append(ood_groups_note(comparison))
+    if comparison.pairs and (trapezoid := [each.label for each in comparison.groups if _trapezoid(each)]):
+        area = "AUPR is the area under the precision-recall curve by the trapezoid rule"
+        some = f" for {'; '.join(trapezoid)}, and average precision for the rest. The two are not comparable."
+        notes.append(area + (some if len(trapezoid) < len(comparison.groups) else ", not average precision."))
     if not comparison.pairs:
         notes.append("There is no novel set, so no OOD figures. Add data.holdout or data.ood.")
     return notes
+
+
+def _trapezoid(group: Group) -> bool:
+    return any(run.settings["eval"].get("aupr") == "trapezoid" for run in group.results)
 
 
 def _two_tables(
@@ -137,7 +193,7 @@ def _two_tables(
 
 def _without_group(table: Table) -> Table:
     header, *rows = ([row[0], *row[2:]] for part in [[table.header], *table.sections] for row in part)
-    return Table(table.title, header, [rows])
+    return Table(table.title, header, [rows], table.labels - 1)
 
 
 def _estimate_header(comparison: Comparison, metric: str) -> list[str]:

@@ -11,9 +11,11 @@ from markupsafe import Markup
 
 from fastood import __version__
 from fastood.reporting import layouts, paper_layouts, plots
-from fastood.reporting.layouts import Table, headline_name, pair_name, part_title, range_text
+from fastood.reporting.layouts import Best, Table, headline_name, pair_name, part_title, range_text, sets_name
+from fastood.reporting.paper_tables import paper_tables
+from fastood.reporting.published_tables import beside_published
 from fastood.reporting.thumbnails import galleries
-from fastood.studies.grouping import Group
+from fastood.studies.grouping import IMPORTED, Group
 from fastood.studies.intervals import Interval
 from fastood.studies.results import Result
 from fastood.studies.study import MEAN, Comparison, Figure, Study, load_study, study_of
@@ -46,13 +48,30 @@ def render_page(study: Study) -> str:
         finalize=lambda value: value if isinstance(value, Markup) else _lines(value),
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.tests["best"] = lambda cell: isinstance(cell, Best)
     with plots.styled():
         parts = [_part(study, comparison) for comparison in study.comparisons]
+        over_known_sets = _over_known_sets(study)
     groups = [group for comparison in study.comparisons for group in comparison.groups]
     runs = sum(len(group.results) for group in groups)
-    title = f"{groups[0].label}, seed {groups[0].seeds[0]}" if runs == 1 else f"A study of {runs:,} runs"
+    title = _run_name(groups[0]) if runs == 1 else f"A study of {runs:,} runs"
     return environment.get_template("page.html").render(
-        title=title, parts=parts, warnings=study.warnings, version=__version__
+        title=title,
+        parts=parts,
+        published=beside_published(study),
+        over_known_sets=over_known_sets,
+        warnings=study.warnings,
+        version=__version__,
+    )
+
+
+def _run_name(group: Group) -> str:
+    """Of its first run. The seed of an imported one trained nothing."""
+    run = group.results[0]
+    return (
+        f"{group.label}, from {Path(run.imported).name}"
+        if run.imported
+        else f"{group.label}, seed {run.seed}"
     )
 
 
@@ -66,6 +85,7 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
         "findings": _findings(comparison),
         "notes": layouts.reading_notes(comparison),
         "accuracy": layouts.accuracy_table(comparison),
+        "tuned": layouts.tuned_table(comparison),
         "groups": [_group(group) for group in comparison.groups],
         "detection": None,
     }
@@ -83,10 +103,33 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
             "legend": [(group.label, *plots.line_style(comparison, group)) for group in groups],
             "rocs": [(pair_name(p), plots.roc(comparison, p, scores)) for p in comparison.distinct_pairs],
             "held_out": paper_layouts.held_out_table(comparison),
+            "for_a_paper": paper_tables(study, comparison),
+            "score_means": _score_means([comparison], sets_name(comparison.paper_sets)),
             "intra_class": paper_layouts.intra_class_tables(comparison),
             "ternary": paper_layouts.ternary_tables(comparison),
         }
     return part
+
+
+def _score_means(comparisons: list[Comparison], where: str) -> dict[str, Any] | None:
+    first, means = comparisons[0], paper_layouts.mean_aurocs(comparisons)
+    colours = {each.label: plots.line_style(first, each)[0] for each in first.groups if each.label in means}
+    if not means:
+        return None
+    return {
+        "caption": f"AUROC by score and training, {where} (intra-class mixup, Figure 2)",
+        "legend": [(label, colour, "solid") for label, colour in colours.items()],
+        "svg": plots.score_means(means, colours),
+    }
+
+
+def _over_known_sets(study: Study) -> dict[str, Any] | None:
+    """The paper's own Figure 2 is a mean over its known sets."""
+    parts = [each for each in study.comparisons if each.paper and each.paper.intra_class and each.figures]
+    titles = [each.paper.title for each in parts if each.paper]
+    if len(parts) < 2 or len(set(titles)) < len(parts):
+        return None
+    return _score_means(parts, f"mean over the novel sets with {', '.join(titles)} known")
 
 
 def _headlines(comparison: Comparison) -> dict[Group, Figure]:
@@ -110,7 +153,8 @@ def _findings(comparison: Comparison) -> list[str]:
     which = (
         f"the highest {metric}," if len(figures) > 1 else f"{'an' if metric[0] in 'aA' else 'a'} {metric} of"
     )
-    lead = f"{best.label} has {which} {100 * figure.mean:.1f}%."
+    who = "The imported network" if best.label == IMPORTED else best.label
+    lead = f"{who} has {which} {100 * figure.mean:.1f}%."
     if gap:
         size = f"{100 * gap.centre:.1f} points over {rival.label}"
         beyond = "beyond noise" if gap.covers_seeds else "from one seed, and may not last"
@@ -128,7 +172,8 @@ def _forests(comparison: Comparison) -> list[tuple[str, bytes]]:
     score, first = comparison.score, comparison.groups[0]
     if len(comparison.groups) == 1:
         figures, colour = comparison.figures, plots.COLOURS[0]
-        sets = {pair_name(p): (figures[first, score, p]["auroc"], colour) for p in comparison.distinct_pairs}
+        pairs = [*comparison.group_pairs, *comparison.distinct_pairs]
+        sets = {pair_name(p): (figures[first, score, p]["auroc"], colour) for p in pairs}
         scores = {s: (figures[first, s, comparison.headline]["auroc"], colour) for s in comparison.scores}
         return [
             (f"By novel set, for {score}, with 95% intervals", plots.forest(sets, "AUROC, %")),
@@ -154,27 +199,30 @@ def _group(group: Group) -> dict[str, Any]:
     recipe = result.recipe.model_dump(mode="json") | result.settings
     verdicts = f"Verdicts by {result.detector_score}"
     return {
-        "label": group.label,
-        "seed": result.seed,
+        "name": _run_name(group),
+        "imported": bool(result.imported),
         "advice": result.metrics["detector"]["advice"],
         "histograms": plots.histograms(result),
         "margins": plots.margins(result),
         "verdicts": Table(verdicts, ["Set", *confusion["id"]], [rows]) if confusion else None,
         "galleries": galleries(result),
         "inputs": inputs.read_bytes() if inputs.is_file() else None,
-        "views": ", ".join(result.views),
+        "views": "" if result.imported else ", ".join(result.views),
         "recipe": yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True),
-        "runs": Table(
-            "Runs",
-            ["Folder", "Hardware", "Seed", "Minutes of training"],
-            [list(map(_run_row, group.results))],
-            2,
-        ),
+        "runs": _runs_table(group),
         "versions": dict.fromkeys(
             ", ".join(f"{name} {number}" for name, number in run.record.get("versions", {}).items())
             for run in group.results
         ),
     }
+
+
+def _runs_table(group: Group) -> Table:
+    if all(run.imported for run in group.results):
+        rows = [[str(run.run.folder), str(run.imported), str(run.seed)] for run in group.results]
+        return Table("Runs", ["Folder", "Weights imported from", "Seed"], [rows], 2)
+    header = ["Folder", "Hardware", "Seed", "Minutes of training"]
+    return Table("Runs", header, [list(map(_run_row, group.results))], 2)
 
 
 def _run_row(result: Result) -> list[str]:

@@ -1,9 +1,11 @@
-"""The tables of the two papers, and AUROC by held-out class, for the page."""
+"""The tables of the two papers, and AUROC by held-out class, as text."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from fastood.evaluation.metrics import ID, METRICS, SEMANTIC_OOD
-from fastood.reporting.layouts import MISSING, Table, headline_name, section, spread_text
+from fastood.reporting.layouts import MISSING, Table, section, sets_name, spread_text
 from fastood.scores.registry import PLUS_COS
 from fastood.studies.grouping import Group
 from fastood.studies.intervals import auroc
@@ -11,27 +13,36 @@ from fastood.studies.results import SEMANTIC_VS_TRUE, Pair, Result
 from fastood.studies.study import Comparison, Figure
 
 PAPER_METRICS = ("auroc", "aupr_out", "fpr95")
+ANGLES_NOTE = (
+    "A spread is the standard deviation over images. Angles and spreads are averaged over seeds and sets, "
+    "and the separability is computed from those averages."
+)
+SETS_NOTE = "Each set's figure is the mean over seeds. The ± is the standard deviation across the sets."
 
 
 def intra_class_tables(comparison: Comparison) -> list[Table]:
     """Tables 1, 3 and 4 of the intra-class mixup paper. Its Table 2 is the accuracy."""
-    where, pair = headline_name(comparison), comparison.headline
-    rows = [[group.label, *_angles(group, comparison.averaged)] for group in comparison.groups]
+    sets = comparison.paper_sets
+    where = sets_name(sets)
+    rows = [[group.label, *angle_cells(*_angles(group, sets))] for group in comparison.groups]
     header = ["Group", "Known angle ± spread", "Novel angle ± spread", "Separability"]
-    found = [Table(f"Angular margin in radians, {where} (Table 1)", header, [rows])]
+    title = f"Angular margin in radians, {where} (intra-class mixup, Table 1)"
+    found = [Table(title, header, [rows], note=ANGLES_NOTE, key="angles")]
+    note = SETS_NOTE if len(sets) > 1 else ""
 
     sections = [
         section(
             METRICS[metric],
             [
-                [score, *(_cell(comparison, group, score, pair, metric) for group in comparison.groups)]
+                [score, *(_cell(comparison, group, score, metric) for group in comparison.groups)]
                 for score in comparison.scores
             ],
         )
         for metric in PAPER_METRICS
     ]
     header = ["Metric", "Score", *(group.label for group in comparison.groups)]
-    found.append(Table(f"Each score under each training, {where} (Table 3)", header, sections, 2))
+    title = f"Each score under each training, {where} (intra-class mixup, Table 3)"
+    found.append(Table(title, header, sections, 2, note, "trainings"))
 
     sections = [
         section(
@@ -40,7 +51,7 @@ def intra_class_tables(comparison: Comparison) -> list[Table]:
                 [
                     group.label,
                     *(
-                        _cell(comparison, group, name, pair, metric)
+                        _cell(comparison, group, name, metric)
                         for metric in PAPER_METRICS
                         for name in (score, score + PLUS_COS)
                     ),
@@ -53,14 +64,45 @@ def intra_class_tables(comparison: Comparison) -> list[Table]:
     ]
     if sections:
         header = ["Score", "Group", *(each for m in PAPER_METRICS for each in (METRICS[m], "with cos"))]
-        found.append(Table(f"Each score alone and plus cos, {where} (Table 4)", header, sections, 2))
+        title = f"Each score alone and plus cos, {where} (intra-class mixup, Table 4)"
+        found.append(Table(title, header, sections, 2, note, "plus-cos"))
+    return found
+
+
+def angle_cells(mean_in: float, std_in: float, mean_out: float, std_out: float) -> list[str]:
+    """With the separability of the paper's equation 8."""
+    variance = std_in**2 + std_out**2
+    separability = f"{(mean_out - mean_in) ** 2 / variance:.3f}" if variance else MISSING
+    return [f"{mean_in:.3f} ± {std_in:.3f}", f"{mean_out:.3f} ± {std_out:.3f}", separability]
+
+
+def across_sets(means: Sequence[float]) -> str:
+    """The paper's deviation divides by the number of sets, as its appendix's Average rows show."""
+    spread = f" ± {100 * np.std(means):.2f}" if len(means) > 1 else ""
+    return f"{100 * np.mean(means):.2f}{spread}"
+
+
+def mean_aurocs(comparisons: Sequence[Comparison]) -> dict[str, dict[str, float]]:
+    """For Figure 2: by group and score, the mean over seeds, novel sets and known sets, of what all have."""
+    means = [
+        {
+            (group.label, score): np.mean(_by_set(each, group, score, "auroc"))
+            for group in each.groups
+            for score in group.scores
+        }
+        for each in comparisons
+    ]
+    found: dict[str, dict[str, float]] = {}
+    for label, score in means[0]:
+        if all((label, score) in each for each in means):
+            found.setdefault(label, {})[score] = float(np.mean([each[label, score] for each in means]))
     return found
 
 
 def ternary_tables(comparison: Comparison) -> list[Table]:
     """Tables II and III of TernaryMixOE. Its Table I is the accuracy."""
 
-    def table(title: str, columns: dict[str, Pair]) -> Table:
+    def table(title: str, key: str, columns: dict[str, Pair]) -> Table:
         sections = [
             section(
                 score,
@@ -71,14 +113,15 @@ def ternary_tables(comparison: Comparison) -> list[Table]:
             )
             for score in comparison.scores
         ]
-        return Table(title, ["Score", "Group", *columns], sections, 2)
+        return Table(title, ["Score", "Group", *columns], sections, 2, key=key)
 
     found = []
     if levels := comparison.example.levels:
         columns = {level: (ID, level) for level in levels} | {"All": (ID, SEMANTIC_OOD)}
-        found.append(table("Hierarchical AUROC / FPR95 (Table II)", columns))
+        found.append(table("Hierarchical AUROC / FPR95 (TernaryMixOE, Table II)", "levels", columns))
     if SEMANTIC_VS_TRUE in comparison.pairs:
-        found.append(table("Semantic vs True OOD (Table III)", {"AUROC / FPR95": SEMANTIC_VS_TRUE}))
+        columns = {"AUROC / FPR95": SEMANTIC_VS_TRUE}
+        found.append(table("Semantic vs True OOD (TernaryMixOE, Table III)", "semantic-vs-true", columns))
     return found
 
 
@@ -110,9 +153,12 @@ def held_out_table(comparison: Comparison) -> Table | None:
     return Table(f"AUROC of {score} by held-out class, hardest first", header, [[rows[i] for i in order]], 2)
 
 
-def _cell(comparison: Comparison, group: Group, score: str, pair: Pair, metric: str) -> str:
-    figures = comparison.figures.get((group, score, pair))
-    return spread_text(figures[metric]) if figures else MISSING
+def _by_set(comparison: Comparison, group: Group, score: str, metric: str) -> list[float]:
+    return [comparison.figures[group, score, (ID, name)][metric].mean for name in comparison.paper_sets]
+
+
+def _cell(comparison: Comparison, group: Group, score: str, metric: str) -> str:
+    return across_sets(_by_set(comparison, group, score, metric)) if score in group.scores else MISSING
 
 
 def _auroc_and_fpr(comparison: Comparison, group: Group, score: str, pair: Pair) -> str:
@@ -120,11 +166,6 @@ def _auroc_and_fpr(comparison: Comparison, group: Group, score: str, pair: Pair)
     return f"{100 * figures['auroc'].mean:.2f} / {100 * figures['fpr95'].mean:.2f}"
 
 
-def _angles(group: Group, sets: list[str]) -> list[str]:
-    def over_sets(key: str) -> Figure:
-        runs = [[run.metrics["separability"][name][key] for name in sets] for run in group.results]
-        return Figure(tuple(np.array(runs, float).mean(1)))  # None, where nothing varies, becomes NaN.
-
-    cells = [f"{over_sets(f'mean_{s}').mean:.3f} ± {over_sets(f'std_{s}').mean:.3f}" for s in ("in", "out")]
-    separability = over_sets("separability")
-    return [*cells, MISSING if np.isnan(separability.mean) else spread_text(separability, 1, 3)]
+def _angles(group: Group, sets: list[str]) -> list[float]:
+    each = [run.metrics["separability"][name] for run in group.results for name in sets]
+    return [float(np.mean([of[key] for of in each])) for key in ("mean_in", "std_in", "mean_out", "std_out")]

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD
+from fastood.scores.registry import PLUS_COS
 from fastood.studies.grouping import Group
 from fastood.studies.results import Pair, Result
 from fastood.studies.study import Comparison, Figure
@@ -135,6 +136,34 @@ def margins(result: Result) -> bytes:
         axes.plot([], [], "o", color=colour, markersize=5, label=name)
     axes.set(xlabel="l2 margin", ylabel="Angular margin, radians")
     _legend(axes)
+    return _svg(axes)
+
+
+def score_means(means: Mapping[str, Mapping[str, float]], colours: Mapping[str, str]) -> bytes:
+    """Figure 2 of the intra-class paper, from AUROCs by group and score. Dots, as the axis omits zero."""
+    scores = list(dict.fromkeys(name.removesuffix(PLUS_COS) for each in means.values() for name in each))
+    axes = _axes(4.4, 0.85 + len(scores) * (0.2 + 0.1 * len(means)), left=1.0, top=0.3)
+    for at, (label, values) in enumerate(means.items()):
+        for row, score in enumerate(scores):
+            place = row + 0.7 * ((at + 0.5) / len(means) - 0.5)
+            faces = {score: colours[label], score + PLUS_COS: "white"}
+            ends = {name: 100 * values[name] for name in faces if name in values}
+            axes.plot(list(ends.values()), [place] * len(ends), color=colours[label], linewidth=1)
+            for name, value in ends.items():
+                marker = "o" if name == score else "D"
+                axes.plot(
+                    value, place, marker, color=colours[label], markerfacecolor=faces[name], markersize=5
+                )
+    for row in range(1, len(scores)):
+        axes.axhline(row - 0.5, color="#d5dae3", linewidth=0.6)
+    if any(name.endswith(PLUS_COS) for each in means.values() for name in each):
+        axes.plot([], [], "o", color=INK, markersize=5, label="Alone")
+        axes.plot([], [], "D", color=INK, markerfacecolor="white", markersize=5, label="Plus cos")
+        _legend(axes)
+    axes.set_yticks(range(len(scores)), list(map(printable, scores)))
+    axes.set(xlabel="Mean AUROC, %", ylim=(len(scores) - 0.5, -0.5))
+    axes.grid(axis="x", color="#eef0f4")
+    axes.set_axisbelow(True)
     return _svg(axes)
 
 

@@ -1,5 +1,6 @@
 """Runs that differ only by seed form a group, named by the settings that set it apart."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fastood.methods import METHODS
-from fastood.recipe.keys import dotted, marks_of
+from fastood.recipe.keys import dotted, flattened, marks_of
 from fastood.recipe.schema import Recipe
 from fastood.studies.results import Result
 from fastood.system.errors import InputError, suggestion
@@ -16,6 +17,8 @@ from fastood.system.settings import Mark
 
 T = TypeVar("T")
 NONE = "none"
+IMPORTED = "imported"  # In a label, in place of the method.
+WEIGHTS = "weights"  # Of an imported run. Like an incidental key, it parts only runs of one seed.
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +89,22 @@ def matching(groups: Sequence[Group], wanted: str) -> Group | None:
 
 
 def _has(key: str, mark: Mark) -> bool:
-    return mark in marks_of(Recipe, key)
+    return mark in (Mark.INCIDENTAL if key == WEIGHTS else marks_of(Recipe, key))
+
+
+def _sources(results: Sequence[Result]) -> dict[Result, str]:
+    """Of the imported runs: each file's path, without the beginning and the end that all of them share."""
+    paths = {run: _without_seed(run.imported, run.seed).split("/") for run in results if run.imported}
+    for end in (0, -1):
+        while len({path[end] for path in paths.values()}) == 1 and min(map(len, paths.values())) > 1:
+            for path in paths.values():
+                del path[end]
+    return {run: "/".join(path) for run, path in paths.items()}
+
+
+def _without_seed(source: str, seed: int) -> str:
+    """So that a/s0/best.ckpt and a/s1/best.ckpt are both a/best.ckpt."""
+    return re.sub(rf"[/_-](s|seed[-_]?){seed}(?=[/._-])", "", source)
 
 
 def _rank(method: str) -> int:
@@ -115,11 +133,13 @@ def _natural(label: str) -> list[tuple[str, float, str]]:
 def _settings(results: Sequence[Result]) -> dict[Result, dict[str, str]]:
     """Each run's settings as text. A file goes by its content, wherever it lies."""
     names: dict[str, str] = {}
-    settings = {}
+    settings, sources = {}, _sources(results)
     for result in results:
-        values = dotted(result.recipe)
-        for section, keys in result.settings.items():
-            values |= {f"{section}.{key}": value for key, value in keys.items()}
+        values = dotted(result.recipe) | flattened(result.settings)
+        if result in sources:
+            values[WEIGHTS] = sources[result]
+            if values["method.name"] == "erm":  # The default, which says nothing of foreign weights.
+                values["method.name"] = IMPORTED
         for key, fingerprint in result.record["data"].items():
             if values.get(key) and not _has(key, Mark.UNGROUPED):
                 name = Path(values[key]).name

@@ -36,11 +36,22 @@ class Result:
             self.fingerprints = {name: each["fingerprint"] for name, each in self.metrics["sets"].items()}
             self.counts: dict[str, int] = {name: each["count"] for name, each in self.metrics["sets"].items()}
             self.rows = {(row["score"], (row["known"], row["novel"])): row for row in self.metrics["rows"]}
-        except (KeyError, TypeError, AttributeError):
+            self.ood_groups = {name: list(sets) for name, sets in self.metrics.get("ood_groups", {}).items()}
+            self.tuned: dict[str, tuple[dict[str, Any], float | None]] = {
+                score: (dict(each["settings"]), each.get("auroc"))
+                for score, each in self.metrics.get("tuned", {}).items()
+            }
+        except (KeyError, TypeError, AttributeError, ValueError):
             raise self._damaged(run.metrics_file) from None
         self.novel_sets = [name for name in self.counts if name != ID]
         self.true_sets = [name for name in self.novel_sets if not RESERVED_SET_NAMES.fullmatch(name)]
         self.levels = [name for name in self.novel_sets if name not in self.true_sets]
+
+    @property
+    def imported(self) -> str | None:
+        """Where the weights came from, if they were trained elsewhere."""
+        record = self.record.get("imported")
+        return str(record["source"]) if record else None
 
     @property
     def views(self) -> list[str]:

@@ -1,7 +1,7 @@
 """A study's figures: for each group, score and OOD set, the mean over seeds and how sure it is."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from fastood.evaluation.metrics import ID, METRICS, SEMANTIC_OOD, TRUE_OOD
 from fastood.studies.grouping import Group, group_results, matching, partition
 from fastood.studies.intervals import Interval, Measure, difference, interval, mean_of
+from fastood.studies.published import PaperStudy, study_with
 from fastood.studies.results import Pair, Result, find_results
 from fastood.system.errors import InputError, listing, suggestion
 
@@ -37,7 +38,7 @@ class Comparison:
     """Groups that were tested on the very same images, so that their figures can be compared."""
 
     def __init__(
-        self, groups: list[Group], baseline: Group, score: str | None, apart: Collection[str]
+        self, groups: list[Group], baseline: Group, score: str | None, paper: PaperStudy | None
     ) -> None:
         self.groups, self.baseline = groups, baseline
         self.example = example = baseline.results[0]
@@ -46,12 +47,29 @@ class Comparison:
         choices = shared or self.scores or [example.detector_score]
         usual = example.detector_score if example.detector_score in choices else choices[0]
         self.score = score if score and score in self.scores else usual
-        self.averaged = [name for name in example.novel_sets if name not in apart] or example.novel_sets
+        self.paper = paper or (None if example.imported else study_with(example.recipe))
+        self.averaged = self.paper_sets if paper else example.novel_sets
+        self.ood_groups = _ood_groups([example, *self.results])
         self.pairs = list(dict.fromkeys(pair for _, pair in example.rows))
         self.accuracy = self._figures({group: [run.accuracy() for run in group.results] for group in groups})
         self.figures: dict[tuple[Group, str, Pair], dict[str, Figure]] = {}  # Then by metric.
         for name in self.scores if self.pairs else ():
             self._add_score(name)
+
+    @property
+    def results(self) -> list[Result]:
+        return [run for group in self.groups for run in group.results]
+
+    @property
+    def paper_sets(self) -> list[str]:
+        """The novel sets, without those that the paper of this study leaves out of its means."""
+        apart, names = self.paper.apart if self.paper else (), self.example.novel_sets
+        return [name for name in names if name not in apart] or names
+
+    @property
+    def group_pairs(self) -> list[Pair]:
+        """Of data.ood_groups, whose names are never a set's."""
+        return [(ID, name) for name in self.ood_groups]
 
     @property
     def headline(self) -> Pair:
@@ -70,18 +88,32 @@ class Comparison:
     def having(self, score: str) -> list[Group]:
         return [group for group in self.groups if score in group.scores]
 
-    def _add_score(self, score: str) -> None:
-        averaged = [(ID, name) for name in self.averaged]
-        aurocs = {
-            group: [run.aurocs(score, self.pairs) for run in group.results] for group in self.having(score)
-        }
-        for pair in (MEAN, *self.pairs):
-            parts = averaged if pair == MEAN else [pair]
-            measures = {
+    def mean_auroc(self, score: str, sets: Sequence[str]) -> dict[Group, Figure]:
+        """Over any of the novel sets."""
+        if sets == self.averaged:
+            return {group: self.figures[group, score, MEAN]["auroc"] for group in self.having(score)}
+        parts = [(ID, name) for name in sets]
+        return self._mean_figures(self._aurocs(score, parts), parts)
+
+    def _aurocs(self, score: str, pairs: list[Pair]) -> dict[Group, list[dict[Pair, Measure]]]:
+        return {group: [run.aurocs(score, pairs) for run in group.results] for group in self.having(score)}
+
+    def _mean_figures(
+        self, aurocs: Mapping[Group, list[dict[Pair, Measure]]], parts: list[Pair]
+    ) -> dict[Group, Figure]:
+        return self._figures(
+            {
                 group: [mean_of([run[part] for part in parts]) for run in runs]
                 for group, runs in aurocs.items()
             }
-            for group, figure in self._figures(measures).items():
+        )
+
+    def _add_score(self, score: str) -> None:
+        means = {MEAN: self.averaged} | {(ID, name): sets for name, sets in self.ood_groups.items()}
+        aurocs = self._aurocs(score, self.pairs)
+        for pair in (*means, *self.pairs):
+            parts = [(ID, name) for name in means[pair]] if pair in means else [pair]
+            for group, figure in self._mean_figures(aurocs, parts).items():
                 rows = [[run.rows[score, part] for part in parts] for run in group.results]
                 self.figures[group, score, pair] = {
                     metric: Figure(tuple(float(np.mean([row[metric] for row in run])) for run in rows))
@@ -107,12 +139,10 @@ class Study:
     warnings: list[str]
 
 
-def load_study(
-    paths: Iterable[Path], baseline: str | None = None, score: str | None = None, apart: Collection[str] = ()
-) -> Study:
+def load_study(paths: Iterable[Path], baseline: str | None = None, score: str | None = None) -> Study:
     """Of the runs in and below `paths`."""
     results, unfinished = find_results(paths)
-    study = study_of(results, baseline, score, apart)
+    study = study_of(results, baseline, score)
     if unfinished:
         study.warnings.append(f"Left out as unfinished: {listing(unfinished)}.")
     return study
@@ -122,9 +152,9 @@ def study_of(
     results: Sequence[Result],
     baseline: str | None = None,
     score: str | None = None,
-    apart: Collection[str] = (),
+    paper: PaperStudy | None = None,
 ) -> Study:
-    """`score` leads the report, and the sets in `apart` stay out of the mean over sets."""
+    """`score` leads the report, and with a `paper` every mean over sets is taken as that paper does."""
     warnings, cohorts = [], []
     for tested_alike in partition(results, lambda result: frozenset(result.fingerprints.items())):
         groups, repeats = group_results(tested_alike)
@@ -151,10 +181,29 @@ def study_of(
         first for first, *_ in partition(own, lambda text: re.sub(r"\d[\d,]* |such as .*", "", text))
     ]
     comparisons = [
-        Comparison(groups, base or groups[0], score, apart)
+        Comparison(groups, base or groups[0], score, paper)
         for groups, base in zip(cohorts, chosen, strict=True)
     ]
+    warnings += [warning for each in comparisons for warning in _differing_ood_groups(each)]
     return Study(comparisons, warnings)
+
+
+def _ood_groups(results: Sequence[Result]) -> dict[str, list[str]]:
+    """The runs share their sets, so a group that one of them names can be taken for all. The first counts."""
+    found: dict[str, list[str]] = {}
+    for run in results:
+        for name, sets in run.ood_groups.items():
+            if sets and set(sets) <= set(run.novel_sets):
+                found.setdefault(name, sets)
+    return found
+
+
+def _differing_ood_groups(comparison: Comparison) -> list[str]:
+    return [
+        f"The runs differ in the sets of data.ood_groups.{name}. Here it is {listing(sets)} for all of them."
+        for name, sets in comparison.ood_groups.items()
+        if any(set(run.ood_groups.get(name, sets)) != set(sets) for run in comparison.results)
+    ]
 
 
 def _different_data(examples: list[Result]) -> str:

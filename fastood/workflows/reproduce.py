@@ -1,16 +1,18 @@
 """`fastood reproduce`: a paper's study, and our figures beside the published ones."""
 
+import os.path
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 from fastood.beton.reader import Beton
 from fastood.converters.noise import noise_images
 from fastood.converters.writer import write_beton
-from fastood.data.settings import DataSettings
+from fastood.recipe import Recipe
 from fastood.reporting.formats import print_block, write_study
 from fastood.reporting.layouts import reading_notes
 from fastood.reporting.published_tables import beside_published
-from fastood.studies import published
+from fastood.studies.published import STUDIES, departure_warning
 from fastood.studies.results import Result
 from fastood.studies.study import study_of
 from fastood.system.errors import InputError
@@ -18,44 +20,50 @@ from fastood.system.terminal import note
 from fastood.workflows.sweep import Outcome, run_sweep
 from fastood.workflows.sweep_plan import plan_sweep
 
-STUDY_FOLDER = "runs/cifar10-study"
 NOISE_IMAGES = 10_000
+NOISES: tuple[Literal["gaussian"], Literal["uniform"]] = "gaussian", "uniform"
 
 
-def reproduce_cifar10(seeds: Sequence[int], overrides: Sequence[str], deadline: float | None) -> Outcome:
-    settings = [f"output={STUDY_FOLDER}", *published.OVERRIDES, *overrides]
-    recipes = plan_sweep(published.RECIPES, seeds, settings)
-    if {recipe.method.name for recipe in recipes} != set(published.METHODS):
+def reproduce_study(
+    name: str, seeds: Sequence[int], overrides: Sequence[str], deadline: float | None
+) -> Outcome:
+    paper = STUDIES[name]
+    settings = [f"output=runs/{name}-study", *(f"data.ood.{each}=null" for each in paper.unused), *overrides]
+    recipes = plan_sweep(paper.recipes, seeds, settings)
+    if {recipe.method.name for recipe in recipes} != set(paper.methods):
         raise InputError("method.name is what this study varies. For other methods, use `fastood sweep`.")
-    _complete_data(recipes[0].data)
-    departures = published.departures(recipes)
-    warnings = [f"This is not the paper's setting: {'; '.join(departures)}."] if departures else []
-    for warning in warnings:
+    _complete_data(recipes)
+    if warning := departure_warning(paper, recipes):
         note(warning)
     outcome = run_sweep(recipes, deadline)
     if outcome.finished and not outcome.left:
-        found = study_of([Result(folder) for folder in outcome.finished], apart=published.APART)
-        found.warnings.extend(warnings)
-        for each in found.comparisons:
-            for table in beside_published(each):
-                print_block(table)
-            for line in reading_notes(each):
+        found = study_of([Result(folder) for folder in outcome.finished], paper=paper)
+        for block in beside_published(found):
+            print_block(block)
+        if paper.intra_class:  # The other paper's tables have no intervals to explain.
+            for line in dict.fromkeys(line for each in found.comparisons for line in reading_notes(each)):
                 print_block(line)
-        for line in (*published.NOTES, *(f"Warning: {warning}" for warning in found.warnings)):
-            print_block(line)
-        write_study(found, page := recipes[0].output.parents[1] / "report.html")
+        for warning in found.warnings:
+            print_block(f"Warning: {warning}")
+        page = Path(os.path.commonpath([recipe.output for recipe in recipes])) / "report.html"
+        write_study(found, page)
         note(f"Saved {page}.")
     return outcome
 
 
-def _complete_data(data: DataSettings) -> None:
+def _complete_data(recipes: Sequence[Recipe]) -> None:
     """Make the noise sets that are missing, once the sets that must be converted are known to be there."""
-
-    kinds: tuple[Literal["gaussian"], Literal["uniform"]] = "gaussian", "uniform"
-    needed = [data.train, data.test, *(path for name, path in data.ood.items() if name not in kinds)]
-    if missing := [f"  {path}" for path in needed if not path.exists()]:
-        remedy = "Make them with `fastood convert torchvision` and `tinyimagenet`, or pass data.root=DIR."
-        raise InputError("\n".join(["The study needs these files:", *missing, remedy]))
-    for kind in kinds:
+    data = recipes[0].data
+    outliers = next(filter(None, (each.data.outliers for each in recipes)), None)  # The baseline has none.
+    needed = {"data.train": data.train, "data.test": data.test, "data.outliers": outliers}
+    needed |= {f"data.ood.{name}": path for name, path in data.ood.items() if name not in NOISES}
+    if missing := {key: path for key, path in needed.items() if path and not path.exists()}:
+        remedy = "Make them with `fastood convert`, as docs/datasets.md shows, or pass data.root=DIR."
+        if sets := [f"{key}=null" for key in missing if key.startswith("data.ood.")]:
+            remedy += f" To go on without the OOD sets, pass {' '.join(sets)}"
+        lines = [f"  {key}: {path}" for key, path in missing.items()]
+        raise InputError("\n".join(["The study needs these files:", *lines, remedy]))
+    for kind in NOISES:
         if kind in data.ood and not data.ood[kind].exists():
-            write_beton(noise_images(kind, int(Beton(data.train).shapes[0, 0]), NOISE_IMAGES), data.ood[kind])
+            side = int(Beton(data.train or data.test).shapes[0, 0])
+            write_beton(noise_images(kind, side, NOISE_IMAGES), data.ood[kind])

@@ -3,7 +3,9 @@
 data:
   root: data
   val_fraction: 0.1
-  ood:  # Each known set takes itself out.
+  # Each known set takes itself out. The paper's text lists CIFAR-10 too, but none of its means holds it, so
+  # a report's tables in that paper's layouts leave it out.
+  ood:
     cifar10: cifar10/test.beton
     cifar100: cifar100/test.beton
     svhn: svhn/test.beton

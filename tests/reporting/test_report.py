@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from html.parser import HTMLParser
+from statistics import fmean, pstdev
 from xml.etree import ElementTree
 
 import numpy as np
@@ -18,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 import fastood
 from fastood.recipe import Recipe
 from fastood.reporting.page import write_run_page, write_study_page
-from fastood.reporting.paper_layouts import held_out_table, intra_class_tables, ternary_tables
+from fastood.reporting.paper_layouts import held_out_table, intra_class_tables, mean_aurocs, ternary_tables
 from fastood.reporting.thumbnails import galleries
 from fastood.runs.folder import Run
 from fastood.studies.results import Result
@@ -209,12 +210,13 @@ def test_the_papers_tables_and_the_held_out_classes(study):
     assert hierarchy.sections[0][1][-1] == "{:.2f} / {:.2f}".format(*means)
 
     angles, _, with_cos = intra_class_tables(comparison)
-    apart = np.mean(
-        [Run(run).metrics()["separability"][name]["separability"] for run in runs for name in SETS]
-    )
-    assert angles.sections[0][1][-1].startswith(f"{apart:.3f} ± ")
-    plus = np.mean([metric(run, name, score="msp+cos") for run in runs for name in SETS])
-    assert with_cos.sections[0][1][3].startswith(f"{100 * plus:.2f} ± ")
+    each = [Run(run).metrics()["separability"][name] for run in runs for name in SETS]
+    mean = {key: fmean(of[key] for of in each) for key in each[0]}
+    apart = (mean["mean_out"] - mean["mean_in"]) ** 2 / (mean["std_out"] ** 2 + mean["std_in"] ** 2)
+    assert angles.sections[0][1][-1] == f"{apart:.3f}" != f"{mean['separability']:.3f}"
+    plus = [100 * fmean(metric(run, name, score="msp+cos") for run in runs) for name in SETS]
+    assert with_cos.sections[0][1][3] == f"{fmean(plus):.2f} ± {pstdev(plus):.2f}"
+    assert mean_aurocs([comparison])["oe"]["msp+cos"] == pytest.approx(fmean(plus) / 100)
 
     areas = []
     for table in (np.load(run / "scores.npz") for run in runs):
@@ -235,8 +237,8 @@ def test_the_page_stands_alone_and_opens_with_the_result(study, tmp_path):
     assert f"Its lead of {100 * abs(means['erm'] - means['oe']):.1f} points over" in page.text
     assert all(each.startswith("data:image/") for each in page.sources)
     assert not page.tags & {"script", "link", "iframe"}
-    # Two of the result and seven ROC plots; then for each group two plots, its inputs and 32 thumbnails.
-    assert (len(page.images("svg")), len(page.images("png"))) == (2 + 7 + 2 * 2, 2 * 33)
+    # Two of the result, seven ROC plots and Figure 2; for each group two plots, its inputs and 32 thumbnails.
+    assert (len(page.images("svg")), len(page.images("png"))) == (2 + 7 + 1 + 2 * 2, 2 * 33)
     assert f"torch {Run(runs_of(study, 'oe')[0]).record()['versions']['torch']}" in page.text
 
 

@@ -2,7 +2,6 @@ import os
 import signal
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from fastood import InputError
@@ -11,7 +10,7 @@ from fastood.runs.folder import Run
 from fastood.training.loop import Trainer
 from fastood.workflows.sweep_plan import parse_seeds, plan_sweep
 from tests import processes
-from tests.support import assert_same_weights, coloured_images, random_images, write_images
+from tests.support import assert_same_weights
 
 QUICK = "eval.scores=[msp]"
 
@@ -172,37 +171,3 @@ def test_a_sweep_killed_halfway_and_started_again_gives_the_same_report(cli, dat
     ]
     assert shown[0].status == 0 and shown[0].out == shown[1].out
     assert (tmp_path / "killed.csv").read_text() == (tmp_path / "whole.csv").read_text()
-
-
-@pytest.mark.slow
-def test_the_cifar10_study_names_missing_files_then_runs_beside_the_paper(cli, data, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastood.workflows.reproduce.NOISE_IMAGES", 20)
-    root, output = tmp_path / "data", tmp_path / "study"
-    words = "reproduce", "cifar10", "--seeds", "0", f"data.root={root}", f"output={output}"
-    words += "model.name=small-cnn", "optim.epochs=1", "runtime.compile=false", "eval.scores=[msp,msp+cos]"
-    status, _, err = cli(*words)
-    assert status == 2 and str(root / "tinyimagenet/test.beton") in err
-    assert list(tmp_path.iterdir()) == []
-
-    paths = [("cat",), ("dog",)]
-    write_images(root / "cifar10/train.beton", *coloured_images(paths, 20, 1), paths)
-    write_images(root / "cifar10/test.beton", *coloured_images(paths, 10, 2), paths)
-    write_images(root / "cifar100/test.beton", random_images(15, 3, top=60))
-    write_images(root / "tinyimagenet/test.beton", random_images(15, 4, top=160))
-    status, out, _ = cli(*words)
-    assert status == 0 and (output / "report.html").exists()
-    assert finished(output) == ["erm/seed-0", "inter_mixup/seed-0", "intra_mixup/seed-0"]
-    for departure in (
-        "model.name is small-cnn, not resnet18-cifar",
-        "epochs is 1, not 100",
-        "40 images of 12x12",
-    ):
-        assert departure in out.partition("This is not the paper's setting")[2]
-
-    rows = Run(output / "erm/seed-0").metrics()["rows"]
-    ours = {row["novel"]: 100 * row["auroc"] for row in rows if row["score"] == "msp"}
-    mean = np.mean([ours["tinyimagenet"], ours["gaussian"], ours["uniform"]])
-    text = " ".join(out.split())
-    assert f"cifar100 erm 83.70 ± 1.66 {ours['cifar100']:.2f} [" in text
-    assert f"mean over sets erm 80.19 {mean:.2f} [" in text
-    assert "intra_mixup 88.85 ± 0.34" in text
