@@ -1,37 +1,26 @@
-"""Decoding, resizing and encoding on all cores, in order and in bounded memory."""
+"""From a source image to the bytes that a beton stores."""
 
 import hashlib
 import io
-import multiprocessing
-import os
-import signal
 import struct
-import threading
-from collections import deque
-from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
-from joblib import cpu_count
-from PIL import Image
+from PIL import Image, ImageFile
 
 from fastood.beton import reader
 from fastood.beton.catalog import HASH_BYTES, UNLABELLED
-from fastood.images.opening import BadImage, ImageSource, open_rgb, resize
+from fastood.images.opening import BadImage, ImageSource, open_rgb, resize, resize_shorter_side
 from fastood.system.preparation import Preparation
 
 MAX_SIDE = 4096
 JPEG_START = b"\xff\xd8\xff"
 PLAIN_COLOURS = ("Gray", "YCbCr", "RGB")  # FFCV cannot decode CMYK.
-CHUNK_BYTES = 4 << 20
-MAX_CHUNK = 128
-# Fewer images than this are done before the workers would have started.
-MIN_POOLED = 32
+# For a plain original that cannot be stored as it is. Evaluation resizes to this side in any case.
+FALLBACK_SIDE = 256
 
 
 class Sample(NamedTuple):
@@ -46,6 +35,7 @@ class Encoded(NamedTuple):
     height: int
     width: int
     content_hash: bytes
+    is_jpeg: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,7 @@ class Encoder:
     jpeg_quality: int | None
 
     def encode(self, sample: Sample) -> Encoded:
-        image = open_rgb(sample.image)
+        image = _open_plain(sample.image) if self.preparation.plain else open_rgb(sample.image)
         if sample.box:
             left, top, right, bottom = sample.box
             box = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
@@ -64,12 +54,13 @@ class Encoder:
         # Hashed before resizing, so that one image is recognised in files of any size or quality.
         shown = struct.pack("<II", image.height, image.width) + image.tobytes()
         content_hash = hashlib.blake2b(shown, digest_size=HASH_BYTES).digest()
-        whole, image, keeps_shape = (
-            image.size,
-            resize(image, self.preparation),
-            self.preparation.fit == "keep",
-        )
-        if keeps_shape and (image.width * image.height > MAX_SIDE**2 or max(image.size) > reader.MAX_SIDE):
+        whole, keeps_shape = image.size, self.preparation.fit == "keep"
+        image = resize(image, self.preparation)
+        if keeps_shape and self.preparation.plain:  # Nothing is encoded anew, so nothing is lost.
+            if _can_be_kept(image) and (original := _original_jpeg(sample.image, image)):
+                return Encoded(original, image.height, image.width, content_hash, is_jpeg=True)
+            image = resize_shorter_side(image, min(FALLBACK_SIDE, *image.size))
+        if keeps_shape and not _can_be_kept(image):
             raise BadImage(
                 f"a stored image has at most {MAX_SIDE**2:,} pixels and {reader.MAX_SIDE:,} a side, "
                 "so it needs a smaller --size"
@@ -79,11 +70,11 @@ class Encoder:
         if self.jpeg_quality is None:
             return Encoded(image.tobytes(), image.height, image.width, content_hash)
         if keeps_shape and image.size == whole and (original := _original_jpeg(sample.image, image)):
-            return Encoded(original, image.height, image.width, content_hash)
+            return Encoded(original, image.height, image.width, content_hash, is_jpeg=True)
         buffer = io.BytesIO()
         image.info.clear()
         image.save(buffer, "JPEG", quality=self.jpeg_quality)
-        return Encoded(buffer.getvalue(), image.height, image.width, content_hash)
+        return Encoded(buffer.getvalue(), image.height, image.width, content_hash, is_jpeg=True)
 
     def encode_chunk(self, samples: list[Sample]) -> list[Encoded | BadImage]:
         results: list[Encoded | BadImage] = []
@@ -94,32 +85,18 @@ class Encoder:
                 results.append(fault)
         return results
 
-    def encode_all(
-        self, samples: Iterable[Sample], count: int
-    ) -> Generator[tuple[Sample, Encoded | BadImage], None, None]:
-        remaining, workers = iter(samples), cpu_count()
-        if workers == 1 or count < MIN_POOLED:
-            for sample in remaining:
-                yield sample, self.encode_chunk([sample])[0]
-            return
-        pending: deque[tuple[list[Sample], Future[list[Encoded | BadImage]]]] = deque()
-        chunk_size = 1  # Until an image has shown how many fit in a chunk.
-        # Spawned, since forking a process that has run OpenMP code can hang.
-        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
-        try:
-            while True:
-                while len(pending) < 3 * workers and (chunk := list(islice(remaining, chunk_size))):
-                    pending.append((chunk, pool.submit(self.encode_chunk, chunk)))
-                if not pending:
-                    return
-                chunk, future = pending.popleft()
-                results = future.result()
-                if isinstance(first := results[0], Encoded):
-                    fitting = CHUNK_BYTES // (first.height * first.width * 3)
-                    chunk_size = max(1, min(fitting, MAX_CHUNK, count // (4 * workers)))
-                yield from zip(chunk, results, strict=True)
-        finally:
-            pool.shutdown(cancel_futures=True)
+
+def _open_plain(source: ImageSource) -> Image.Image:
+    """OpenOOD takes a file that is cut short, and Pillow has only a global switch for that."""
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
+    try:
+        return open_rgb(source, plain=True)
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _can_be_kept(image: Image.Image) -> bool:
+    return image.width * image.height <= MAX_SIDE**2 and max(image.size) <= reader.MAX_SIDE
 
 
 def _original_jpeg(source: ImageSource, seen: Image.Image) -> bytes | None:
@@ -134,16 +111,3 @@ def _original_jpeg(source: ImageSource, seen: Image.Image) -> bytes | None:
             if plain.shape == wanted.shape and np.abs(plain.astype(np.int16) - wanted).max() <= 1:
                 return content
     return None
-
-
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end with it even if it is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-
-    def exit_after_parent() -> None:
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=exit_after_parent, daemon=True).start()

@@ -15,7 +15,18 @@ LABEL = re.compile(r"-1|[0-9]{1,18}")
 
 def imglist_images(image_list: Path, source: Path) -> ImageSet:
     """The paths in `image_list` start at `source`. A label's digits are its class name; -1 is no class."""
-    entries: list[tuple[str, int]] = []
+    entries = list_entries(image_list)
+    # Otherwise a wrong folder would be reported as a broken image.
+    if not any((source / name).is_file() for name, _ in entries):
+        raise InputError(
+            f"None of the images in {image_list} exists; the first would be {source / entries[0][0]}. "
+            "Name the folder at which its paths start."
+        )
+    return listed_images(entries, source)
+
+
+def list_entries(image_list: Path) -> list[tuple[str, int]]:
+    entries = []
     for origin, line in list_lines(image_list):
         *name, label = line.rsplit(maxsplit=1)  # From the right, since a path may hold spaces.
         if not name or not LABEL.fullmatch(label):
@@ -24,12 +35,10 @@ def imglist_images(image_list: Path, source: Path) -> ImageSet:
                 f"found {line[:80]!r}."
             )
         entries.append((name[0], int(label)))
-    # Otherwise a wrong folder would be reported as a broken image.
-    if not any((source / name).is_file() for name, _ in entries):
-        raise InputError(
-            f"None of the images in {image_list} exists; the first would be {source / entries[0][0]}. "
-            "Name the folder at which its paths start."
-        )
+    return entries
+
+
+def listed_images(entries: list[tuple[str, int]], source: Path) -> ImageSet:
     numbers = sorted({number for _, number in entries} - {-1})
     labels = {number: label for label, number in enumerate(numbers)}
     samples = (Sample(name, source / name, labels.get(number, UNLABELLED)) for name, number in entries)

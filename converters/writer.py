@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +13,7 @@ import numpy as np
 from fastood.beton import layout
 from fastood.beton.catalog import HASH_BYTES, MAX_CLASSES, Buckets, Catalog, ClassPath, Provenance
 from fastood.converters.encoding import Encoded, Encoder, Sample
+from fastood.converters.workers import Workers
 from fastood.images.opening import BadImage
 from fastood.system.errors import InputError, listing
 from fastood.system.files import atomic_write
@@ -39,24 +40,27 @@ def write_beton(
     preparation: Preparation = Preparation(),  # noqa: B008 (frozen)
     jpeg_quality: int | None = None,
     skip_bad: bool = False,
+    workers: Workers | None = None,
+    remedy: str = "Repair or remove it, or pass --skip-bad.",
 ) -> None:
     """Write `path` whole or not at all. The same images and settings give the same bytes."""
     class_paths = tuple(tuple(map(canonical, class_path)) for class_path in images.paths)
     _check(images, class_paths, path)
-    encoded_samples = Encoder(preparation, jpeg_quality).encode_all(images.samples, images.count)
-    with atomic_write(path) as file, closing(encoded_samples), progress_bar() as bar:
+    with (
+        nullcontext(workers) if workers else closing(Workers()) as pool,
+        atomic_write(path) as file,
+        progress_bar() as bar,
+    ):
+        encoded_samples = pool.encode_all(Encoder(preparation, jpeg_quality), images.samples, images.count)
         task = bar.add_task(printable(path.name), total=images.count, status="")
-        mode = layout.RAW_MODE if jpeg_quality is None else layout.JPEG_MODE
-        pages = _Pages(file, images.count, mode, varied=preparation.fit == "keep")
+        pages = _Pages(file, images.count, varied=preparation.fit == "keep")
         for sample, encoded in encoded_samples:
             if not isinstance(encoded, BadImage):
                 pages.append(sample, encoded)
             elif skip_bad:
                 note(f"Left out {_origin(sample)}: {encoded}.")
             else:
-                raise InputError(
-                    f"Cannot use {_origin(sample)}: {encoded}. Repair or remove it, or pass --skip-bad."
-                )
+                raise InputError(f"Cannot use {_origin(sample)}: {encoded}. {remedy}")
             bar.advance(task)
         if not pages.count:
             raise InputError(f"None of the images for {path} can be used.")
@@ -87,8 +91,8 @@ def _check(images: ImageSet, class_paths: Sequence[ClassPath], path: Path) -> No
 class _Pages:
     """Appends images to a file so that none crosses a page, as FFCV's page cache requires."""
 
-    def __init__(self, file: BinaryIO, capacity: int, mode: int, varied: bool) -> None:
-        self.file, self.mode, self.varied, self.count = file, mode, varied, 0
+    def __init__(self, file: BinaryIO, capacity: int, varied: bool) -> None:
+        self.file, self.varied, self.count = file, varied, 0
         self.page_size = MIN_PAGE_BYTES
         self.samples = np.zeros(capacity, layout.SAMPLE)
         self.allocations = np.zeros(capacity, layout.ALLOCATION)
@@ -112,7 +116,8 @@ class _Pages:
         size, room = len(image.content), -self.end % self.page_size
         if size > room:
             self.end += self.file.write(bytes(room))
-        self.samples[self.count] = (self.mode, image.width, image.height, self.end), sample.label
+        mode = layout.JPEG_MODE if image.is_jpeg else layout.RAW_MODE
+        self.samples[self.count] = (mode, image.width, image.height, self.end), sample.label
         self.allocations[self.count] = self.count, self.end, size
         self.checksums[self.count] = zlib.crc32(image.content)
         self.hashes += image.content_hash
@@ -144,7 +149,7 @@ class _Pages:
         locator = head[layout.LOCATOR_OFFSET :][: layout.LOCATOR.itemsize].view(layout.LOCATOR)
         locator[0] = (
             layout.MAGIC,
-            layout.CATALOG_VERSION if self.varied else 1,
+            layout.CATALOG_VERSION if self.varied or catalog.preparation.plain else 1,
             self.end,
             len(catalog_bytes),
             self.end + len(tail),

@@ -1,7 +1,7 @@
 """What a beton knows of its images beyond their pixels. docs/beton.md gives the format."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -69,7 +69,7 @@ class Catalog:
         description = {
             "levels": self.levels,
             "paths": self.paths,
-            "preparation": asdict(self.preparation),
+            "preparation": self.preparation.as_saved(),
             "jpeg_quality": self.jpeg_quality,
         }
         return safetensors.numpy.save(

@@ -9,7 +9,7 @@ import hashlib
 import numpy as np
 
 FFCV_VERSION = 2
-CATALOG_VERSION = 2  # The latest. It adds the fit `keep`, and only files with that fit are marked so.
+CATALOG_VERSION = 2  # The latest. It adds `keep` and OpenOOD's preparation, and marks only such files.
 MAGIC = b"FASTOOD\n"
 
 HEADER = np.dtype(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
-from fastood.system.preparation import Fit, Preparation, with_shorter_side
+from fastood.system.preparation import Fit, Preparation, Shape, centre_corner, with_shorter_side
 
 MAX_SOURCE_PIXELS = 150_000_000
 # Named, since Pillow would also take a file for PostScript and hand it to Ghostscript.
@@ -27,8 +27,11 @@ class BadImage(Exception):
     """One image cannot be used; the message says why."""
 
 
-def open_rgb(source: ImageSource) -> Image.Image:
-    """`source` is a file, a file's bytes, or uint8 pixels [H, W] or [H, W, 3]."""
+def open_rgb(source: ImageSource, plain: bool = False) -> Image.Image:
+    """`source` is a file, a file's bytes, or uint8 pixels [H, W] or [H, W, 3].
+
+    With `plain` its metadata is ignored, as in torchvision's and OpenOOD's loaders.
+    """
     if isinstance(source, np.ndarray):
         return Image.fromarray(source).convert("RGB")
     try:
@@ -39,7 +42,7 @@ def open_rgb(source: ImageSource) -> Image.Image:
             ) as file:
                 if file.width * file.height > MAX_SOURCE_PIXELS:
                     raise Image.DecompressionBombError
-                return _as_seen(file)
+                return file.convert("RGB") if plain else _as_seen(file)
     except Image.DecompressionBombError:
         raise BadImage(f"it has more than {MAX_SOURCE_PIXELS:,} pixels, the limit") from None
     except Image.UnidentifiedImageError:
@@ -55,13 +58,24 @@ def resize(image: Image.Image, preparation: Preparation) -> Image.Image:
         image = image.crop((0, 0, image.width, image.height - preparation.trim_bottom))
     if preparation.size is None:
         return image
+    if preparation.shorter_side:
+        return centre_crop(resize_shorter_side(image, preparation.shorter_side), (preparation.size,) * 2)
     if preparation.fit == "keep":
         return resize_shorter_side(image, min(preparation.size, *image.size))
     return to_shape(image, (preparation.size, preparation.size), preparation.fit)
 
 
 def resize_shorter_side(image: Image.Image, side: int) -> Image.Image:
-    return image.resize(with_shorter_side(image.size, side), Image.Resampling.BILINEAR)
+    width, height = with_shorter_side(image.size, side)
+    if width * height > MAX_SOURCE_PIXELS:
+        raise BadImage(f"it is too narrow: at {width}x{height} it would pass {MAX_SOURCE_PIXELS:,} pixels")
+    return image.resize((width, height), Image.Resampling.BILINEAR)
+
+
+def centre_crop(image: Image.Image, shape: Shape) -> Image.Image:
+    """Black beyond the image's edges."""
+    top, left = centre_corner((image.height, image.width), shape)
+    return image.crop((left, top, left + shape[1], top + shape[0]))
 
 
 def to_shape(image: Image.Image, shape: tuple[int, int], fit: Fit) -> Image.Image:

@@ -1,7 +1,7 @@
 """How a source image is resized: a beton records it, and a detector repeats it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 Fit = Literal["stretch", "crop", "keep"]
 Shape = tuple[int, int]  # Height and width.
@@ -18,6 +18,17 @@ class Preparation:
     fit: Fit = "stretch"
     trim_bottom: int = 0
     resample: Literal["bilinear"] = "bilinear"
+    # If set, torchvision's two steps: resize to this shorter side, then take the central `size`.
+    shorter_side: int | None = None
+    plain: bool = False  # Decoded as OpenOOD does: not turned, with no colour profile, and alpha dropped.
+
+    def is_cropped_to(self, shape: Shape) -> bool:
+        """Whether evaluation's resize and central crop to `shape` are done, and must not be done again."""
+        return self.shorter_side is not None and shape == (self.size, self.size)
+
+    def as_saved(self) -> dict[str, Any]:
+        """Without the later keys where they say nothing, so that the same images keep their fingerprint."""
+        return {k: v for k, v in asdict(self).items() if v or k not in ("shorter_side", "plain")}
 
 
 def with_shorter_side(shape: Shape, side: int) -> Shape:

@@ -41,7 +41,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def generated(monkeypatch):
     layouts.accept_generated_files(monkeypatch)
-    monkeypatch.setattr("fastood.converters.encoding.cpu_count", lambda: 1)
+    monkeypatch.setattr("fastood.converters.workers.cpu_count", lambda: 1)
 
 
 @pytest.fixture

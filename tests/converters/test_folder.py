@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from fastood.beton.reader import Beton
-from fastood.converters import encoding
+from fastood.converters import workers
 from fastood.converters.hierarchy import read_hierarchy
 from fastood.images.opening import BadImage, open_rgb
 from fastood.system.errors import InputError
@@ -62,8 +62,8 @@ def test_a_folder_of_images_alone_is_unlabelled(source, convert):
 def test_the_bytes_are_the_same_with_and_without_workers(source, convert, monkeypatch):
     options = "--size", 16, "--jpeg", 80
     alone = convert(source, *options).path.read_bytes()
-    monkeypatch.setattr(encoding, "MIN_POOLED", 0)
-    monkeypatch.setattr(encoding, "cpu_count", lambda: 2)
+    monkeypatch.setattr(workers, "MIN_POOLED", 0)
+    monkeypatch.setattr(workers, "cpu_count", lambda: 2)
     assert convert(source, *options).path.read_bytes() == alone
 
 

@@ -1,0 +1,69 @@
+"""Encoding on all cores, in order and in bounded memory."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from itertools import islice
+
+from joblib import cpu_count
+
+from fastood.converters.encoding import Encoded, Encoder, Sample
+from fastood.images.opening import BadImage
+
+CHUNK_BYTES = 4 << 20
+MAX_CHUNK = 128
+# Fewer images than this are done before the workers would have started.
+MIN_POOLED = 32
+
+
+class Workers:
+    """Its processes start when they are first needed, and serve any number of sets until it is closed."""
+
+    def __init__(self) -> None:
+        self._pool: ProcessPoolExecutor | None = None
+
+    def encode_all(
+        self, encoder: Encoder, samples: Iterable[Sample], count: int
+    ) -> Iterator[tuple[Sample, Encoded | BadImage]]:
+        remaining, workers = iter(samples), cpu_count()
+        if workers == 1 or count < MIN_POOLED:
+            for sample in remaining:
+                yield sample, encoder.encode_chunk([sample])[0]
+            return
+        pending: deque[tuple[list[Sample], Future[list[Encoded | BadImage]]]] = deque()
+        chunk_size = 1  # Until an image has shown how many fit in a chunk.
+        if self._pool is None:
+            # Spawned, since forking a process that has run OpenMP code can hang.
+            self._pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
+        while True:
+            while len(pending) < 3 * workers and (chunk := list(islice(remaining, chunk_size))):
+                pending.append((chunk, self._pool.submit(encoder.encode_chunk, chunk)))
+            if not pending:
+                return
+            chunk, future = pending.popleft()
+            results = future.result()
+            if isinstance(first := results[0], Encoded):
+                fitting = CHUNK_BYTES // (first.height * first.width * 3)
+                chunk_size = max(1, min(fitting, MAX_CHUNK, count // (4 * workers)))
+            yield from zip(chunk, results, strict=True)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end with it even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def exit_after_parent() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_after_parent, daemon=True).start()
