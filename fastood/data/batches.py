@@ -11,7 +11,7 @@ from torch import Tensor
 from fastood.data.feed import feed
 from fastood.data.plan import centred_plan
 from fastood.data.sampler import Sampler
-from fastood.data.sources import Source, Sources
+from fastood.data.sources import Source, Sources, Streamed
 from fastood.data.splits import Splits
 from fastood.data.transform import UserTransform
 from fastood.data.views import View, needs_outliers
@@ -41,6 +41,7 @@ class TrainingBatches:
         self.sources = [sources.for_training(splits.train_file, data.source)]
         if splits.outlier_file and needs_outliers(views):
             self.sources.append(sources.for_training(splits.outlier_file, data.source))
+        self.validation_source = Streamed(splits.val_file, device) if splits.val_file else self.sources[0]
         jitter = bool(data.augment.brightness or data.augment.saturation)
         resizes = splits.resizes or data.augment.resized_crop is not None
         self.mixer = Mixer(splits.input_shape, mean, std, len(splits.classes), jitter, device, resizes)
@@ -61,7 +62,12 @@ class CentreCrops:
 
     def __init__(self, splits: Splits, batch_size: int, device: torch.device, classes: int = 1) -> None:
         self.splits, self.batch_size, data = splits, batch_size, splits.data
-        self.mixer = Mixer(splits.input_shape, data.mean, data.std, classes, False, device, splits.resizes)
+        self._late, mean, std = None, data.mean, data.std
+        # The kernel's one multiply-add rounds otherwise than torchvision, which OpenOOD's inputs must equal.
+        if splits.framing.preparation.plain:
+            self._late = torch.tensor([mean, std], device=device)[..., None, None]
+            mean, std = (0.0,) * 3, (1 / 255,) * 3
+        self.mixer = Mixer(splits.input_shape, mean, std, classes, False, device, splits.resizes)
 
     def batches(
         self, source: Source, indices: np.ndarray, labels: np.ndarray | int = col.UNIFORM
@@ -70,4 +76,6 @@ class CentreCrops:
         plan = centred_plan(indices, frames, self.mixer.shape, self.batch_size, labels)
         with closing(feed(plan, [source], self.mixer)) as steps:
             for images, targets in steps:
+                if self._late is not None:
+                    images.div_(255).sub_(self._late[0]).div_(self._late[1])
                 yield Batch(images, targets, {"clean": slice(0, len(images))})

@@ -82,12 +82,17 @@ def draw_resized_crops(
 
 @compiled
 def draw_mixes(
-    random: Generator, groups: np.ndarray, alpha: float, cut: bool, shape: tuple[int, int], rows: np.ndarray
+    random: Generator,
+    groups: np.ndarray,
+    alphas: tuple[float, float],
+    cut: bool,
+    shape: tuple[int, int],
+    rows: np.ndarray,
 ) -> None:
     """Draw one lambda, and for CutMix one box, for each run `rows[groups[i]:groups[i + 1]]`."""
     height, width = shape
     for group in range(len(groups) - 1):
-        blend = lam = random.beta(alpha, alpha)
+        blend = lam = random.beta(alphas[0], alphas[1])
         top = bottom = left = right = 0
         if cut:
             box_height, box_width = round(height * np.sqrt(1 - lam)), round(width * np.sqrt(1 - lam))

@@ -14,6 +14,7 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
         seen["the training outliers"] = splits.outliers
     if splits.calibration:
         seen["the images that set the lower threshold"] = splits.calibration
+    seen |= {f"data.val_ood.{name}": subset for name, subset in splits.val_ood.items()}
     for name, parts in splits.test_sets.items():
         for role, subset in seen.items():
             if shared := [each for part in parts for each in shared_images(part, subset)]:
@@ -21,8 +22,13 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
                     f"Test set {name!r} shares {len(shared):,} of its {sum(map(len, parts)):,} images "
                     f"with {role}, such as {shared[0]}. Remove them, or its figures will be biased."
                 )
-    for key in ("data.train", "data.test"):
-        if unlabelled := len(splits.files[key]) - len(splits.files[key].catalog.buckets.members):
+    if splits.val_file and (shared := shared_images(splits.validation, splits.train)):
+        found.append(
+            f"data.val shares {len(shared):,} of its {len(splits.validation):,} images with the training "
+            f"images, such as {shared[0]}. Remove them, or the upper threshold will accept too few."
+        )
+    for key, file in splits.labelled_files.items():
+        if unlabelled := len(file) - len(file.catalog.buckets.members):
             found.append(f"{key} has {unlabelled:,} unlabelled images, which are left out.")
     return found + list(_framing_warnings(splits))
 

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from fastood.beton.catalog import Buckets
 from fastood.data import draws
-from fastood.data.plan import Plan, leave_unmixed
+from fastood.data.plan import Plan, centred_plan, leave_unmixed
 from fastood.data.splits import Splits
 from fastood.data.views import Mixing, View, view_names
 from fastood.kernels import rows as col
@@ -116,13 +116,21 @@ class Sampler:
                 draws.batch_partners(anchors, groups, self.bounds, partners)
             self._draw_known(random, partners, partner_draws)
         runs = self.bounds if mixing.lambda_per == "batch" else np.arange(len(rows) + 1)
-        draws.draw_mixes(random, runs, mixing.alpha, mixing.mix == "cut", self.splits.input_shape, rows)
+        alphas = float(mixing.alpha), float(mixing.partner_alpha or mixing.alpha)
+        draws.draw_mixes(random, runs, alphas, mixing.mix == "cut", self.splits.input_shape, rows)
 
     def _draw_known(self, random: Generator, positions: np.ndarray, out: np.ndarray) -> None:
         self._draw(random, col.KNOWN, self.splits.train.indices[positions], self.labels[positions], out)
 
     def _draw_outliers(self, random: Generator, indices: np.ndarray, out: np.ndarray) -> None:
-        self._draw(random, col.OUTLIER, indices, np.full(len(indices), col.UNIFORM), out)
+        splits = self.splits
+        if splits.data.augment.outliers:
+            self._draw(random, col.OUTLIER, indices, np.full(len(indices), col.UNIFORM), out)
+        else:
+            assert splits.outlier_file is not None
+            frames = splits.frames(splits.outlier_file)[indices]
+            out[:] = centred_plan(indices, frames, splits.input_shape, len(indices)).rows[:, : col.DRAW]
+            out[:, col.SOURCE] = col.OUTLIER
 
     def _draw(
         self, random: Generator, source: int, indices: np.ndarray, labels: np.ndarray, out: np.ndarray

@@ -28,7 +28,8 @@ from fastood.system.settings import (
     without_nulls,
 )
 
-RESERVED_SET_NAMES = re.compile(r"id|semantic_ood|true_ood|L\d+|")
+LEVEL = re.compile(r"L\d+")
+RESERVED_SET_NAMES = re.compile(f"id|semantic_ood|true_ood|{LEVEL.pattern}|")
 
 
 def _below_root(path: Path, info: ValidationInfo) -> Path:
@@ -42,6 +43,7 @@ def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
 
 
 DataPath = Annotated[Path, AfterValidator(_below_root)]
+NamedFiles = Annotated[dict[str, DataPath], BeforeValidator(without_nulls)]
 SourceChoice = Literal["auto", "resident", "streamed"]
 TRAINING_FILE = Mark.FILE | Mark.REEVALUABLE  # It may move.
 TEST_FILE = TRAINING_FILE | Mark.UNGROUPED  # A study compares test images by their fingerprints.
@@ -75,6 +77,7 @@ class AugmentSettings(Settings):
     quarter_turns: bool = False
     brightness: NonNegativeFloat = 0.0
     saturation: NonNegativeFloat = 0.0
+    outliers: bool = True
     transform: str | None = None
 
     @model_validator(mode="after")
@@ -88,22 +91,42 @@ class DataSettings(Settings):
     root: Annotated[AbsolutePath, Mark.RESUMABLE | Mark.REEVALUABLE | Mark.UNGROUPED] = Field(
         default_factory=Path.cwd
     )
-    train: Annotated[DataPath, TRAINING_FILE]
+    train: Annotated[DataPath | None, TRAINING_FILE] = None  # A network that is trained may need none.
     test: Annotated[DataPath, TEST_FILE]
+    shifted: Annotated[NamedFiles, TEST_FILE] = {}
+    val: Annotated[DataPath | None, TRAINING_FILE] = None
+    val_ood: Annotated[NamedFiles, TRAINING_FILE] = {}
     val_fraction: Share = 0.1
     holdout: Annotated[dict[str, Names], BeforeValidator(without_nulls)] = {}
     outliers: Annotated[DataPath | None, TRAINING_FILE] = None
     outlier_val_fraction: Share = 0.02
-    ood: Annotated[dict[str, DataPath], BeforeValidator(without_nulls), TEST_FILE] = {}
+    ood: Annotated[NamedFiles, TEST_FILE] = {}
+    ood_groups: Annotated[
+        dict[str, Names], BeforeValidator(without_nulls), Mark.REEVALUABLE | Mark.UNGROUPED
+    ] = {}
     resize: int | None = Field(default=None, ge=1, le=4096)
     mean: Annotated[tuple[Unit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.485, 0.456, 0.406)
     std: Annotated[tuple[PositiveUnit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.229, 0.224, 0.225)
     source: Annotated[SourceChoice, Mark.RESUMABLE | Mark.REEVALUABLE | Mark.INCIDENTAL] = "auto"
     augment: AugmentSettings = AugmentSettings()
 
-    @field_validator("ood")
+    @field_validator("ood", "ood_groups")
     @classmethod
-    def _check_set_names(cls, sets: dict[str, Path]) -> dict[str, Path]:
+    def _check_set_names(cls, sets: dict[str, Any]) -> dict[str, Any]:
         if taken := [name for name in sets if RESERVED_SET_NAMES.fullmatch(name)]:
             raise ValueError(f"{taken[0]!r} is the name of one of fastood's own sets. Choose another.")
         return sets
+
+    @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        for group, members in self.ood_groups.items():
+            key = f"data.ood_groups.{group}"
+            if group in self.ood:
+                raise ValueError(f"{key} has the name of a set of data.ood. Choose another.")
+            if not members or len(set(members)) < len(members):
+                raise ValueError(f"{key} should name one or more sets, each once.")
+            if unknown := [name for name in members if name not in self.ood and not LEVEL.fullmatch(name)]:
+                raise ValueError(
+                    f"{key} names {unknown[0]!r}, which data.ood lacks. Add it there, or remove it here."
+                )
+        return self

@@ -11,9 +11,9 @@ import numpy as np
 
 from fastood.beton.catalog import UNLABELLED, Buckets, ClassPath
 from fastood.beton.reader import Beton
-from fastood.data.framing import Framing
+from fastood.data.framing import Framing, input_shape
 from fastood.data.holdout import held_out_classes, novelty_levels
-from fastood.data.settings import DataSettings
+from fastood.data.settings import LEVEL, DataSettings
 from fastood.system.errors import InputError, listing
 from fastood.system.preparation import Shape
 from fastood.system.seeds import Stream, generator
@@ -43,38 +43,64 @@ class Subset:
 
 
 class Splits:
-    """Opens and checks the files of `data`. Classes are matched between files by name."""
+    """Opens and checks the files of `data`. Classes are matched between files by name.
 
-    def __init__(self, data: DataSettings, seed: int, calibration: Path | None = None) -> None:
+    An `imported` network is trained already, so the test file may stand in for a training file, or add
+    classes to it. `seen_as` holds such a network to the input that it was first given.
+    """
+
+    def __init__(
+        self,
+        data: DataSettings,
+        seed: int,
+        calibration: Path | None = None,
+        imported: bool = False,
+        seen_as: tuple[Framing, Shape] | None = None,
+    ) -> None:
+        if data.train is None and not imported:
+            raise InputError("data.train is required. Add it to the recipe, or pass data.train=VALUE.")
         self.data, self.seed = data, seed
         self.files: dict[str, Beton] = {}  # By recipe key.
         self._betons: dict[Path, Beton] = {}
-        self.train_file = self._open("data.train", data.train)
+        train_file = self._open("data.train", data.train) if data.train else None
         self.test_file = self._open("data.test", data.test)
+        self.train_file = train_file or self.test_file
+        self.val_file = self._open("data.val", data.val) if data.val else None
+        self.shifted_files = self._open_named("data.shifted", data.shifted)
         self.outlier_file = self._open("data.outliers", data.outliers) if data.outliers else None
-        self.ood_files = {name: self._open(f"data.ood.{name}", path) for name, path in data.ood.items()}
+        self.ood_files = self._open_named("data.ood", data.ood)
+        self.val_ood = {
+            name: _whole(file) for name, file in self._open_named("data.val_ood", data.val_ood).items()
+        }
         self.calibration_file = self._open("detector.calibration", calibration) if calibration else None
-        self.input_shape = self._input_shape()
-        self.framing = Framing.of(self.train_file, data.resize)
-        self._frames = {file: self.framing.frames(file.shapes) for file in self._betons.values()}
+        self.framing, self.input_shape = seen_as or (
+            Framing.of(self.train_file, data.resize),
+            input_shape(data, self.train_file),
+        )
+        self._frames = {
+            file: self.framing.frames_of(file, self.input_shape) for file in self._betons.values()
+        }
         self.resizes = any(map(self.is_resized, self._frames))
 
-        catalog, paths = self.train_file.catalog, self._class_paths()
-        held = held_out_classes(catalog.levels, paths, data.holdout)
-        counts = zip(catalog.classes, catalog.buckets.counts, strict=True)
-        self.classes = [name for name, count in counts if count and name not in held]
-        self._check_classes(held)
+        paths = self._class_paths()
+        held = held_out_classes(self.train_file.catalog.levels, paths, data.holdout)
+        files = self.labelled_files.values() if imported else [self.train_file]
+        present = dict.fromkeys(name for file in files for name in present_classes(file))
+        self.classes = [name for name in present if name not in held]
+        self._check_classes(held, imported)
         self.levels = {
             name: level for name, level in novelty_levels(paths, set(self.classes)).items() if name in held
         }
         self.train, self.validation = self._split_known()
         self.outliers, self.reserved_outliers = self._split_outliers()
-        self.calibration = self._calibration()
+        self.calibration = _whole(self.calibration_file) if self.calibration_file else self.reserved_outliers
+        self._check_files_are_apart()
+        self._check_groups()
 
     def frames(self, beton: Beton) -> np.ndarray:
         """Each image's window and resized shape, as `Framing.frames` gives them."""
         if beton not in self._frames:  # A sweep's resident copy was opened by an earlier run.
-            self._frames[beton] = self.framing.frames(beton.shapes)
+            self._frames[beton] = self.framing.frames_of(beton, self.input_shape)
         return self._frames[beton]
 
     def is_resized(self, beton: Beton) -> bool:
@@ -94,13 +120,15 @@ class Splits:
     @cached_property
     def test_sets(self) -> dict[str, list[Subset]]:
         """`id`, then each level of held-out classes, then the True OOD sets."""
-        sets = {"id": [_images_of(self.test_file, self.classes)]}
+        sets = {
+            "id": [_images_of(file, self.classes) for file in (self.test_file, *self.shifted_files.values())]
+        }
         for level in sorted(set(self.levels.values())):
             names = [name for name, depth in self.levels.items() if depth == level]
             files = dict.fromkeys([self.train_file, self.test_file])
             if parts := [part for file in files if len(part := _images_of(file, names))]:
                 sets[f"L{level}"] = parts
-        return sets | {name: [Subset(file, np.arange(len(file)))] for name, file in self.ood_files.items()}
+        return sets | {name: [_whole(file)] for name, file in self.ood_files.items()}
 
     def fingerprints(self, ranks: "Ranks") -> dict[str, str]:
         """By recipe key. A beton without a catalog is read whole for this, by the first rank alone."""
@@ -135,71 +163,79 @@ class Splits:
         self.files[key] = self._betons[path.resolve()]
         return self.files[key]
 
-    def _calibration(self) -> Subset | None:
-        """The images that set the lower threshold."""
-        if (file := self.calibration_file) is None:
-            return self.reserved_outliers
-        same = [key for key, other in self.files.items() if other.fingerprint == file.fingerprint]
-        if len(same) > 1:
-            raise InputError(
-                f"detector.calibration is the same file as {same[0]}. Thresholds are never fitted on "
-                "test or training images: name another set of outliers."
-            )
-        return Subset(file, np.arange(len(file)))
+    def _open_named(self, key: str, paths: dict[str, Path]) -> dict[str, Beton]:
+        return {name: self._open(f"{key}.{name}", path) for name, path in paths.items()}
 
-    def _input_shape(self) -> Shape:
-        augment, resize, file = self.data.augment, self.data.resize, self.train_file
-        side = augment.crop or resize
-        if (shape := (side, side) if side else file.shape) is None:
-            raise InputError(
-                f"{file.path} holds images of several sizes. Set data.augment.crop to the network's input "
-                "size, as in: data.augment.crop=224 data.resize=256"
-            )
-        if augment.quarter_turns and shape[0] != shape[1]:
-            raise InputError("data.augment.quarter_turns needs a square input. Set data.augment.crop.")
-        if side and resize and side > resize + 2 * augment.pad:
-            raise InputError(f"data.augment.crop is {side}, but data.resize is only {resize}. Raise that.")
-        height, width = file.shapes[file.shapes.min(1).argmax()]
-        if side and not resize and side > min(height, width) + 2 * augment.pad:
-            raise InputError(
-                f"data.augment.crop is {side}, but {file.path} holds {width}x{height} images"
-                f"{'' if file.shape else ' at most'}. Lower it, convert with --size {side} or more, "
-                "or enlarge them with data.resize."
-            )
-        return shape
+    @property
+    def labelled_files(self) -> dict[str, Beton]:
+        keys = [
+            "data.train",
+            "data.test",
+            "data.val",
+            *(f"data.shifted.{name}" for name in self.shifted_files),
+        ]
+        return {key: self.files[key] for key in keys if key in self.files}
+
+    def _check_files_are_apart(self) -> None:
+        """What thresholds and settings are chosen on is neither trained on nor tested on."""
+        tuning = [f"data.val_ood.{name}" for name in self.val_ood]
+        for key in (key for key in ("detector.calibration", "data.val", *tuning) if key in self.files):
+            # Outliers that choose a setting may set the lower threshold too.
+            shares = [key] if key == "data.val" else [*tuning, "detector.calibration"]
+            fingerprint = self.files[key].fingerprint
+            same = [
+                name
+                for name, file in self.files.items()
+                if name not in shares and file.fingerprint == fingerprint
+            ]
+            if same:
+                raise InputError(
+                    f"{key} is the same file as {same[0]}. Thresholds and settings are never fitted on "
+                    "test or training images: name another set."
+                )
+
+    def _check_groups(self) -> None:
+        for group, members in self.data.ood_groups.items():
+            if absent := [name for name in members if LEVEL.fullmatch(name) and name not in self.test_sets]:
+                raise InputError(
+                    f"data.ood_groups.{group} names {absent[0]}, but no class is held out at that level."
+                )
 
     def _class_paths(self) -> list[ClassPath]:
         """The training file's tree, and any branches that only the test file has."""
         train, test = self.train_file.catalog, self.test_file.catalog
-        for key, file in (("data.train", self.train_file), ("data.test", self.test_file)):
+        for key, file in self.labelled_files.items():
             if not len(file.catalog.buckets.members):
                 raise InputError(f"{key}: {file.path} has no labels. Convert a folder of class folders.")
         names = set(train.classes)
         extra = [path for path in test.paths if path[-1] not in names and test.levels == train.levels]
         return [*train.paths, *extra]
 
-    def _check_classes(self, held: set[str]) -> None:
-        if len(self.classes) < 2:
+    def _check_classes(self, held: set[str], imported: bool) -> None:
+        if len(self.classes) < 2 and not imported:
             cause = "data.holdout leaves" if held else f"{self.train_file.path} has"
             raise InputError(f"{cause} fewer than two classes to train on. A classifier needs two or more.")
-        test, placed = self.test_file.catalog, held.union(self.classes)
-        tested = [name for name, count in zip(test.classes, test.buckets.counts, strict=True) if count]
-        if unknown := [name for name in tested if name not in placed]:
-            raise InputError(
-                f"data.test has classes that data.train lacks: {listing(unknown)}. Correct their names; "
-                "or, if they are novel, convert both with one hierarchy and list them under data.holdout."
-            )
-        if held.issuperset(tested):
-            raise InputError("data.test has no image of a known class. Hold out less, or test on more.")
+        placed = held.union(self.classes)
+        for key, file in self.labelled_files.items():
+            if unknown := [name for name in present_classes(file) if name not in placed]:
+                raise InputError(
+                    f"{key} has classes that data.train lacks: {listing(unknown)}. Correct their names; "
+                    "or, if they are novel, convert both with one hierarchy and list them under data.holdout."
+                )
+            if held.issuperset(present_classes(file)):
+                raise InputError(f"{key} has no image of a known class. Hold out less, or give it more.")
 
     def _split_known(self) -> tuple[Subset, Subset]:
+        if self.val_file or not self.data.train:
+            train = _images_of(self.train_file, self.classes if self.data.train else ())
+            return train, _images_of(self.val_file or self.test_file, self.classes if self.val_file else ())
         catalog, known = self.train_file.catalog, set(self.classes)
         # One key for each image of the file, so that a class splits the same under any hold-out.
         keys = generator(self.seed, Stream.VALIDATION).random(len(self.train_file))
         parts = [
             _set_aside(catalog.buckets[label], keys, self.data.val_fraction)
             for label, name in enumerate(catalog.classes)
-            if name in known
+            if name in known and len(catalog.buckets[label])
         ]
         kept, aside = (np.sort(np.concatenate(side)) for side in zip(*parts, strict=True))
         return Subset(self.train_file, kept), Subset(self.train_file, aside)
@@ -210,6 +246,15 @@ class Splits:
         keys = generator(self.seed, Stream.RESERVE).random(len(file))
         kept, aside = _set_aside(np.arange(len(file)), keys, self.data.outlier_val_fraction)
         return Subset(file, np.sort(kept)), Subset(file, np.sort(aside))
+
+
+def present_classes(beton: Beton) -> list[str]:
+    catalog = beton.catalog
+    return [name for name, count in zip(catalog.classes, catalog.buckets.counts, strict=True) if count]
+
+
+def _whole(beton: Beton) -> Subset:
+    return Subset(beton, np.arange(len(beton)))
 
 
 def _set_aside(members: np.ndarray, keys: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,7 @@ class Mixing:
     alpha: float
     lambda_per: LambdaPer = "batch"
     partners: Partners = "independent"
+    partner_alpha: float | None = None  # Lambda is drawn from Beta(alpha, partner_alpha or alpha).
 
 
 @dataclass(frozen=True, eq=False)  # Two views that read alike are still two, also as keys.

@@ -9,11 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.images.opening import BadImage, ImageSource, open_rgb, resize, resize_shorter_side, to_shape
+from fastood.images.opening import (
+    BadImage,
+    ImageSource,
+    centre_crop,
+    open_rgb,
+    resize,
+    resize_shorter_side,
+    to_shape,
+)
 from fastood.models.weights import Preprocessing
 from fastood.system.errors import InputError
 from fastood.system.host import own_cores
-from fastood.system.preparation import centre_corner
 
 
 def input_batches(
@@ -27,18 +34,17 @@ def input_batches(
 
 def _cropped(steps: Preprocessing, source: ImageSource) -> np.ndarray:
     try:
-        image = open_rgb(source)
+        image = open_rgb(source, steps.preparation.plain)
         if not (isinstance(source, np.ndarray) and source.shape[:2] == steps.stored):
             image = resize(image, steps.preparation)
+        if steps.resize and not steps.preparation.is_cropped_to(steps.crop):
+            image = resize_shorter_side(image, steps.resize)
+        elif steps.stored:  # A set that was stored at its own size gave no size to resize to.
+            image = to_shape(image, steps.stored, steps.preparation.fit)
     except BadImage as fault:
         name = source if isinstance(source, Path) else "an image"
         raise InputError(f"Cannot use {name}: {fault}. Repair or remove it.") from None
-    if steps.resize:
-        image = resize_shorter_side(image, steps.resize)
-    elif steps.stored:  # A set that was stored at its own size gave no size to resize to.
-        image = to_shape(image, steps.stored, steps.preparation.fit)
-    (top, left), (height, width) = centre_corner((image.height, image.width), steps.crop), steps.crop
-    return np.asarray(image.crop((left, top, left + width, top + height)))  # Black beyond its edges.
+    return np.asarray(centre_crop(image, steps.crop))
 
 
 def _normalised(pixels: Tensor, steps: Preprocessing) -> Tensor:

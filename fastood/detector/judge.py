@@ -15,7 +15,6 @@ from fastood.images.opening import ImageSource
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations, SinglePass, evaluation_batch_size
 from fastood.models.weights import ModelCard
-from fastood.scores.registry import needs_perturbation
 from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.terminal import note
@@ -75,5 +74,5 @@ class Judge:
     def _activations(self, sources: Sequence[ImageSource], names: Sequence[str]) -> Iterator[Activations]:
         settings, device = self._scorer.settings, self._scorer.device
         size = settings.batch_size or evaluation_batch_size(self._steps.crop, len(self.classes), device)
-        odin = (settings.temperature, settings.epsilon) if needs_perturbation(names) else None
+        odin = self._scorer.odin_step(names)
         return (self._pass(images, odin) for images in input_batches(sources, self._steps, size, device))

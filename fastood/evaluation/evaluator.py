@@ -1,23 +1,22 @@
 """A network's scores on every set. Every rank takes part, and the first gets the result."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fastood.data.splits import Subset
+from fastood.evaluation.fitting import TrainingPass, labelled_features
 from fastood.evaluation.store import FeatureStore
+from fastood.evaluation.tuning import Tuner
 from fastood.models.single_pass import Activations
-from fastood.scores.registry import needs_perturbation, needs_statistics
-from fastood.scores.scorer import Scorer
+from fastood.scores.registry import find_score, fitted_on, needs_perturbation, parts_of
+from fastood.scores.scorer import LabelledFeatures, Scorer
 from fastood.scores.settings import EvalSettings
-from fastood.scores.statistics import Statistics, StatisticsBuilder
-from fastood.system.errors import InputError, TrainingError
-from fastood.system.tensor_files import read_tensors, write_tensors
+from fastood.system.errors import TrainingError
 
 MARGIN_SCORES = ("cos", "l2_margin")  # Always computed, for the angular margin.
 # Columns of one length: the identity columns, then one for each score.
@@ -30,6 +29,9 @@ class Scores:
     validation: np.ndarray  # The verdict's score, as is `calibration`.
     calibration: np.ndarray
     fitted: dict[str, Tensor]  # What the scores have fitted for themselves.
+    choices: dict[str, dict[str, Any]]  # What the search found, by score.
+    tuned: dict[str, dict[str, Any]]  # The keys in which each score then departs from the recipe.
+    bank_files: list[Path]
 
 
 class Evaluator:
@@ -38,32 +40,59 @@ class Evaluator:
     def __init__(
         self, store: FeatureStore, classes: Sequence[str], settings: EvalSettings, verdict_score: str
     ) -> None:
-        self.store, self.splits, self.classes = store, store.splits, np.array(classes)
+        self.store, self.splits, self.classes = store, store.splits, list(classes)
         self.settings, self.verdict_score = settings, verdict_score
         names = (*settings.scores, verdict_score, *MARGIN_SCORES)
         self.scorer = Scorer(names, store.classifier.head, settings, store.device)
+        self._validation: list[Activations] = []  # Held if it is read more than once.
 
     def run(self, statistics_file: Path | None) -> Scores:
         """Statistics are kept in `statistics_file`. The other ranks get empty scores."""
-        if needs_statistics(self.scorer.names) or self.scorer.fits:
-            self._fit(statistics_file)
-        tables = {
-            name: [part for subset in subsets for part in self._score(name, subset, self.scorer.names)]
+        scorer, training = self.scorer, TrainingPass(self.store, self.scorer, self.classes, statistics_file)
+        training.run()
+        holds_validation = self.settings.tune or bool(fitted_on(scorer.names, "validation"))
+        if holds_validation:
+            self.store.visit("validation", self.splits.validation, self._validation.append)
+
+        def fit(*names: str) -> None:
+            for name in (name for name in names if find_score(name).fit):
+                on_training = find_score(name).fit_on == "training"
+                images = training.features if on_training else self._validation_features()
+                scorer.fit(name, images, self.splits.seed)
+
+        choices = Tuner(self.store, scorer, self._validation, fit).run() if self.settings.tune else {}
+        self.store.ranks.on_first(lambda: fit(*parts_of(scorer.names)))
+        parts = [
+            part
             for name, subsets in self.splits.test_sets.items()
-        }
-        parts = [part for own in tables.values() for part in own]
+            for subset in subsets
+            for part in self._score(name, subset, scorer.names)
+        ]
         table = {column: np.concatenate([part[column] for part in parts]) for column in (parts or [{}])[0]}
-        validation = self._verdict_scores("validation", self.splits.validation)
+        if holds_validation and not needs_perturbation([self.verdict_score]):
+            validation = self._verdict_column(
+                [scorer(each, [self.verdict_score]) for each in self._validation]
+            )
+        else:
+            validation = self._verdict_scores("validation", self.splits.validation)
         calibration = self._verdict_scores("outliers", self.splits.calibration)
-        return Scores(table, validation, calibration, self.scorer.fitted)
+        return Scores(
+            table, validation, calibration, scorer.fitted, choices, scorer.tuned, training.bank_files
+        )
+
+    def _validation_features(self) -> LabelledFeatures:
+        return labelled_features(self.splits, self.splits.validation, self.classes, lambda: self._validation)
 
     def _verdict_scores(self, title: str, subset: Subset | None) -> np.ndarray:
-        parts = self._score(title, subset, [self.verdict_score]) if subset else []
+        return self._verdict_column(self._score(title, subset, [self.verdict_score]) if subset else [])
+
+    def _verdict_column(self, parts: list[ScoreTable]) -> np.ndarray:
         return np.concatenate([np.empty(0), *(part[self.verdict_score] for part in parts)])
 
     def _score(self, title: str, subset: Subset, names: Sequence[str]) -> list[ScoreTable]:
         """A table for each stretch."""
         parts: list[ScoreTable] = []
+        classes = np.array(self.classes)
 
         def add(activations: Activations) -> None:
             start, count = sum(len(part["set"]) for part in parts), len(activations["features"])
@@ -75,58 +104,12 @@ class Evaluator:
                 "file": np.full(count, str(subset.beton.path)),
                 "index": stretch.indices,
                 "label": stretch.class_names,
-                "prediction": self.classes[self.store.classifier.classify(activations["features"]).numpy()],
+                "prediction": classes[self.store.classifier.classify(activations["features"]).numpy()],
             }
             parts.append(identity | scores)
 
-        odin = (self.settings.temperature, self.settings.epsilon) if needs_perturbation(names) else None
-        self.store.visit(title, subset, add, odin)
+        self.store.visit(title, subset, add, self.scorer.odin_step(names))
         return parts
-
-    def _fit(self, file: Path | None) -> None:
-        """One pass over the training images serves the shared statistics and every score's own."""
-        store, scorer, train = self.store, self.scorer, self.splits.train
-        columns = {name: at for at, name in enumerate(self.classes.tolist())}
-        by_target = np.array([columns[name] for name in self.splits.classes])
-        labels = torch.from_numpy(by_target[self.splits.targets(train)])
-        builder = StatisticsBuilder(labels, len(columns), self.splits.seed, store.device)
-        gathering = needs_statistics(scorer.names) and not store.ranks.on_first(lambda: self._load(file))
-        held: list[Activations] = []  # Where there is no folder to read them from again.
-
-        def add(activations: Activations) -> None:
-            if gathering:
-                builder.add(activations["features"])
-            if scorer.fits and not store.folder:
-                held.append(activations)
-
-        def stretches() -> Iterator[tuple[Tensor, Tensor]]:
-            start = 0
-            for activations in held or store.kept(train):
-                features = activations["features"]
-                yield features, labels[start : start + len(features)]
-                start += len(features)
-
-        def finish() -> None:
-            if gathering:
-                scorer.statistics = builder.finish()
-                if file:
-                    write_tensors(file, scorer.statistics.tensors, self._statistics_facts())
-            scorer.fit(stretches, self.splits.seed)
-
-        if gathering or scorer.fits:
-            store.visit("training images", train, add, keep=scorer.fits)
-            store.ranks.on_first(finish)
-
-    def _load(self, file: Path | None) -> bool:
-        if file:
-            with suppress(InputError):  # A missing or damaged file is made again.
-                tensors, facts = read_tensors(file)
-                if facts == self._statistics_facts():
-                    self.scorer.statistics = Statistics(tensors, self.store.device)
-        return self.scorer.statistics is not None
-
-    def _statistics_facts(self) -> dict[str, object]:
-        return {"key": self.store.key(self.splits.train), "seed": self.splits.seed}
 
 
 def _check_finite(scores: ScoreTable, title: str, features: Tensor) -> None:

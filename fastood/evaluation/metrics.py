@@ -1,10 +1,10 @@
 """The figures of both papers, from a score table. docs/metrics.md defines each."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import auc, average_precision_score, roc_curve
+from sklearn.metrics import auc, average_precision_score, precision_recall_curve, roc_curve
 
 from fastood.system.seeds import Stream, generator
 
@@ -18,18 +18,24 @@ METRICS = {
 }
 
 
-def detection_metrics(known: np.ndarray, novel: np.ndarray) -> dict[str, float]:
+def detection_metrics(known: np.ndarray, novel: np.ndarray, trapezoid: bool = False) -> dict[str, float]:
     """Both hold scores, where higher means more in-distribution."""
+    aupr = _trapezoid_aupr if trapezoid else average_precision_score
     scores, is_known = np.concatenate([known, novel]), np.arange(len(known) + len(novel)) < len(known)
     novel_accepted, known_accepted, _ = roc_curve(is_known, scores, drop_intermediate=False)
     known_flagged, novel_flagged, _ = roc_curve(~is_known, -scores, drop_intermediate=False)
     return {
         "auroc": float(auc(novel_accepted, known_accepted)),
-        "aupr_in": float(average_precision_score(is_known, scores)),
-        "aupr_out": float(average_precision_score(~is_known, -scores)),
+        "aupr_in": float(aupr(is_known, scores)),
+        "aupr_out": float(aupr(~is_known, -scores)),
         "fpr95": float(known_flagged[np.argmax(novel_flagged >= 0.95)]),
         "fpr95_id_positive": float(novel_accepted[np.argmax(known_accepted >= 0.95)]),
     }
+
+
+def _trapezoid_aupr(is_positive: np.ndarray, scores: np.ndarray) -> float:
+    precision, recall, _ = precision_recall_curve(is_positive, scores)
+    return auc(recall, precision)
 
 
 def angular_separability(known_cos: np.ndarray, novel_cos: np.ndarray) -> dict[str, float | None]:
@@ -61,7 +67,9 @@ def group_rows(sets: np.ndarray, true_sets: Iterable[str], balance_seed: int | N
     return groups
 
 
-def metric_rows(scores: Mapping[str, np.ndarray], groups: Mapping[str, np.ndarray]) -> list[dict[str, Any]]:
+def metric_rows(
+    scores: Mapping[str, np.ndarray], groups: Mapping[str, np.ndarray], trapezoid: bool = False
+) -> list[dict[str, Any]]:
     """For each score: `id` against every other group, then Semantic-vs-True."""
     pairs = [(ID, name) for name in groups if name != ID]
     if SEMANTIC_OOD in groups and TRUE_OOD in groups:
@@ -73,8 +81,19 @@ def metric_rows(scores: Mapping[str, np.ndarray], groups: Mapping[str, np.ndarra
             "novel": novel,
             "n_known": len(groups[known]),
             "n_novel": len(groups[novel]),
-            **detection_metrics(values[groups[known]], values[groups[novel]]),
+            **detection_metrics(values[groups[known]], values[groups[novel]], trapezoid),
         }
         for name, values in scores.items()
         for known, novel in pairs
+    ]
+
+
+def mean_rows(rows: list[dict[str, Any]], ood_groups: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
+    """For each score and group, the unweighted mean of its sets' rows."""
+    by_set = {(row["score"], row["novel"]): row for row in rows if row["known"] == ID}
+    return [
+        {"score": score, "group": group}
+        | {metric: float(np.mean([by_set[score, name][metric] for name in sets])) for metric in METRICS}
+        for score in dict.fromkeys(row["score"] for row in rows)
+        for group, sets in ood_groups.items()
     ]

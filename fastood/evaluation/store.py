@@ -74,7 +74,7 @@ class FeatureStore:
         def use_new(stretch: Subset, activations: Activations) -> None:
             activations = {name: each.cpu() for name, each in activations.items()}
             if keep and self.folder:
-                write_tensors(self.folder / f"{self.key(stretch)}.safetensors", activations, {"odin": odin})
+                write_tensors(self._file(stretch), activations, {"odin": odin})
             use(activations)
 
         with progress_bar(transient=True) as bar:
@@ -88,9 +88,14 @@ class FeatureStore:
 
     def kept(self, subset: Subset) -> Iterator[Activations]:
         """On the first rank: the stretches that `visit` has kept in the folder."""
+        return (read_tensors(file)[0] for file in self.files(subset))
+
+    def files(self, subset: Subset) -> list[Path]:
+        return list(map(self._file, _stretches(subset)))
+
+    def _file(self, stretch: Subset) -> Path:
         assert self.folder is not None
-        for stretch in _stretches(subset):
-            yield read_tensors(self.folder / f"{self.key(stretch)}.safetensors")[0]
+        return self.folder / f"{self.key(stretch)}.safetensors"
 
     @cached_property
     def _model_key(self) -> str:
@@ -105,7 +110,7 @@ class FeatureStore:
     def _read(self, stretch: Subset, odin: OdinStep | None) -> Activations | None:
         if self.folder:
             with suppress(InputError):  # A missing or damaged file is made again.
-                activations, facts = read_tensors(self.folder / f"{self.key(stretch)}.safetensors")
+                activations, facts = read_tensors(self._file(stretch))
                 if odin is None:
                     return {"features": activations["features"]}
                 return activations if facts["odin"] == list(odin) else None

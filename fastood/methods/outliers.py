@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from fastood.data.views import Mix, Partners, View
+from fastood.data.views import Mix, Mixing, Partners, View
 from fastood.methods.base import CLEAN, Method, MixingMethod, StartingLogits, cross_entropy
 from fastood.methods.registry import register_method
 from fastood.system.settings import without_nulls
@@ -69,6 +69,7 @@ class MixOE(MixingMethod):
     name: str = "mixoe"
     mix: Mix = "cut"
     alpha: PositiveFloat = 2.0
+    outlier_alpha: PositiveFloat | None = None  # If set, lam is drawn from Beta(alpha, outlier_alpha).
     beta: NonNegativeFloat = 5.0
 
     @model_validator(mode="before")
@@ -79,7 +80,8 @@ class MixOE(MixingMethod):
         return values
 
     def views(self) -> dict[View, float]:
-        return {CLEAN: 1.0, self.mixed("outlier", "independent"): self.beta}
+        mixing = Mixing("outlier", self.mix, self.alpha, self.lambda_per, partner_alpha=self.outlier_alpha)
+        return {CLEAN: 1.0, View("in_out", mixing): self.beta}
 
 
 @register_method

@@ -24,7 +24,11 @@ def marks_of(schema: type[BaseModel], key: str) -> Mark:
 
 def dotted(settings: BaseModel) -> dict[str, Any]:
     """Every setting, by its dotted key."""
-    return {key: group[name] for key, group, name in _leaves(plain(settings.model_dump()))}
+    return flattened(plain(settings.model_dump()))
+
+
+def flattened(tree: Tree) -> dict[str, Any]:
+    return {key: group[name] for key, group, name in _leaves(tree)}
 
 
 def differences(one: BaseModel, other: BaseModel) -> dict[str, tuple[Any, Any]]:

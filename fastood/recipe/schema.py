@@ -123,13 +123,15 @@ class Recipe(Settings):
         return settings
 
     @model_validator(mode="after")
-    def _check_parts_agree(self) -> Self:
+    def _check_parts_agree(self, info: ValidationInfo) -> Self:
         views, name = self.method.views(), self.method.name
         sound = isinstance(views, dict) and views and all(isinstance(view, View) for view in views)
         if not sound and not isinstance(self.method, AbsentMethod):
             raise ValueError(
                 f"The views() of {name} must map views to weights, as in {{View('clean'): 1.0}}."
             )
+        if info.context is not None:  # The network is trained already, perhaps by other code.
+            return self
         if self.data.outliers is None and needs_outliers(views):
             raise ValueError(
                 f"The method {name} trains on outliers. Set data.outliers to a beton of "
@@ -156,6 +158,16 @@ def import_plugins(tree: Tree) -> None:
         return  # The recipe's own check words it.
     for name in plugins:
         import_plugin(name)
+
+
+def imported_recipe(path: str | Path, overrides: Iterable[str]) -> Recipe:
+    return recipe_from_tree(apply_overrides(make_movable(read_recipe(path), Recipe), overrides))
+
+
+def recipe_from_tree(tree: Tree) -> Recipe:
+    """For imported weights: its method says how they were trained, and needs nothing."""
+    import_plugins(tree)
+    return Recipe._checked(tree, absent=())
 
 
 def recorded_recipe(path: Path, overrides: Iterable[str] = ()) -> Recipe:

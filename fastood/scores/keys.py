@@ -10,6 +10,8 @@ from fastood.scores.settings import EvalSettings
 from fastood.system.errors import suggestion
 from fastood.system.settings import Settings, as_recorded, without_nulls
 
+MAX_GRID_VALUES = 100
+
 
 def declared_keys() -> dict[str, tuple[Any, Any]]:
     return {key: declared for name in SCORES for key, declared in find_score(name).settings.items()}
@@ -40,4 +42,19 @@ def eval_settings(
     wanted = {key for score in scores for key in score.settings} | own.keys()
     fields: dict[str, Any] = {key: each for key, each in declared.items() if key in wanted}
     checked = create_model("ScoreKeys", __base__=Settings, **fields).model_validate(own)
-    return common.model_copy(update=dict(checked) | unchecked)
+    grid = {key: _grid_values(key, each, declared, absent) for key, each in common.grid.items()}
+    return common.model_copy(update=dict(checked) | unchecked | {"grid": grid})
+
+
+def _grid_values(
+    key: str, values: tuple[Any, ...], declared: Mapping[str, tuple[Any, Any]], absent: Collection[str]
+) -> tuple[Any, ...]:
+    if key not in declared:
+        if key in absent:
+            return tuple(map(as_recorded, values))
+        raise ValueError(f"eval.grid.{key}: no score has that key. {suggestion(key, declared)}")
+    if not 0 < len(values) <= MAX_GRID_VALUES:
+        raise ValueError(f"eval.grid.{key} should list 1 to {MAX_GRID_VALUES} values.")
+    fields: dict[str, Any] = {key: declared[key]}
+    one_key = create_model("GridKey", __base__=Settings, **fields)
+    return tuple(getattr(one_key.model_validate({key: value}), key) for value in values)

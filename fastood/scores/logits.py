@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+import math
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -11,9 +12,11 @@ from fastood.scores.registry import register_score
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fastood.scores.outputs import Outputs
+    from fastood.scores.outputs import Outputs, TrainingSet
 
 TEMPERATURE = {"temperature": (PositiveFloat, 1000.0)}
+# Where every validation image is right, the best temperature would be 0.
+FITTED_TEMPERATURES = 0.05, 1000.0
 
 
 @register_score("msp")
@@ -26,6 +29,49 @@ def msp(outputs: Outputs) -> Tensor:
 def msp_t(outputs: Outputs) -> Tensor:
     """max softmax(z / T), the "t=1000" of the TernaryMixOE paper."""
     return (outputs.logits / outputs.settings.temperature).softmax(1).amax(1)
+
+
+def _fit_temperature(validation: TrainingSet) -> dict[str, Tensor]:
+    import torch
+    from scipy.optimize import minimize_scalar
+
+    def loss_and_slope(temperature: float) -> tuple[float, float]:
+        """The mean CE of z / T, and its derivative in T."""
+        loss = slope = 0.0
+        for outputs, labels in validation:
+            log_p = (outputs.logits / temperature).log_softmax(1)
+            own = log_p.gather(1, labels[:, None]).sum()
+            loss, slope = loss - own.item(), slope + (own - (log_p.exp() * log_p).sum()).item() / temperature
+        return loss / validation.count, slope / validation.count
+
+    if validation.settings.temp_scaling_fit == "best":
+        bounds = tuple(map(math.log, FITTED_TEMPERATURES))
+        best = minimize_scalar(lambda log: loss_and_slope(math.exp(log))[0], bounds=bounds, method="bounded")
+        return {"temperature": torch.tensor(math.exp(best.x), dtype=torch.float64)}
+
+    temperature = torch.tensor(1.5, dtype=torch.float64)
+
+    def closure() -> float:
+        loss, slope = loss_and_slope(temperature.item())
+        temperature.grad = temperature.new_tensor(slope)
+        return loss
+
+    torch.optim.LBFGS([temperature], lr=0.01, max_iter=50).step(closure)
+    return {"temperature": temperature}
+
+
+@register_score(
+    "temp_scaling",
+    settings={"temp_scaling_fit": (Literal["best", "openood"], "best")},
+    fit=_fit_temperature,
+    fit_on="validation",
+)
+def temp_scaling(outputs: Outputs) -> Tensor:
+    """max softmax(z / T), where T minimises the validation images' CE (Guo et al., temperature scaling).
+
+    OpenOOD takes 50 small steps from T = 1.5 toward that.
+    """
+    return (outputs.logits / outputs.fitted["temperature"]).softmax(1).amax(1)
 
 
 @register_score("energy")

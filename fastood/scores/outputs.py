@@ -93,8 +93,9 @@ class CopiedStatistics:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Every known training image, for a score's `fit`. It can be gone through any number of times."""
+    """Every image that a score's `fit` is given. It can be gone through any number of times."""
 
+    count: int
     classes: int
     width: int
     settings: EvalSettings

@@ -24,6 +24,8 @@ IDENTITY_COLUMNS = ("set", "file", "index", "label", "prediction")
 Need = Literal["moments", "bank", "perturbation"]
 Function = Callable[["Outputs"], "Tensor"]
 Fit = Callable[["TrainingSet"], Mapping[str, "Tensor"]]
+FitOn = Literal["training", "validation"]
+Applies = Callable[["Outputs"], bool]
 F = TypeVar("F", bound=Function)
 
 
@@ -34,6 +36,8 @@ class Score:
     needs: frozenset[str] = frozenset()
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     fit: Fit | None = None
+    fit_on: FitOn = "training"
+    applies: Applies | None = None
 
     def __call__(self, outputs: Outputs) -> Tensor:
         return self.function(outputs)
@@ -54,12 +58,15 @@ def register_score(
     needs: Need | Iterable[Need] = (),
     grid: Mapping[str, Sequence[Any]] | None = None,
     fit: Fit | None = None,
+    fit_on: FitOn = "training",
+    applies: Applies | None = None,
 ) -> Callable[[F], F]:
     """A decorator that lets recipes name a function from a batch's outputs to one number an image.
 
     `settings` become keys under `eval`; each is a default, or a pair of a type and a default. `needs` says
-    which of the shared training statistics it reads. `grid` has the values of its settings that are worth
-    trying. `fit` turns the training images' outputs into the tensors that it reads as `outputs.fitted`.
+    which of the shared training statistics it reads. `grid` has the values of its settings that `eval.tune`
+    tries, but for those of which `applies` says no. `fit` turns the outputs of the `fit_on` images into the
+    tensors that it reads as `outputs.fitted`.
     """
     if callable(name):
         raise InputError('register_score takes the name first, as in: @fastood.register_score("my_score")')
@@ -67,6 +74,8 @@ def register_score(
     wanted = frozenset([needs] if isinstance(needs, str) else needs)
     if unknown := sorted(wanted - set(get_args(Need))):
         raise InputError(f"The score {name} needs {unknown[0]!r}. {suggestion(unknown[0], get_args(Need))}")
+    if fit_on not in get_args(FitOn):
+        raise InputError(f"The score {name} is fitted on {fit_on!r}. {suggestion(fit_on, get_args(FitOn))}")
     for key, values in (grid or {}).items():
         if key not in keys:
             raise InputError(f"The grid of the score {name} has {key!r}. Add that to its settings.")
@@ -77,7 +86,7 @@ def register_score(
         if name in IDENTITY_COLUMNS:
             raise InputError(f"{name!r} is a column of scores.npz. Give the score another name.")
         _check_keys_are_free(name, keys)
-        SCORES[name] = Score(function, keys, wanted, dict(grid or {}), fit)
+        SCORES[name] = Score(function, keys, wanted, dict(grid or {}), fit, fit_on, applies)
         return function
 
     return register
@@ -107,6 +116,19 @@ def needs_perturbation(names: Iterable[str]) -> bool:
 
 def needs_statistics(names: Iterable[str]) -> bool:
     return any(score.needs & {"moments", "bank"} for score in parts_of(names).values())
+
+
+def needs_bank(names: Iterable[str]) -> bool:
+    return any("bank" in score.needs for score in parts_of(names).values())
+
+
+def fitted_on(names: Iterable[str], images: FitOn) -> list[str]:
+    return [name for name, score in parts_of(names).items() if score.fit and score.fit_on == images]
+
+
+def needs_training_images(names: Iterable[str]) -> bool:
+    names = list(names)
+    return needs_statistics(names) or bool(fitted_on(names, "training"))
 
 
 def _typed(name: str, key: str, value: Any) -> tuple[Any, Any]:

@@ -3,14 +3,15 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fastood.scores.outputs import Outputs, TrainingSet
-from fastood.scores.registry import Score, needs_statistics, parts_of
+from fastood.scores.registry import Score, find_score, needs_perturbation, needs_statistics, parts_of
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics
 from fastood.system.errors import InputError
@@ -19,6 +20,14 @@ from fastood.system.tensor_files import below_prefix, with_prefix
 
 MAX_ROWS = 1024
 MAX_LOGITS = {"cpu": 1 << 20, "cuda": 1 << 24}  # In a chunk.
+
+Tuned = Mapping[str, Mapping[str, Any]]  # By score: the keys in which it departs from the common settings.
+
+
+@dataclass(frozen=True)
+class LabelledFeatures:
+    count: int
+    stretches: Callable[[], Iterable[tuple[Tensor, Tensor]]]  # Features, and labels as columns of the logits.
 
 
 class Scorer:
@@ -30,6 +39,7 @@ class Scorer:
         self.names, self.settings, self.device = tuple(dict.fromkeys(names)), settings, device
         self.statistics: Statistics | None = None
         self.fitted: dict[str, Tensor] = {}  # By `score.name`.
+        self.tuned: dict[str, dict[str, Any]] = {}
         self._head = copy.deepcopy(head).to(device, torch.float32).requires_grad_(False)
         self._weight = self._head.weight.double()
         self._bias = torch.zeros_like(self._weight[:, 0]) if head.bias is None else self._head.bias.double()
@@ -43,33 +53,45 @@ class Scorer:
         count = len(activations["features"])
         table = torch.empty(len(names), count, dtype=torch.float64, device=self.device)
         for rows, outputs in self._chunks(activations):
-            table[:, rows] = torch.stack(list(compute_scores(names, outputs).values()))
+            table[:, rows] = torch.stack(list(compute_scores(names, outputs, self.tuned).values()))
         return dict(zip(names, table.cpu().numpy(), strict=True))
 
     @property
     def fits(self) -> bool:
         return any(score.fit for score in parts_of(self.names).values())
 
-    def fit(self, stretches: Callable[[], Iterable[tuple[Tensor, Tensor]]], seed: int) -> None:
-        """Run each score's own `fit`. `stretches` gives the training images' features and labels."""
+    def settings_of(self, name: str) -> EvalSettings:
+        return self.settings.model_copy(update=self.tuned.get(name))
 
-        def chunks(name: str, score: Score) -> Iterator[tuple[Outputs, Tensor]]:
-            for features, labels in stretches():
+    def odin_step(self, names: Iterable[str]) -> tuple[float, float] | None:
+        """The temperature and epsilon of the one step that these scores share, if any needs it."""
+        takers = [self.settings_of(name) for name in parts_of(names) if needs_perturbation([name])]
+        return (takers[0].temperature, takers[0].epsilon) if takers else None
+
+    def applies(self, name: str, features: Tensor) -> bool:
+        """Whether the settings of a score make sense for this network and these statistics."""
+        score, (_, outputs) = find_score(name), next(self._chunks({"features": features}))
+        return score.applies is None or bool(score.applies(_declared(name, score, outputs, self.tuned)))
+
+    def fit(self, name: str, images: LabelledFeatures, seed: int) -> None:
+        """Run a score's own `fit`."""
+        score, (classes, width) = find_score(name), self._weight.shape
+        assert score.fit is not None
+
+        def chunks() -> Iterator[tuple[Outputs, Tensor]]:
+            for features, labels in images.stretches():
                 for rows, outputs in self._chunks({"features": features}):
                     outputs.fitted = {}
-                    yield _declared(name, score, outputs), labels[rows].to(self.device, copy=True)
+                    yield _declared(name, score, outputs, self.tuned), labels[rows].to(self.device, copy=True)
 
-        classes, width = self._weight.shape
-        for name, score in parts_of(self.names).items():
-            if score.fit:
-                with _naming(name), seeded(seed, self.device):
-                    fitted = score.fit(
-                        TrainingSet(classes, width, self.settings, partial(chunks, name, score))
-                    )
-                if not isinstance(fitted, Mapping) or not all(map(torch.is_tensor, fitted.values())):
-                    raise InputError(f"The fit of the score {name} must return a dictionary of tensors.")
-                own = {key: each.detach().to(self.device) for key, each in fitted.items()}
-                self.fitted |= with_prefix(name, own)
+        with _naming(name), seeded(seed, self.device):
+            fitted = score.fit(TrainingSet(images.count, classes, width, self.settings_of(name), chunks))
+        if not isinstance(fitted, Mapping) or not all(map(torch.is_tensor, fitted.values())):
+            raise InputError(f"The fit of the score {name} must return a dictionary of tensors.")
+        others = {key: each for key, each in self.fitted.items() if not key.startswith(f"{name}.")}
+        self.fitted = others | with_prefix(
+            name, {key: each.detach().to(self.device) for key, each in fitted.items()}
+        )
 
     def _chunks(self, activations: Mapping[str, Tensor]) -> Iterator[tuple[slice, Outputs]]:
         for start in range(0, len(activations["features"]), self._rows):
@@ -97,17 +119,19 @@ class Scorer:
             )
 
 
-def compute_scores(names: Iterable[str], outputs: Outputs) -> dict[str, Tensor]:
+def compute_scores(names: Iterable[str], outputs: Outputs, tuned: Tuned | None = None) -> dict[str, Tensor]:
     """`J+cos` is the plain sum of the two (Ravikumar et al., eq. 7)."""
     names = list(names)
-    plain = {name: _compute(name, score, outputs) for name, score in parts_of(names).items()}
+    plain = {name: _compute(name, score, outputs, tuned or {}) for name, score in parts_of(names).items()}
     parts = {name: name.split("+") for name in names}
     return {name: sum((plain[part] for part in rest), plain[first]) for name, (first, *rest) in parts.items()}
 
 
-def _declared(name: str, score: Score, outputs: Outputs) -> Outputs:
+def _declared(name: str, score: Score, outputs: Outputs, tuned: Tuned) -> Outputs:
     """A score gets what it declares and no more, so it works alone as it does beside others."""
     own = copy.copy(outputs)
+    if name in tuned:
+        own.settings = outputs.settings.model_copy(update=tuned[name])
     own.fitted = below_prefix(name, outputs.fitted)
     own.statistics = outputs.statistics if needs_statistics([name]) else None
     own.perturbed = outputs.perturbed if "perturbation" in score.needs else None
@@ -122,9 +146,9 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"The score {name}: {error}") from None
 
 
-def _compute(name: str, score: Score, outputs: Outputs) -> Tensor:
+def _compute(name: str, score: Score, outputs: Outputs, tuned: Tuned) -> Tensor:
     with _naming(name):
-        values = score(_declared(name, score, outputs))
+        values = score(_declared(name, score, outputs, tuned))
     count = len(outputs.features)
     if not isinstance(values, Tensor | np.ndarray) or values.shape != (count,):
         got = list(values.shape) if isinstance(values, Tensor | np.ndarray) else type(values).__name__

@@ -1,10 +1,10 @@
 """The recipe's `eval` keys."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, PositiveInt, field_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, PositiveInt, field_validator
 
-from fastood.system.settings import Mark, OneOrMany, Settings
+from fastood.system.settings import Mark, OneOrMany, Settings, without_nulls
 
 
 def _one_name(name: str) -> str:
@@ -26,6 +26,10 @@ class EvalSettings(Settings):
         *("msp", "odin", "energy", "cos"),
         *("msp+cos", "odin+cos", "energy+cos"),
     )
+    tune: bool = False
+    grid: Annotated[dict[str, Annotated[tuple[Any, ...], OneOrMany]], BeforeValidator(without_nulls)] = {}
+    whole_bank: bool = False
+    aupr: Literal["average_precision", "trapezoid"] = "average_precision"
     balance_true_ood: bool = False
     batch_size: Annotated[PositiveInt | None, Mark.INCIDENTAL] = None
 

@@ -11,7 +11,7 @@ from fastood.scores.registry import register_score
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fastood.scores.outputs import Outputs
+    from fastood.scores.outputs import Outputs, TrainingSet
     from fastood.scores.statistics import Statistics
 
 # The exponent is at most 100 / (100 - percentile), which passes this only above the 99th percentile.
@@ -19,18 +19,29 @@ MAX_EXPONENT = 100.0
 # From 1, so that a share such as 0.9 is refused and not taken for a percentile.
 Percentile = Annotated[float, Field(ge=1, lt=100)]
 PERCENTILES = [65, 70, 75, 80, 85, 90, 95]
+REACT_KEYS = {"react_percentile": (Annotated[float, Field(ge=1, le=100)], 90.0)}
+REACT_GRID = {"react_percentile": [85, 90, 95, 99]}
 
 
-@register_score(
-    "react",
-    settings={"react_percentile": (Annotated[float, Field(ge=1, le=100)], 90.0)},
-    needs="bank",
-    grid={"react_percentile": [85, 90, 95, 99]},
-)
+@register_score("react", settings=REACT_KEYS, needs="bank", grid=REACT_GRID)
 def react(outputs: Outputs) -> Tensor:
     """logsumexp(W min(h, c) + b), c a percentile of all training activations (Sun et al., ReAct)."""
     ceiling = outputs.training.cached(_activation_percentile, outputs.settings.react_percentile)
     return _energy(outputs, outputs.features.clamp_max(ceiling))
+
+
+def _fit_ceiling(validation: TrainingSet) -> dict[str, Tensor]:
+    import torch
+
+    features = torch.cat([outputs.features.float().cpu() for outputs, _ in validation])
+    ceiling = _percentile(features, validation.settings.react_percentile)
+    return {"ceiling": torch.tensor(ceiling, dtype=torch.float64)}
+
+
+@register_score("react_val", settings=REACT_KEYS, grid=REACT_GRID, fit=_fit_ceiling, fit_on="validation")
+def react_val(outputs: Outputs) -> Tensor:
+    """`react` with a percentile of the validation images' activations, as OpenOOD has it."""
+    return _energy(outputs, outputs.features.clamp_max(outputs.fitted["ceiling"]))
 
 
 @register_score(
@@ -78,10 +89,14 @@ def _sharpening(features: Tensor, largest: Tensor) -> Tensor:
 
 
 def _activation_percentile(statistics: Statistics, percentile: float) -> float:
+    return _percentile(statistics.tensors["bank"], percentile)
+
+
+def _percentile(features: Tensor, percentile: float) -> float:
     """torch.quantile refuses a bank of this size, and topk takes four times its memory."""
     import numpy as np
 
-    values = statistics.tensors["bank"].numpy().ravel()
+    values = features.numpy().ravel()
     below, fraction = divmod((len(values) - 1) * percentile / 100, 1)
     ranks = [int(below), min(int(below) + 1, len(values) - 1)]
     low, high = np.partition(values, ranks)[ranks].tolist()

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fastood.system.host import free_memory
 from fastood.system.seeds import Stream, generator
 
 BANK_CAP = 50_000  # Images. All of CIFAR; 410 MB at ResNet-50's 2,048 features.
 BLOCK = 2048  # Rows that are widened to float64 at a time.
+WHOLE_BANK_SHARE = 0.5  # Of a device's free memory.
 
 Fitted = TypeVar("Fitted")
 
@@ -40,6 +42,8 @@ class Statistics:
 
     def __init__(self, tensors: dict[str, Tensor], device: torch.device) -> None:
         self.tensors, self.device = tensors, device
+        # With eval.whole_bank, every training image's features [n, D], piece by piece and mapped from disk.
+        self.whole: list[Tensor] | None = None
         self._cache: dict[Hashable, tuple[list[Tensor], Any]] = {}
 
     @classmethod
@@ -80,9 +84,14 @@ class Statistics:
         """Of the features, or with `unit` of the features scaled to length 1."""
         return self.cached(_moments, "unit_" if unit else "")
 
+    @property
+    def pieces(self) -> list[Tensor]:
+        """The whole bank, or else the sample. They are on the device if there is room."""
+        return self.cached(_placed_pieces) if self.whole else [self.bank]
+
     def bank_blocks(self) -> Iterable[Tensor]:
-        """The bank, piece by piece, in float64 on the device."""
-        return (block.double() for block in self.bank.split(BLOCK))
+        """`pieces` in small blocks, in float64 on the device."""
+        return (block.to(self.device).double() for piece in self.pieces for block in piece.split(BLOCK))
 
 
 class StatisticsBuilder:
@@ -124,6 +133,12 @@ class StatisticsBuilder:
 
 def _on_device(statistics: Statistics, name: str) -> Tensor:
     return statistics.tensors[name].to(statistics.device)
+
+
+def _placed_pieces(statistics: Statistics) -> list[Tensor]:
+    pieces, device = statistics.whole or [], statistics.device
+    has_room = sum(piece.nbytes for piece in pieces) <= WHOLE_BANK_SHARE * free_memory(device)
+    return [piece.to(device) for piece in pieces] if has_room else pieces
 
 
 def _moments(statistics: Statistics, prefix: str) -> Moments:

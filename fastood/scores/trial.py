@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
-from fastood.scores.registry import needs_statistics
-from fastood.scores.scorer import Scorer
+from fastood.scores.registry import needs_statistics, parts_of
+from fastood.scores.scorer import LabelledFeatures, Scorer
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics
 from fastood.system.errors import InputError
@@ -28,7 +28,9 @@ def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, de
         scorer.statistics = Statistics.gather([features], labels, classes, 0, device)
     try:
         with torch.random.fork_rng(devices=[]):
-            scorer.fit(lambda: [(features, labels)], 0)
+            for name, score in parts_of(scorer.names).items():
+                if score.fit:
+                    scorer.fit(name, LabelledFeatures(len(labels), lambda: [(features, labels)]), 0)
             scorer(dict.fromkeys(["features", "perturbed_features"], features[:TEST_ROWS]))
     except InputError:
         raise

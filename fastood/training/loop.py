@@ -47,7 +47,11 @@ class Trainer:
         every = recipe.checkpoint.every
         self.save_steps = max(1, round(every * self.epoch_steps)) if every else self.total_steps
         self.validator = Validator(
-            batches.sampler.splits, batches.sources[0], recipe.eval.batch_size, stepper.device, self.ranks
+            batches.sampler.splits,
+            batches.validation_source,
+            recipe.eval.batch_size,
+            stepper.device,
+            self.ranks,
         )
         self.checkpoints = Checkpoints(self.run.checkpoints, recipe.checkpoint.keep)
         self.best = BestEpoch()

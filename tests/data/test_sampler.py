@@ -198,3 +198,9 @@ def test_a_last_batch_with_fewer_than_two_rows_a_rank_joins_the_one_before(
 def test_too_many_ranks_for_the_batch(data):
     with pytest.raises(InputError, match="9 processes need 18 images"):
         make_sampler(data, world_size=9)
+
+
+def test_mixoe_s_lambda_can_follow_an_uneven_beta(data):
+    method = "method={name: mixoe, mix: linear, alpha: 0.5, outlier_alpha: 2, lambda_per: sample}"
+    floats = rows_of(make_sampler(data, method), "in_out", 20).view(np.float32)
+    assert stats.kstest(floats[:, col.LAMBDA], stats.beta(0.5, 2).cdf).pvalue > 0.001

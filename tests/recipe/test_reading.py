@@ -28,7 +28,7 @@ def test_the_defaults(read, tmp_path):
     assert (recipe.model.name, recipe.method.name) == ("resnet18-cifar", "erm")
     assert (recipe.optim.epochs, recipe.optim.batch_size, recipe.optim.lr) == (100, 128, 0.01)
     assert recipe.eval.scores == ("msp", "odin", "energy", "cos", "msp+cos", "odin+cos", "energy+cos")
-    assert not any(recipe.data.augment.model_dump().values())
+    assert not any(recipe.data.augment.model_dump(exclude={"outliers"}).values())
     with pytest.raises(pydantic.ValidationError):
         recipe.seed = 1
 
@@ -104,7 +104,9 @@ def test_overrides_replace_clear_and_change_the_method(read):
         ("optim.lr=", "has no value. For the default, write optim.lr=null."),
         ("eval.scores=msp,energy", "Write a list in brackets: [msp,energy]"),
         ("model={factory: a:b, pretrained: true}", "model.pretrained does not apply to model.factory"),
-        ("data.train=null", "data.train is required."),
+        ("data.test=null", "data.test is required."),
+        ("data.ood_groups.near=[tin]", "data.ood_groups.near names 'tin', which data.ood lacks."),
+        ("eval.grid.knn=[1, 2]", "eval.grid.knn: no score has that key. Did you mean 'knn_k'?"),
         ("data.mean=[0.5, 0.5]", "data.mean: give three numbers"),
         ("data.ood.L2=x.beton", "'L2' is the name of one of fastood's own sets"),
         ("method.name=mixup", "there is no method 'mixup'. Did you mean"),

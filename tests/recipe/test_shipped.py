@@ -34,7 +34,7 @@ def project(tmp_path_factory):
     layouts.class_folders(downloads / "stanford-dogs/Images", ["n02085620-Chihuahua"], 5)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        patch.setattr("fastood.converters.encoding.cpu_count", lambda: 1)
+        patch.setattr("fastood.converters.workers.cpu_count", lambda: 1)
         layouts.accept_generated_files(patch)
         for line in MANUAL.read_text().splitlines():
             if line.startswith("fastood convert "):

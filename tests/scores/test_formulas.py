@@ -9,12 +9,13 @@ import pytest
 import torch
 from pydantic import ValidationError
 from scipy.special import logsumexp, softmax
+from sklearn.covariance import EmpiricalCovariance
 from sklearn.metrics import roc_auc_score
 
-from fastood.scores import distances, statistics
+from fastood.scores import neighbours, registry, statistics
 from fastood.scores.keys import eval_settings
 from fastood.scores.outputs import Outputs
-from fastood.scores.registry import SCORES, needs_statistics, score_names
+from fastood.scores.registry import needs_statistics, score_names
 from fastood.scores.scorer import Scorer, compute_scores
 from fastood.scores.statistics import Statistics
 from fastood.system.errors import InputError
@@ -22,7 +23,9 @@ from fastood.system.tensor_files import read_tensors, write_tensors
 
 CPU = torch.device("cpu")
 CLASSES, WIDTH = 4, 40
-SCORE_NAMES = score_names()
+# Those with a fit of their own are in test_fitted.py.
+SCORES = {name: score for name, score in registry.SCORES.items() if not score.fit}
+SCORE_NAMES = [name for name in score_names() if name.partition("+")[0] in SCORES]
 norm = np.linalg.norm
 
 
@@ -108,7 +111,7 @@ def slow_scores(h, case, settings):
         "scale": energy(h * np.exp(h.sum() / h[above(settings.scale_percentile)].sum())),
         "knn": -sorted(norm(unit(train) - unit(h), axis=1))[settings.knn_k - 1],
         "vim": slow_vim(h, case, settings.vim_dim or len(h) // 2),
-        "fdbd": np.mean(boundaries) / norm(centred),
+        "fdbd": np.mean(boundaries) / norm(centred if settings.fdbd_divisor == "distance" else h),
         "nci": w[y] @ centred / norm(centred) + settings.nci_alpha * norm(h, 1),
     }
     scores["mahalanobis"], scores["rmds"] = slow_gaussians(h, train, case.labels)
@@ -125,6 +128,8 @@ TUNED = {
         "t2fnorm_tau": 3,
         "vim_dim": 7,
         "nci_alpha": 0.1,
+        "fdbd_divisor": "length",
+        "mahalanobis_inverse": "pseudo",
     },
     **{"react_percentile": 72.5, "ash_percentile": 65, "ash_variant": "b", "scale_percentile": 50},
 }
@@ -170,7 +175,7 @@ def test_exactly_the_scores_that_read_statistics_ask_for_them(name):
 def test_a_score_depends_neither_on_its_batch_nor_on_other_scores(monkeypatch):
     outputs = Case().outputs()
     together = compute_scores(SCORES, outputs)
-    monkeypatch.setattr(distances, "SEARCH_BLOCK", {"cpu": 1000})
+    monkeypatch.setattr(neighbours, "SEARCH_BLOCK", {"cpu": 1000})
     rows = {key: getattr(outputs, key)[17:22] for key in ("features", "logits", "perturbed")}
     for name, score in SCORES.items():
         torch.testing.assert_close(score(replace(outputs, **rows)), together[name][17:22])
@@ -272,6 +277,26 @@ def test_a_dead_feature_that_fires_counts_in_mahalanobis_and_cancels_in_rmds():
     scores = compute_scores(["mahalanobis", "rmds"], case.outputs())
     assert scores["mahalanobis"][1] < 100 * scores["mahalanobis"][0]
     assert scores["rmds"][1].item() == pytest.approx(scores["rmds"][0].item(), abs=1e-4)
+
+
+def test_a_pseudo_inverse_is_scikit_learn_s():
+    case = Case(count=24)  # Fewer images than features, so the covariance is singular.
+    means = np.array([case.train[case.labels == label].mean(0) for label in range(CLASSES)])
+    fitted = EmpiricalCovariance().fit(case.train - means[case.labels])
+    expected = -np.min([fitted.mahalanobis(case.test - mean) for mean in means], 0)
+    np.testing.assert_allclose(
+        SCORES["mahalanobis"](case.outputs(mahalanobis_inverse="pseudo")), expected, 1e-5
+    )
+
+
+@pytest.mark.parametrize("k", [1, 50, 400])
+def test_a_whole_bank_in_pieces_gives_the_scores_of_all_training_images(k, monkeypatch):
+    case = Case()
+    expected = compute_scores(["knn", "vim"], case.outputs(knn_k=k))
+    monkeypatch.setattr(statistics, "BANK_CAP", 10)
+    outputs = case.outputs(knn_k=k)
+    outputs.statistics.whole = list(torch.tensor(case.train).float().split(37))
+    torch.testing.assert_close(compute_scores(["knn", "vim"], outputs), expected)
 
 
 def test_a_class_without_images_has_no_centre():

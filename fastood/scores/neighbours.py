@@ -1,0 +1,137 @@
+"""Scores that search the training images' features for an image's nearest neighbours."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import PositiveInt
+
+from fastood.scores.registry import register_score
+from fastood.system.settings import PositiveUnit
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fastood.scores.outputs import Outputs, TrainingSet
+    from fastood.scores.statistics import Statistics
+
+TINY = 1e-12  # The least length that is divided by.
+# Similarities held at a time: 16 and 256 MiB.
+SEARCH_BLOCK = {"cpu": 2**22, "cuda": 2**26}
+OPENOOD_BATCH = 200
+
+
+@register_score(
+    "knn",
+    settings={"knn_k": (PositiveInt, 50)},
+    needs="bank",
+    grid={"knn_k": [50, 100, 200, 500, 1000]},
+    applies=lambda outputs: outputs.settings.knn_k <= sum(map(len, outputs.training.pieces)),
+)
+def knn(outputs: Outputs) -> Tensor:
+    """-|u - u_k|, where u = h / |h| and u_k is its k-th nearest among the bank's (Sun et al., deep k-NN)."""
+    import torch
+
+    queries, pieces = outputs.shared(unit_features), outputs.training.pieces
+    k, start = outputs.settings.knn_k, 0
+    best = queries.new_empty(len(queries), 0, dtype=torch.float32)
+    places = best.long()
+    for piece, scaling in zip(pieces, outputs.training.cached(_scalings), strict=True):
+        similarities, own_places = _nearest(queries.float(), piece.to(queries.device), *scaling, k)
+        best, places = torch.cat([best, similarities], 1), torch.cat([places, start + own_places], 1)
+        best, order = best.topk(min(k, best.shape[1]), sorted=False)
+        places, start = places.gather(1, order), start + len(piece)
+    kth = places.gather(1, best.argmin(1, keepdim=True))[:, 0]
+    # Measured afresh, since a short distance is lost in a float32 similarity near 1.
+    return -(queries - unit_length(_rows(pieces, kth).double())).norm(dim=1)
+
+
+def _fit_guides(training: TrainingSet) -> dict[str, Tensor]:
+    import torch
+
+    settings, count = training.settings, training.count
+    share = int(settings.nnguide_share * count)
+    if settings.nnguide_images == "first":  # The whole batches that exceed the share.
+        chosen = torch.arange(count) < (share // OPENOOD_BATCH + 1) * OPENOOD_BATCH
+    else:
+        chosen = torch.randperm(count) < max(share, settings.nnguide_k)
+    guides, start = [], 0
+    for outputs, _ in training:
+        rows = chosen[start : start + len(outputs.features)].nonzero()[:, 0].to(outputs.features.device)
+        guides.append(unit_length(outputs.features[rows]) * outputs.logits[rows].logsumexp(1, keepdim=True))
+        start += len(outputs.features)
+    return {"guides": torch.cat(guides)}
+
+
+@register_score(
+    "nnguide",
+    settings={
+        "nnguide_k": (PositiveInt, 100),
+        "nnguide_share": (PositiveUnit, 0.01),
+        "nnguide_images": (Literal["random", "first"], "random"),
+    },
+    fit=_fit_guides,
+)
+def nnguide(outputs: Outputs) -> Tensor:
+    """E times the mean of the k largest u . E_i u_i over some training images (Park et al., NNGuide).
+
+    E is logsumexp z, and u = h / |h|.
+    """
+    import torch
+
+    guides, queries = outputs.fitted["guides"], outputs.shared(unit_features)
+    k, rows = min(outputs.settings.nnguide_k, len(guides)), _block_rows(guides)
+    guidance = torch.cat(
+        [(block @ guides.T).topk(k, sorted=False).values.mean(1) for block in queries.split(rows)]
+    )
+    return outputs.logits.logsumexp(1) * guidance
+
+
+def unit_length(features: Tensor) -> Tensor:
+    return features / features.norm(dim=1, keepdim=True).clamp_min(TINY)
+
+
+def unit_features(outputs: Outputs) -> Tensor:
+    return unit_length(outputs.features)
+
+
+def _block_rows(bank: Tensor) -> int:
+    return max(SEARCH_BLOCK[bank.device.type] // len(bank), 1)
+
+
+def _nearest(queries: Tensor, bank: Tensor, scales: Tensor, offsets: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each query's k greatest similarities, and their rows of the bank."""
+    import torch
+
+    rows = min(_block_rows(bank), len(queries))
+    buffer, found = bank.new_empty(rows, len(bank)), []
+    with torch.autocast(bank.device.type, enabled=False):  # The caller's bfloat16 would mix up neighbours.
+        for block in queries.split(rows):
+            similarities = torch.mm(block, bank.T, out=buffer[: len(block)])
+            torch.addcmul(offsets, similarities, scales, out=similarities)
+            found.append(similarities.topk(min(k, len(bank)), sorted=False))
+    return torch.cat([each.values for each in found]), torch.cat([each.indices for each in found])
+
+
+def _scalings(statistics: Statistics) -> list[tuple[Tensor, Tensor]]:
+    """For each piece, scales that bring its rows to length 1, which spares a second bank, and offsets.
+
+    The nearest scaled row b has the largest u . b - |b|^2 / 2. The offset matters where a row is all zero.
+    """
+    found = []
+    for piece in statistics.pieces:
+        lengths = piece.to(statistics.device).norm(dim=1)
+        scales = 1 / lengths.clamp_min(TINY)
+        found.append((scales, (lengths * scales).square() / -2))
+    return found
+
+
+def _rows(pieces: list[Tensor], places: Tensor) -> Tensor:
+    """The rows at `places` of the pieces laid end to end."""
+    rows = pieces[0].new_zeros(len(places), pieces[0].shape[1])
+    at = places.to(rows.device)
+    for piece in pieces:
+        inside = (at >= 0) & (at < len(piece))
+        rows = piece[at.clamp(0, len(piece) - 1)].where(inside[:, None], rows)
+        at = at - len(piece)
+    return rows.to(places.device)
