@@ -9,6 +9,7 @@ import torch
 import fastood
 from fastood.cli import main
 from fastood.methods import METHODS
+from fastood.models.single_pass import SinglePass
 from fastood.scores.registry import SCORES
 from tests.support import toy_recipe, write_toy_data
 
@@ -51,7 +52,7 @@ def registries():
 def blank_pages(request, monkeypatch):
     """Drawing a run's page takes longer than training a toy run, so only tests marked `pages` do it."""
     if not request.node.get_closest_marker("pages"):
-        for workflow in ("fit", "evaluate"):
+        for workflow in ("fit", "evaluate", "importing"):
             module = import_module(f"fastood.workflows.{workflow}")
             monkeypatch.setattr(module, "write_run_page", lambda run: (run / "report.html").touch())
 
@@ -71,6 +72,19 @@ def trained(data, tmp_path_factory):
     scores = "eval.scores=[msp, msp_t, energy, odin, cos, msp+cos, odin+cos, energy+cos]"
     fastood.fit(toy_recipe(data, f"output={output}", "method.name=ternary_mixoe", "optim.epochs=12", scores))
     return output
+
+
+@pytest.fixture
+def images_read(monkeypatch):
+    """The size of each batch that evaluation has passed through a network."""
+    counts, original = [], SinglePass.__call__
+
+    def counting(self, images, odin):
+        counts.append(len(images))
+        return original(self, images, odin)
+
+    monkeypatch.setattr(SinglePass, "__call__", counting)
+    return counts
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
     assert len(re.findall(r"^new-photos/\d.jpg +(apple|hammer|saw) +(known|ood) ", outcome.out, re.M)) == 6
 
     threads = torch.get_num_threads()
-    for page in ("methods.md", "metrics.md", "detector.md", "beton.md"):
+    for page in ("methods.md", "metrics.md", "detector.md", "importing.md", "beton.md"):
         for _, code in blocks(page, "python"):
             exec(code, {"__name__": "example"})
     torch.set_num_threads(threads)

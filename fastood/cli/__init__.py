@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from fastood import __version__
-from fastood.cli import convert, studies
+from fastood.cli import convert, imported, studies
+from fastood.cli.arguments import Overrides, RecipeName, RunFolder, TrustCode
 from fastood.cli.exits import short_errors
 
 app = typer.Typer(
@@ -17,18 +18,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(convert.app, name="convert")
-
-RecipeName = Annotated[
-    str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe such as cifar10/erm.")
-]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as optim.epochs=10."),
-]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
-TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Import the model.factory and plugins that a run names.")
-]
 
 
 def _print_version(wanted: bool) -> None:
@@ -133,6 +122,8 @@ def demo(
     run_demo(output)
 
 
+app.command("import")(imported.import_weights)
+app.command()(imported.openood)
 app.command()(studies.sweep)
 app.command()(studies.report)
 app.command()(studies.reproduce)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from fastood.cli.arguments import BenchmarkName, DataRoot, Without
 from fastood.system.errors import InputError
 
 if TYPE_CHECKING:
@@ -195,6 +196,14 @@ def imglist(
     from fastood.system.preparation import Preparation
 
     write_beton(imglist_images(image_list, source), output, Preparation(size, fit), jpeg, skip_bad)
+
+
+@app.command()
+def openood(data: DataRoot, output: OutputFolder, benchmark: BenchmarkName, without: Without = None) -> None:
+    """Convert one of OpenOOD's benchmarks, a beton for each list, with OpenOOD's decoding and resizing."""
+    from fastood.converters.openood import convert_benchmark
+
+    convert_benchmark(data, benchmark, output, without or [])
 
 
 def _photo_quality(jpeg: int | None, raw: bool) -> int | None:

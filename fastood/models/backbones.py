@@ -1,6 +1,8 @@
-"""The networks that `model.name` can name: fastood's own, and timm's."""
+"""The networks that `model.name` can name: fastood's own, timm's and torchvision's."""
 
-from torch import nn
+from typing import Any
+
+from torch import Tensor, nn
 
 from fastood.system.errors import InputError, first_line, suggestion
 from fastood.system.preparation import Shape
@@ -27,6 +29,7 @@ def resnet18_cifar() -> nn.Module:
 
 
 BACKBONES = {"small-cnn": small_cnn, "resnet18-cifar": resnet18_cifar}
+TORCHVISION = "torchvision:"
 
 
 def named_backbone(name: str, shape: Shape, pretrained: bool) -> nn.Module:
@@ -35,6 +38,36 @@ def named_backbone(name: str, shape: Shape, pretrained: bool) -> nn.Module:
     if pretrained:
         raise InputError(f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
     return BACKBONES[name]()
+
+
+def torchvision_network(name: str, classes: int, pretrained: bool) -> nn.Module:
+    """With its head. Beyond the ResNets, torchvision's layers and keys are not timm's."""
+    from torchvision import models
+
+    if name not in (names := [TORCHVISION + each for each in models.list_models(models)]):
+        raise InputError(f"model.name: there is no model {name!r}. {suggestion(name, names)}")
+    if pretrained:
+        raise InputError(f"model.pretrained is for timm's models. Give {name}'s weights to `fastood import`.")
+    return models.get_model(name.removeprefix(TORCHVISION), weights=None, num_classes=classes)
+
+
+def pretrained_config(name: str) -> Any:
+    """timm's description of the weights of that name, such as resnet50.a1_in1k, or None."""
+    import timm
+
+    name = name.removeprefix("timm/")
+    is_known = name in timm.list_pretrained() or name in timm.list_models(pretrained=True)
+    return timm.get_pretrained_cfg(name) if is_known else None
+
+
+def pretrained_weights(name: str) -> dict[str, Tensor]:
+    """With their own head."""
+    import timm
+
+    try:
+        return timm.create_model(name.removeprefix("timm/"), pretrained=True).state_dict()
+    except Exception as error:  # The hub's client has many exception types.
+        raise InputError(f"timm cannot fetch {name}: {first_line(error)} Check the network.") from error
 
 
 def _timm_backbone(name: str, shape: Shape, pretrained: bool) -> nn.Module:

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from fastood.models.backbones import named_backbone
+from fastood.models.backbones import TORCHVISION, named_backbone, torchvision_network
 from fastood.models.classifier import Classifier
 from fastood.system.errors import InputError, first_line
 from fastood.system.preparation import Shape
@@ -13,6 +13,8 @@ from fastood.system.user_code import import_callable
 
 
 def build_classifier(name: str, classes: int, shape: Shape, pretrained: bool = False) -> Classifier:
+    if name.startswith(TORCHVISION):
+        return split_at_head(torchvision_network(name, classes, pretrained), classes, shape)
     backbone = named_backbone(name, shape, pretrained)
     width = _probe(backbone, torch.zeros(2, 3, *shape), f"model.name {name}").shape[1]
     return _with_layout(Classifier(backbone, nn.Linear(width, classes)), shape)
@@ -25,7 +27,7 @@ def classifier_from_factory(factory: str, classes: int, shape: Shape) -> Classif
     return split_at_head(network, classes, shape)
 
 
-def split_at_head(network: nn.Module, classes: int, shape: Shape) -> Classifier:
+def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Classifier:
     """A copy of any module whose logits come from an `nn.Linear`, cut before that layer."""
     backbone = copy.deepcopy(network).cpu().float()
     images = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
@@ -35,7 +37,7 @@ def split_at_head(network: nn.Module, classes: int, shape: Shape) -> Classifier:
     logits = _probe(backbone, images, "The model")
     for hook in hooks:
         hook.remove()
-    if logits.shape[1] != classes:
+    if classes and logits.shape[1] != classes:
         raise InputError(f"The model gives {logits.shape[1]} logits, but there are {classes} known classes.")
     if isinstance(backbone, Classifier):
         return backbone

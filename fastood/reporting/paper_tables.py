@@ -93,8 +93,9 @@ def _column(figures: Sequence[Figure], best: Choice) -> list[str]:
 def _note(comparison: Comparison, groups: Sequence[Group], rows: int) -> str:
     fewest, most = (pick(len(group.results) for group in groups) for pick in (min, max))
     count = str(most) if fewest == most else f"{fewest} to {most}"
+    kind = "population" if comparison.population else "sample"
     sentences = [
-        f"In percent: the mean ± the sample standard deviation over {count} seeds."
+        f"In percent: the mean ± the {kind} standard deviation over {count} seeds."
         if most > 1
         else f"In percent, from one network{' each' if len(groups) > 1 else ''}.",
         "The best in each column is in bold." if rows > 1 else "",

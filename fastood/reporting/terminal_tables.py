@@ -34,12 +34,22 @@ def comparison_name(known: str, novel: str) -> str:
     return novel if known == "id" else "semantic vs true"
 
 
+def choice_text(settings: dict[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items()) or "the recipe's"
+
+
 def print_metrics(metrics: dict[str, Any]) -> None:
     sections: dict[tuple[str, str], list[list[str]]] = {}
     for row in metrics["rows"]:
         section = sections.setdefault((row["known"], row["novel"]), [])
         counts = f"{row['n_known']:,} : {row['n_novel']:,}"
         label = [comparison_name(row["known"], row["novel"]), counts, ""][min(len(section), 2)]
+        section.append([label, row["score"], *(f"{100 * row[key]:.2f}" for key in METRICS)])
+    for row in metrics.get("means", []):
+        section = sections.setdefault(("mean", row["group"]), [])
+        label = [row["group"], f"mean of {len(metrics['ood_groups'][row['group']])}", ""][
+            min(len(section), 2)
+        ]
         section.append([label, row["score"], *(f"{100 * row[key]:.2f}" for key in METRICS)])
     if sections:
         header = ["Novel set", "Score", *METRICS.values()]
@@ -56,6 +66,18 @@ def print_metrics(metrics: dict[str, Any]) -> None:
             for name, angles in metrics["separability"].items()
         ]
         print_table("Angular margin, in radians", ["Novel set", "Known", "Novel", "Separability"], [rows])
+    if tuned := metrics.get("tuned"):
+        rows = [
+            [
+                score,
+                choice_text(each["settings"]),
+                "-" if each["auroc"] is None else f"{100 * each['auroc']:.2f}",
+            ]
+            for score, each in tuned.items()
+        ]
+        print_table(
+            "Settings chosen on validation images", ["Score", "Settings", "AUROC there"], [rows], labels=2
+        )
     if confusion := metrics["confusion"]:
         rows = [[name, *(f"{count:,}" for count in counts.values())] for name, counts in confusion.items()]
         print_table(f"Verdicts by {metrics['detector']['score']}", ["Set", *confusion["id"]], [rows])

@@ -23,6 +23,7 @@ class Figure:
     values: tuple[float, ...]  # By seed.
     interval: Interval | None = None
     difference: Interval | None = None  # From the baseline.
+    population: bool = False  # Whether its variance divides by the number of seeds, as OpenOOD's does.
 
     @property
     def mean(self) -> float:
@@ -30,17 +31,22 @@ class Figure:
 
     @property
     def spread(self) -> float | None:
-        """The sample standard deviation over seeds."""
-        return float(np.std(self.values, ddof=1)) if len(self.values) > 1 else None
+        """The standard deviation over seeds."""
+        return float(np.std(self.values, ddof=0 if self.population else 1)) if len(self.values) > 1 else None
 
 
 class Comparison:
     """Groups that were tested on the very same images, so that their figures can be compared."""
 
     def __init__(
-        self, groups: list[Group], baseline: Group, score: str | None, paper: PaperStudy | None
+        self,
+        groups: list[Group],
+        baseline: Group,
+        score: str | None,
+        paper: PaperStudy | None,
+        population: bool,
     ) -> None:
-        self.groups, self.baseline = groups, baseline
+        self.groups, self.baseline, self.population = groups, baseline, population
         self.example = example = baseline.results[0]
         self.scores = list(dict.fromkeys(name for group in groups for name in group.scores))
         shared = [name for name in self.scores if all(name in group.scores for group in groups)]
@@ -116,7 +122,10 @@ class Comparison:
             for group, figure in self._mean_figures(aurocs, parts).items():
                 rows = [[run.rows[score, part] for part in parts] for run in group.results]
                 self.figures[group, score, pair] = {
-                    metric: Figure(tuple(float(np.mean([row[metric] for row in run])) for run in rows))
+                    metric: Figure(
+                        tuple(float(np.mean([row[metric] for row in run])) for run in rows),
+                        population=self.population,
+                    )
                     for metric in METRICS
                 } | {"auroc": figure}
 
@@ -128,6 +137,7 @@ class Comparison:
                 tuple(run.value for run in runs),
                 interval(runs),
                 difference(by_seed[group], base) if base and group is not self.baseline else None,
+                self.population,
             )
             for group, runs in measures.items()
         }
@@ -153,6 +163,7 @@ def study_of(
     baseline: str | None = None,
     score: str | None = None,
     paper: PaperStudy | None = None,
+    population: bool = False,
 ) -> Study:
     """`score` leads the report, and with a `paper` every mean over sets is taken as that paper does."""
     warnings, cohorts = [], []
@@ -181,7 +192,7 @@ def study_of(
         first for first, *_ in partition(own, lambda text: re.sub(r"\d[\d,]* |such as .*", "", text))
     ]
     comparisons = [
-        Comparison(groups, base or groups[0], score, paper)
+        Comparison(groups, base or groups[0], score, paper, population)
         for groups, base in zip(cohorts, chosen, strict=True)
     ]
     warnings += [warning for each in comparisons for warning in _differing_ood_groups(each)]

@@ -10,6 +10,7 @@ from torch import nn
 from fastood.data.overlap import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.views import needs_outliers
+from fastood.evaluation.fitting import check_images_suffice
 from fastood.models.building import split_at_head
 from fastood.models.weights import load_model
 from fastood.recipe.keys import differences, marks_of
@@ -21,10 +22,11 @@ from fastood.runs.folder import Run
 from fastood.runs.plugins import load_scores
 from fastood.system.errors import InputError, TrainingError, listing
 from fastood.system.host import best_device, tuned_for_speed
-from fastood.system.names import canonical
 from fastood.system.ranks import Ranks
 from fastood.system.settings import Mark
 from fastood.system.terminal import note
+from fastood.workflows.class_names import output_names
+from fastood.workflows.importing import foreign_warnings, save_module, warn_of_chance
 from fastood.workflows.results import save_results, score_sets, summarise
 from fastood.workflows.start import open_splits
 
@@ -34,31 +36,24 @@ def evaluate(
     recipe: Recipe,
     classes: Sequence[str] | None = None,
     device: str | torch.device | None = None,
+    *,
+    save: bool = False,
 ) -> dict[str, Any]:
     """The metrics of any module from normalised images to logits whose last layer is an `nn.Linear`.
 
     `recipe` gives the data, its normalisation and the scores. `classes` names the logits, in order; by
-    default they follow `Loader.classes`. Returns what metrics.json holds, and writes nothing.
+    default they follow `Loader.classes`. Returns what metrics.json holds. With `save` it writes a run to
+    `recipe.output`, for which `model.name` or `model.factory` must build the same network.
     """
-    splits = open_splits(recipe)
-    names = splits.classes if classes is None else [canonical(str(name)) for name in classes]
-    if sorted(names) != sorted(splits.classes):
-        raise InputError(
-            f"`classes` must name each known class once, but they differ in "
-            f"{listing(sorted(set(names) ^ set(splits.classes))) or 'a repeated name'}. "
-            "List the classes that the model lacks under data.holdout."
-        )
-    classifier = split_at_head(model, len(names), splits.input_shape)
+    splits, device = open_splits(recipe, imported=True), best_device(device)
+    classifier = split_at_head(model, None, splits.input_shape)
+    names = output_names(splits, classifier.head.out_features, classes, "`classes`")
+    if save:
+        return save_module(model, classifier, names, recipe, splits, device)
+    check_images_suffice(splits, [*recipe.eval.scores, recipe.detector.score], recipe.eval)
     splits.verify(Ranks())
-    warnings = data_warnings(splits, needs_outliers(recipe.method.views()))
-    if len(splits.validation):
-        warnings.insert(
-            0,
-            "The upper threshold comes from a share of data.train. If the model was trained on those images, "
-            "`detector` and `confusion` accept too few; the other figures are not affected.",
-        )
-    scores = score_sets(recipe, splits, classifier, names, Sources(best_device(device)), Ranks(), None)
-    return summarise(recipe, splits, scores, warnings)
+    scores = score_sets(recipe, splits, classifier, names, Sources(device), Ranks(), None)
+    return summarise(recipe, splits, scores, foreign_warnings(splits, needs_outliers(recipe.method.views())))
 
 
 def evaluate_runs(folder: Path, overrides: Sequence[str], trust_code: bool) -> Iterator[dict[str, Any]]:
@@ -105,7 +100,8 @@ def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool) -> Recipe:
     if fixed := [key for key in changed if Mark.REEVALUABLE not in marks_of(Recipe, key)]:
         raise InputError(
             f"{listing(fixed)} cannot change after training. `fastood eval` takes eval.*, detector.*, "
-            "plugins, data.test, data.ood.*, data.source and new paths for moved files."
+            "plugins, the test and validation sets, data.ood_groups, data.source and new paths for "
+            "moved files."
         )
     return recipe
 
@@ -113,26 +109,39 @@ def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool) -> Recipe:
 def _evaluate_run(run: Run, recipe: Recipe, sources: Sources, trust_code: bool) -> dict[str, Any]:
     with run.locked(), tuned_for_speed(recipe.runtime.threads):
         classifier, card = load_model(run.model_file, trust_code)
-        splits, record = open_splits(recipe), run.record()
-        now = splits.fingerprints(Ranks())
-        # Another file would split differently, and thresholds would be fitted on trained images.
-        if other := [
-            key for key in ("data.train", "data.outliers") if now.get(key) != record["data"].get(key)
-        ]:
-            raise InputError(
-                f"{other[0]} is not the file that this run was trained with. Point {other[0]} at that one; "
-                "for other outliers to set the lower threshold, use detector.calibration."
-            )
+        record = run.record()
+        imported = "imported" in record
+        splits = open_splits(recipe, imported, card.preprocessing if imported else None)
+        if imported:
+            output_names(splits, len(card.classes), card.classes, f"The network of {run.folder}")
+        else:
+            _check_same_training_data(record["data"], splits.fingerprints(Ranks()))
+        check_images_suffice(splits, [*recipe.eval.scores, recipe.detector.score], recipe.eval)
         splits.verify(Ranks())
         scores = score_sets(recipe, splits, classifier, card.classes, sources, Ranks(), run)
         trained_on_outliers = record.get("outliers", needs_outliers(recipe.method.views()))
-        warnings = record.get("warnings", []) + data_warnings(splits, trained_on_outliers)
-        metrics = summarise(recipe, splits, scores, warnings)
+        warnings = foreign_warnings(splits) if imported else data_warnings(splits, trained_on_outliers)
+        metrics = summarise(recipe, splits, scores, record.get("warnings", []) + warnings)
+        if imported:
+            warn_of_chance(metrics, len(card.classes))
         if run.finished:
             _note_changed_detector(run.metrics()["settings"]["detector"], metrics["settings"]["detector"])
         save_results(run, recipe, scores, metrics)
         write_run_page(run.folder)
     return metrics
+
+
+def _check_same_training_data(then: dict[str, str], now: dict[str, str]) -> None:
+    """Another file would split differently, and thresholds would be fitted on trained images."""
+    if other := [key for key in ("data.train", "data.outliers") if now.get(key) != then.get(key)]:
+        raise InputError(
+            f"{other[0]} is not the file that this run was trained with. Point {other[0]} at that one; "
+            "for other outliers to set the lower threshold, use detector.calibration."
+        )
+    if "data.val" in then and "data.val" not in now:
+        raise InputError(
+            "This run was trained on all of data.train, so it needs data.val. Name a file for that."
+        )
 
 
 def _note_changed_detector(old: dict[str, Any], new: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from fastood.data.overlap import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.data.views import needs_outliers, view_names
+from fastood.evaluation.fitting import check_images_suffice
 from fastood.methods import Method
 from fastood.models.classifier import Classifier
 from fastood.models.weights import save_model
@@ -57,6 +58,7 @@ def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict
         # All that can refuse the recipe comes before the folder is made.
         if recipe.optim.keep == "best" and not len(splits.validation):
             raise InputError("optim.keep=best needs validation images. Raise data.val_fraction.")
+        check_images_suffice(splits, [*recipe.eval.scores, recipe.detector.score], recipe.eval)
         others = find_trackers(recipe.runtime.trackers, run.trackers)
         classifier, inherited = starting_classifier(recipe, splits)
         try_scores([*recipe.eval.scores, recipe.detector.score], classifier.head, recipe.eval, device)
@@ -96,6 +98,11 @@ def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict
 
 
 def _finished_metrics(run: Run, recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any] | None:
+    if run.started and run.record().get("imported"):
+        raise InputError(
+            f"{run.folder} holds imported weights. To train on from them, choose another output and set "
+            f"model.init={run.folder}"
+        )
     run.check_same(recipe, fingerprints)
     if run.started and run.record().get("method_code") not in (None, _method_code(recipe.method)):
         note(

@@ -40,8 +40,10 @@ class Detector(Judge):
 
         classifier, card = load_model(folder.model_file, trust_code)
         scorer = Scorer(names, classifier.head, settings, device)
+        scorer.tuned = saved.get("tuned", {})
         if needs_statistics(names):
             scorer.statistics = Statistics(read_tensors(folder.statistics_file)[0], device)
+            scorer.statistics.whole = _whole_bank(folder, saved.get("bank", []))
         if scorer.fits:
             fitted = read_tensors(folder.fitted_file)[0] if folder.fitted_file.exists() else {}
             scorer.fitted = {name: each.to(device) for name, each in fitted.items()}
@@ -51,3 +53,13 @@ class Detector(Judge):
                 raise InputError(f"{run} has nothing fitted for {unfitted[0]}. Run: fastood eval {run}")
         thresholds = Thresholds(saved["upper"], saved["lower"], saved["advice"])
         return cls(classifier, card, scorer, score, thresholds)
+
+
+def _whole_bank(run: Run, names: list[str]) -> list[torch.Tensor]:
+    files = [run.features / Path(name).name for name in names]
+    if not all(file.exists() for file in files):
+        raise InputError(
+            f"With eval.whole_bank, {run.features} holds the bank, and files of it are gone. "
+            f"Make them again: fastood eval {run.folder}"
+        )
+    return [read_tensors(file)[0]["features"] for file in files]

@@ -12,7 +12,7 @@ from fastood.data.sources import Sources
 from fastood.data.splits import Splits, Subset
 from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.evaluator import MARGIN_SCORES, Evaluator, Scores
-from fastood.evaluation.metrics import ID, angular_separability, group_rows, metric_rows
+from fastood.evaluation.metrics import ID, angular_separability, group_rows, mean_rows, metric_rows
 from fastood.evaluation.store import FeatureStore
 from fastood.models.classifier import Classifier
 from fastood.recipe import Recipe
@@ -52,10 +52,15 @@ def summarise(recipe: Recipe, splits: Splits, scores: Scores, warnings: list[str
     known, cos, choices = groups[ID], table["cos"], thresholds.choices
     verdicts = np.array(thresholds.verdicts(table[detector.score]))
     counts = {name: Counter(verdicts[rows].tolist()) for name, rows in groups.items()}
+    trapezoid = recipe.eval.aupr == "trapezoid"
+    rows = metric_rows({name: table[name] for name in recipe.eval.scores}, groups, trapezoid)
     return {
         "format": METRICS_FORMAT,
         "accuracy": float(np.mean(table["label"][known] == table["prediction"][known])),
-        "rows": metric_rows({name: table[name] for name in recipe.eval.scores}, groups),
+        "rows": rows,
+        "ood_groups": {group: list(sets) for group, sets in recipe.data.ood_groups.items()},
+        "means": mean_rows(rows, recipe.data.ood_groups),
+        "tuned": scores.choices,
         "separability": {
             name: angular_separability(cos[known], cos[rows]) for name, rows in groups.items() if name != ID
         },
@@ -80,6 +85,7 @@ def save_results(run: Run, recipe: Recipe, scores: Scores, metrics: dict[str, An
     if scores.fitted:
         write_tensors(run.fitted_file, scores.fitted, {})
     settings = {"eval": metrics["settings"]["eval"], "plugins": recipe.plugins}
+    settings |= {"tuned": scores.tuned, "bank": [file.name for file in scores.bank_files]}
     write_json(run.detector_file, {"format": FORMAT, **metrics["detector"], **settings})
     write_json(run.metrics_file, metrics)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from fastood.data.framing import Framing
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits, Subset
 from fastood.evaluation.store import FeatureStore
@@ -21,8 +22,10 @@ from fastood.system.terminal import note
 MEASURED_IMAGES = 2048
 
 
-def open_splits(recipe: Recipe) -> Splits:
-    return Splits(recipe.data, recipe.seed, recipe.detector.calibration)
+def open_splits(recipe: Recipe, imported: bool = False, steps: Preprocessing | None = None) -> Splits:
+    """With `steps`, an imported network keeps its input whatever files it is now given."""
+    seen_as = (Framing(steps.preparation, steps.stored, steps.resize), steps.crop) if steps else None
+    return Splits(recipe.data, recipe.seed, recipe.detector.calibration, imported, seen_as)
 
 
 def model_card(recipe: Recipe, splits: Splits) -> ModelCard:
@@ -41,6 +44,8 @@ def starting_classifier(recipe: Recipe, splits: Splits) -> tuple[Classifier, lis
         return card.build(settings.pretrained), []
 
     run = Run(settings.init)
+    if not run.started and (of_this_seed := settings.init / f"seed-{recipe.seed}").is_dir():  # Of a sweep.
+        run = Run(of_this_seed)
     try:
         run.require(run.model_file)
     except InputError as error:
@@ -67,9 +72,17 @@ def _already_seen(recipe: Recipe, splits: Splits, run: Run, old_classes: tuple[s
     old = run.recipe()
     if seen := sorted(set(old_classes) & set(splits.levels)):
         yield f"model.init was trained on {listing(seen)}, which this run holds out as novel."
-    same_file = run.record()["data"]["data.train"] == splits.train_file.fingerprint
+    record = run.record()
+    if (
+        splits.val_file
+        or not len(splits.validation)
+        or record["data"].get("data.train") != splits.train_file.fingerprint
+    ):
+        return
     same_split = old.seed == recipe.seed and old.data.val_fraction >= recipe.data.val_fraction
-    if same_file and not same_split and len(splits.validation):
+    if old.data.val or record.get("imported"):
+        yield "model.init may have been trained on this run's validation images. Name others with data.val."
+    elif not same_split:
         yield (
             "model.init was trained on some of this run's validation images, so the upper threshold accepts "
             f"too few. Use its seed ({old.seed}) and data.val_fraction ({old.data.val_fraction})."

@@ -57,3 +57,16 @@ def test_a_run_on_images_of_several_sizes_gives_the_scores_that_it_gave():
     detector = fastood.Detector.load(run, trust_code=True)
     scores = [detector.score(image[None])["energy"][0] for image in images_of(run.parent / "shapes.beton")]
     np.testing.assert_allclose(scores, np.load(run / "scores.npz")["energy"], rtol=TOLERANCE)
+
+
+@pytest.mark.pages
+def test_an_imported_run_keeps_its_chosen_settings_and_its_whole_bank(tmp_path, cli):
+    run = shutil.copytree(ROOT / "tests/fixtures/v2/imported-run", tmp_path / "run")
+    table, before = dict(np.load(run / "scores.npz")), json.loads((run / "metrics.json").read_text())
+    scores = fastood.Detector.load(run, trust_code=True).score(pixels_of(BETONS / "noise.beton"))
+    for name in ("knn", "gen", "temp_scaling", "nnguide"):
+        np.testing.assert_allclose(scores[name], table[name][table["set"] == "noise"], rtol=TOLERANCE)
+    assert "knn_k" in cli("report", run).out
+    moved = f"data.root={BETONS}", f"data.val_ood.shapes={ROOT / 'tests/fixtures/v2/plain.beton'}"
+    assert cli("eval", run, *moved, "--trust-code").status == 0
+    assert json.loads((run / "metrics.json").read_text())["tuned"]["knn"] == before["tuned"]["knn"]

@@ -9,7 +9,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import fastood
-from fastood.models.single_pass import SinglePass
 from tests.evaluation.test_metrics import slow_fpr95
 from tests.support import KNOWN, LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
 
@@ -19,18 +18,6 @@ POOLS = {"semantic_ood": ["L1", "L2"], "true_ood": ["noise", "dark"]}
 @pytest.fixture
 def run(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
-
-
-@pytest.fixture
-def images_read(monkeypatch):
-    counts, original = [], SinglePass.__call__
-
-    def counting(self, images, odin):
-        counts.append(len(images))
-        return original(self, images, odin)
-
-    monkeypatch.setattr(SinglePass, "__call__", counting)
-    return counts
 
 
 def metrics_of(run):

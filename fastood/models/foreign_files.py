@@ -1,0 +1,82 @@
+"""The tensors of a checkpoint that other code wrote. No code in the file is run."""
+
+import argparse
+import pickle
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PosixPath
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from fastood.system.errors import InputError, first_line
+
+MAX_DEPTH = 4
+# Each dictionary of tensors in a file, by the dotted keys that lead to it.
+StateDicts = dict[str, dict[str, Tensor]]
+
+
+def read_state_dicts(path: Path) -> StateDicts:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Name a .pt, .pth, .ckpt or .safetensors checkpoint.")
+    try:
+        content = (
+            safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
+        )
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except Exception as error:  # The readers report a broken file with many exception types.
+        raise InputError(_refusal(path, error)) from None
+    if not (found := dict(_state_dicts(content, "", MAX_DEPTH))):
+        raise InputError(
+            f"{path} holds no dictionary of tensors. Save one: torch.save(model.state_dict(), FILE)"
+        )
+    return found
+
+
+def _unpickled(path: Path) -> Any:
+    with torch.serialization.safe_globals(_plain_data_types()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # On TorchScript and pickle protocols, ahead of the error itself.
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _plain_data_types() -> list[Any]:
+    """What training scripts save beside the weights: their arguments, and an accuracy from NumPy."""
+    makers = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(1).__reduce__()[0]}
+    numpy_1 = [(maker, f"numpy.core.multiarray.{name}") for name, maker in makers.items()]
+    dtypes = {type(np.dtype(code)) for code in "?bBhHiIlLefd"}
+    return [
+        argparse.Namespace,
+        PosixPath,
+        defaultdict,
+        np.ndarray,
+        np.dtype,
+        *makers.values(),
+        *numpy_1,
+        *dtypes,
+    ]
+
+
+def _refusal(path: Path, error: Exception) -> str:
+    remedy = "Where you trust it, load it yourself and keep only the weights: torch.save(state_dict, FILE)"
+    if isinstance(error, pickle.UnpicklingError) and (name := re.search(r"GLOBAL (\S+)", str(error))):
+        return f"{path} holds a pickled {name[1]}, and loading that could run any code. {remedy}"
+    if "TorchScript" in str(error):
+        return f"{path} is a TorchScript program, which is code. {remedy}"
+    cause = "" if isinstance(error, pickle.UnpicklingError) else f" ({first_line(error)[:100].rstrip('.')})"
+    return f"{path} is damaged, or is not a checkpoint{cause}. Copy or download it again."
+
+
+def _state_dicts(content: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    if not isinstance(content, Mapping) or not depth:
+        return
+    named = {key: value for key, value in content.items() if isinstance(key, str)}
+    if tensors := {key: value for key, value in named.items() if isinstance(value, Tensor)}:
+        yield place, tensors
+    for key, value in named.items():
+        yield from _state_dicts(value, f"{place}{key}.", depth - 1)

@@ -1,0 +1,124 @@
+"""From OpenOOD's download and some checkpoints to its tables."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fastood.converters.openood import convert, left_out, plan_conversion
+from fastood.converters.openood_lists import BENCHMARKS, Benchmark
+from fastood.models.classifier import Classifier
+from fastood.models.foreign_keys import foreign_classifier
+from fastood.recipe.keys import flattened
+from fastood.recipe.reading import apply_overrides
+from fastood.recipe.schema import Recipe, import_plugins
+from fastood.reporting import openood_tables
+from fastood.reporting.formats import print_block, write_paper_tables, write_study
+from fastood.runs.folder import Run
+from fastood.studies.openood_figures import published
+from fastood.studies.results import Result
+from fastood.studies.study import study_of
+from fastood.system.errors import InputError
+from fastood.system.files import write_bytes
+from fastood.system.host import best_device
+from fastood.system.settings import absolute
+from fastood.system.terminal import note
+from fastood.workflows.importing import Imported, check_same_weights, read_source, save_imported
+from fastood.workflows.openood.checkpoints import Checkpoint, find_checkpoints
+from fastood.workflows.openood.protocol import Protocol, check_overrides, choose_protocol
+from fastood.workflows.start import model_card, open_splits
+
+
+def run_openood(
+    data: Path,
+    source: str,
+    benchmark_name: str,
+    output: Path,
+    *,
+    scores: str | None,
+    full_spectrum: bool,
+    without: Sequence[str],
+    betons: Path | None,
+    key: str | None,
+    overrides: Sequence[str],
+    trust_code: bool,
+) -> None:
+    """All that can refuse the request comes before the conversion, which may take hours."""
+    benchmark, output = BENCHMARKS[benchmark_name], absolute(output)
+    betons = absolute(betons or output / "betons")
+    check_overrides(overrides)
+    import_plugins(apply_overrides({}, overrides))
+    checkpoints = find_checkpoints(source, benchmark, trust_code)
+    method = flattened(apply_overrides(checkpoints[0].keys, overrides)).get("method.name", "")
+    protocol = choose_protocol(benchmark, scores, method, left_out(benchmark, without), full_spectrum)
+    networks = []
+    for checkpoint in checkpoints:
+        own = checkpoint.keys | {"seed": checkpoint.seed, "output": str(output / f"s{checkpoint.seed}")}
+        recipe = protocol.recipe(betons, own, overrides)
+        classifier, origin = _network(checkpoint, recipe, benchmark, key)
+        check_same_weights(
+            Run(recipe.output), classifier, f"To convert nothing again, pass --betons {betons}"
+        )
+        networks.append((checkpoint, recipe, classifier, origin))
+    convert(plan_conversion(data, benchmark, protocol.lists, betons))
+
+    runs = []
+    for number, (checkpoint, recipe, classifier, origin) in enumerate(networks, 1):
+        note(f"Checkpoint {number} of {len(networks)}: {origin}")
+        splits = open_splits(recipe, imported=True)
+        card = replace(
+            model_card(recipe, splits), classes=checkpoint.classes, feature_length=classifier.feature_length
+        )
+        runs.append(
+            save_imported(recipe, splits, Imported(classifier, card, origin), best_device(), anew=True)
+        )
+
+    folder = output / ("fsood" if full_spectrum else "ood")
+    for typed, score in protocol.scores.items():
+        write_bytes(folder / f"{typed}.csv", openood_tables.csv_text(runs, score).encode())
+    _print_tables(protocol, runs, None if full_spectrum else networks[0][1])
+    study = study_of([Result(recipe.output) for _, recipe, _, _ in networks], population=True)
+    write_paper_tables(study, output / f"{folder.name}.tex")
+    write_study(study, output / f"{folder.name}.html")
+    note(f"Saved in {output}: {folder.name}/<score>.csv, {folder.name}.tex and {folder.name}.html.")
+
+
+def _network(
+    checkpoint: Checkpoint, recipe: Recipe, benchmark: Benchmark, key: str | None
+) -> tuple[Classifier, str]:
+    found, origin = read_source(checkpoint.source)
+    classifier = foreign_classifier(
+        found, origin, recipe.model, (benchmark.crop,) * 2, benchmark.classes, key
+    )
+    if (outputs := classifier.head.out_features) != benchmark.classes:
+        raise InputError(
+            f"{origin} has {outputs:,} classes, but {benchmark.name} has {benchmark.classes:,}. "
+            "Choose another --benchmark."
+        )
+    classifier.feature_length = checkpoint.feature_length or recipe.method.feature_length()
+    return classifier, origin
+
+
+def _print_tables(protocol: Protocol, runs: list[dict[str, Any]], compared: Recipe | None) -> None:
+    """The leaderboard's figures are those of the method that `compared` names."""
+    scores, name = protocol.scores, protocol.benchmark.name
+    theirs = (
+        {score: published(name, compared.method.name, score) for score in scores.values()} if compared else {}
+    )
+    for metric in ("FPR@95", "AUROC"):
+        print_block(openood_tables.table_by_set(runs, scores, metric))
+    print_block(openood_tables.summary_table(runs, scores, theirs if any(theirs.values()) else {}))
+    if compared and any(theirs.values()):
+        print_block(
+            f"Published figures are those of OpenOOD's leaderboard for {name}, from its own "
+            f"{protocol.benchmark.network} trained as method.name={compared.method.name}."
+        )
+    warnings = [warning for run in runs for warning in run["warnings"]]
+    if protocol.left_out:
+        names = ", ".join(each.name for each in protocol.left_out)
+        untuned = "" if runs[0]["settings"]["eval"]["tune"] else " No setting was searched."
+        warnings.append(
+            f"Without {names} this is not OpenOOD's protocol, and a paper should say so.{untuned}"
+        )
+    for warning in dict.fromkeys(warnings):
+        print_block(f"Warning: {warning}")

@@ -1,0 +1,4 @@
+extends: _data.yaml
+output: runs/openood/imagenet200/baseline
+method:
+  name: erm

@@ -1,0 +1,16 @@
+extends: _data.yaml
+output: runs/openood/imagenet200/mixoe
+data:
+  outliers: train_imagenet800-whole.beton
+  outlier_val_fraction: 0
+model:
+  init: runs/openood/imagenet200/baseline  # Of a sweep, the run with the same seed.
+method:
+  name: mixoe
+  mix: cut
+  alpha: 0.1
+  outlier_alpha: 1
+  beta: 1
+optim:
+  epochs: 10
+  lr: 0.001
