@@ -16,7 +16,7 @@ from fastood.system.environment import environment
 from fastood.system.files import write_bytes, write_json
 from fastood.system.host import best_device, own_cores
 
-GROUPS = ("kernel", "loader", "photographs", "evaluation", "training")
+GROUPS = ("kernel", "loader", "photographs", "evaluation", "openood", "training")
 
 
 def main(arguments: list[str]) -> None:
@@ -25,6 +25,9 @@ def main(arguments: list[str]) -> None:
         "--cifar", type=Path, help="CIFAR-10's training images, in class folders or a beton; else generated"
     )
     parser.add_argument("--photos", type=Path, help="any folder of photographs; else generated")
+    parser.add_argument(
+        "--openood", type=Path, help="a miniature of OpenOOD's data/ and results/; else generated"
+    )
     parser.add_argument("--only", choices=GROUPS, nargs="+", default=GROUPS)
     parser.add_argument("--match", default="", help="only the rows whose titles hold this text")
     parser.add_argument("--rounds", type=int, default=3)
@@ -41,7 +44,8 @@ def main(arguments: list[str]) -> None:
 
     device = best_device()
     with short_errors(), tempfile.TemporaryDirectory() as scratch:
-        inputs = Inputs(Path(scratch), options.cifar, options.photos, device.type == "cuda", options.small)
+        on_gpu = device.type == "cuda"
+        inputs = Inputs(Path(scratch), options.cifar, options.photos, on_gpu, options.small, options.openood)
         results: dict[str, Any] = {
             **environment(device, 1),
             "device": device.type,

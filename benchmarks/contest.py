@@ -34,6 +34,7 @@ class Contest:
     targets: dict[str, float] = field(default_factory=dict)  # The least ratio of ours to a baseline.
     seconds: float = 1.5  # Of a turn.
     warm_up: int = 3  # Calls.
+    rounds: int | None = None  # For one whose turns take minutes.
 
 
 def hold(contest: Contest, rounds: int, seconds: float) -> dict[str, Any]:
@@ -48,7 +49,7 @@ def hold(contest: Contest, rounds: int, seconds: float) -> dict[str, Any]:
             theirs.close()
             pipes[name].recv()
         rates: dict[str, list[float]] = {name: [] for name in pipes}
-        for _ in range(rounds):
+        for _ in range(contest.rounds or rounds):
             for name, pipe in pipes.items():
                 rates[name].append(_take_turn(pipe, seconds))
     finally:

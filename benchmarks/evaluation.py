@@ -19,16 +19,23 @@ from fastood.evaluation.metrics import detection_metrics
 from fastood.evaluation.store import FeatureStore
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations
-from fastood.scores.registry import needs_perturbation, needs_statistics, score_names
-from fastood.scores.scorer import Scorer
+from fastood.scores.registry import (
+    fitted_on,
+    needs_perturbation,
+    needs_training_images,
+    parts_of,
+    score_names,
+)
+from fastood.scores.scorer import LabelledFeatures, Scorer
 from fastood.scores.statistics import Statistics
 from fastood.system.host import best_device, own_cores, reusing_heap, tuned_for_speed
 from fastood.system.ranks import Ranks
 from fastood.workflows.start import open_splits, starting_classifier
 
 BANK = 45_000  # CIFAR-10's training split.
+VALIDATION = 1000
 ALL_BUT_ODIN = [name for name in score_names() if not needs_perturbation([name])]
-UNFITTED = [name for name in ALL_BUT_ODIN if not needs_statistics([name])]
+UNFITTED = [name for name in ALL_BUT_ODIN if not needs_training_images([name])]
 
 
 def _network(recipe: Recipe) -> Classifier:
@@ -53,6 +60,14 @@ def ours(
         if bank:  # These scores' cost depends on the bank's size and not on its values.
             features, bank_labels = torch.rand(bank, store.classifier.head.in_features), torch.arange(bank)
             scorer.statistics = Statistics.gather([features], bank_labels % classes, classes, 0, store.device)
+
+        for name in (name for name, score in parts_of(names).items() if score.fit):  # Once an evaluation.
+            rows = bank if fitted_on([name], "training") else VALIDATION
+            seen = (
+                torch.rand(rows, store.classifier.head.in_features),
+                torch.arange(rows) % classes,
+            )
+            scorer.fit(name, LabelledFeatures(rows, lambda seen=seen: [seen]), 0)
 
         def work() -> int:
             stretches: list[Activations] = []

@@ -33,6 +33,7 @@ class Inputs:
     photo_folder: Path | None
     gpu: bool
     small: bool  # Tiny sizes, to check that the benchmarks run.
+    openood_folder: Path | None = None
 
     @cached_property
     def cifar(self) -> Path:
@@ -110,6 +111,7 @@ class Inputs:
             "32 px": "real" if self.cifar_folder else "generated",
             "photographs": ("real" if self.photo_folder else "generated")
             + ("" if HAS_FFCV else ", decoded by simplejpeg"),
+            "OpenOOD's lists": "real" if self.openood_folder else "generated",
         }
 
     def _recipe(

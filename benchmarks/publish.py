@@ -88,6 +88,8 @@ def update_docs(results: Results) -> None:
 
 
 def _spread(summary: dict[str, float], style: str) -> str:
+    if summary["lowest"] == summary["highest"]:
+        return f"{summary['median']:{style}}"
     return "{median:{style}} ({lowest:{style}} to {highest:{style}})".format(**summary, style=style)
 
 
