@@ -67,7 +67,7 @@ def draw_chart(results: Results, path: Path) -> None:
             axes.axhline(y - 0.5, color="0.9", linewidth=0.8)
     axes.axvline(1, color="0.4", linewidth=0.8)
     axes.set_xscale("log")
-    axes.set_xlim(right=axes.get_xlim()[1] * 4)
+    axes.set_xlim(right=axes.get_xlim()[1] * 8)
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_xlabel("fastood's speed over the baseline's; lines span the rounds")
     axes.set_yticks(range(len(rows)), labels, size=9)
