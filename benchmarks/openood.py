@@ -86,7 +86,9 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
         return
     model, share = ("small-cnn", 20) if inputs.small else ("resnet18-cifar", 1)
     if download := inputs.openood_folder:
-        if any(len(list_entries(download / LISTS / f"{name}.txt")) != IMAGES[name] for name in IMAGES):
+        if any(
+            len(list_entries(download / LISTS / f"{name}.txt", download)) != IMAGES[name] for name in IMAGES
+        ):
             raise InputError(f"--openood: OpenOOD's passes were counted for lists of these lengths: {IMAGES}")
     else:
         download = _generated(inputs.scratch / "openood", model, share)

@@ -5,6 +5,7 @@ import io
 import struct
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image, ImageFile
 from fastood.beton import reader
 from fastood.beton.catalog import HASH_BYTES, UNLABELLED
 from fastood.images.opening import BadImage, ImageSource, open_rgb, resize, resize_shorter_side
+from fastood.images.rendering import DARK
 from fastood.system.preparation import Preparation
 
 MAX_SIDE = 4096
@@ -36,6 +38,7 @@ class Encoded(NamedTuple):
     width: int
     content_hash: bytes
     is_jpeg: bool = False
+    is_dark: bool = False  # A deep image that has come out nearly black.
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Encoder:
 
     def encode(self, sample: Sample) -> Encoded:
         image = _open_plain(sample.image) if self.preparation.plain else open_rgb(sample.image)
+        is_dark = bool(image.info.get(DARK))
+        return self._encode(sample, image)._replace(is_dark=is_dark)
+
+    def _encode(self, sample: Sample, image: Image.Image) -> Encoded:
         if sample.box:
             left, top, right, bottom = sample.box
             box = max(left, 0), max(top, 0), min(right, image.width), min(bottom, image.height)
@@ -101,7 +108,7 @@ def _can_be_kept(image: Image.Image) -> bool:
 
 def _original_jpeg(source: ImageSource, seen: Image.Image) -> bytes | None:
     """The source's own bytes, if they are a sound JPEG that shows `seen` without turning or a profile."""
-    if isinstance(source, np.ndarray):
+    if not isinstance(source, Path | bytes):
         return None
     content = source if isinstance(source, bytes) else source.read_bytes()
     with suppress(ValueError):

@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from fastood.beton.catalog import ClassPath
@@ -13,6 +14,11 @@ from fastood.system.files import read_text
 from fastood.system.names import canonical
 
 DELIMITERS = ",;\t|"
+# Soft hyphens, zero-width spaces and marks of direction, which come along with pasted text.
+INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+INDEX_NAMES = re.compile(r"|#|id|idx|index|no\.?|nr\.?|number|row|unnamed: \d+", re.IGNORECASE)
+
+Rows = list[tuple[int, ClassPath]]  # Line numbers and cells.
 
 
 def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list[ClassPath]]:
@@ -20,20 +26,26 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
     rows = _rows(table)
     if not rows:
         raise InputError(f"{table} is empty. It needs a header of level names and a row for each class.")
+    rows = _without_row_numbers(rows)
+    _check_class_column(table, rows, classes)
     (header_line, levels), *entries = rows
+    levels = tuple(map(_as_it_reads, levels))
     if not all(levels) or len(set(levels)) < len(levels):
         raise InputError(
             f"{table}, line {header_line}: the first row must give each column a level name of its own, "
             f"but it reads {listing(levels)}."
         )
     by_class: dict[str, ClassPath] = {}
+    alike: dict[str, str] = {}
     spellings: dict[ClassPath, str] = {}
-    for line, path in entries:
+    for line, cells in entries:
+        path = (*map(_as_it_reads, cells[:-1]), *cells[-1:])
         if len(path) != len(levels) or not all(path):
             raise InputError(
                 f"{table}, line {line}: expected a name for each column of the header ({listing(levels)}), "
-                f"found {listing(path)}. Start with the header, and fill in every cell."
+                f"found {listing(path)}. Start with the header, fill in every cell, and remove any notes."
             )
+        path = (*(alike.setdefault(_bare(name), name) for name in path[:-1]), path[-1])
         if by_class.setdefault(path[-1], path) != path:
             raise InputError(
                 f"{table}, line {line}: class {path[-1]!r} already has other parents. "
@@ -41,10 +53,11 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
             )
         # A slip in a group's name would split the group, and so change the levels of held-out classes.
         for depth, name in enumerate(path[:-1]):
-            loosely = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            loosely = _bare(unicodedata.normalize("NFKC", name)).casefold().rstrip(".")
             if (first := spellings.setdefault((*path[:depth], loosely), name)) != name:
                 raise InputError(f"{table}, line {line}: {name!r} is {first!r} further up. Spell it one way.")
-    if missing := [name for name in classes if name not in by_class]:
+    by_class = {_bare(name): path for name, path in by_class.items()} | by_class
+    if missing := [name for name in classes if name not in by_class and _bare(name) not in by_class]:
         raise InputError(
             f"{table} has no row for {listing(missing)}. Its first row is the header, and its last "
             f"column ({levels[-1]!r}) must name every class folder."
@@ -53,11 +66,58 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
         raise InputError(
             f"{table}, line {header_line} reads like a class's row. Add a header of level names."
         )
-    return levels, [by_class[name] for name in classes]
+    _check_order(table, levels, set(by_class.values()))
+    return levels, [(*(by_class.get(name) or by_class[_bare(name)])[:-1], name) for name in classes]
 
 
-def _rows(table: Path) -> list[tuple[int, ClassPath]]:
-    """Line numbers and cells, without the empty rows and columns that spreadsheets leave."""
+def _as_it_reads(name: str) -> str:
+    return canonical(" ".join(INVISIBLE.sub("", name).split()))
+
+
+def _bare(name: str) -> str:
+    """Also without the joiners that some scripts need."""
+    return _as_it_reads("".join(char for char in name if unicodedata.category(char) != "Cf"))
+
+
+def _without_row_numbers(rows: Rows) -> Rows:
+    """pandas and spreadsheets put them first. They are no level, since no two classes share one."""
+    header, numbers = rows[0][1], [cells[0] for _, cells in rows[1:]]
+    distinct = all(re.fullmatch(r"[0-9]+(\.0?)?", each) for each in numbers) and len(set(numbers)) == len(
+        numbers
+    )
+    is_index = len(header) > 2 or (len(header) == 2 and INDEX_NAMES.fullmatch(header[0]))
+    return (
+        _without_row_numbers([(line, cells[1:]) for line, cells in rows])
+        if len(numbers) > 1 and distinct and is_index
+        else rows
+    )
+
+
+def _check_class_column(table: Path, rows: Rows, classes: Sequence[str]) -> None:
+    header, wanted = rows[0][1], set(map(_bare, classes))
+    columns = zip_longest(*(cells for _, cells in rows[1:]), fillvalue="")
+    holders = [at for at, column in enumerate(columns) if wanted <= set(map(_bare, column))]
+    if holders and holders[-1] < len(header) - 1:
+        raise InputError(
+            f"{table}: the class folders are named in column {header[holders[-1]]!r}, which must be the "
+            f"last. Move {listing(header[holders[-1] + 1 :])} before it if that is a coarser level, or "
+            "remove it if it holds notes."
+        )
+
+
+def _check_order(table: Path, levels: ClassPath, paths: set[ClassPath]) -> None:
+    """Columns in the wrong order would give held-out classes the wrong levels."""
+    for at in range(len(levels) - 2):
+        pairs = {path[at : at + 2] for path in paths}
+        if len(pairs) == len({first for first, _ in pairs}) > len({second for _, second in pairs}):
+            raise InputError(
+                f"{table}: column {levels[at]!r} is finer than {levels[at + 1]!r}, which follows it. "
+                "Put the coarsest level first, and remove any column of ids or notes."
+            )
+
+
+def _rows(table: Path) -> Rows:
+    """Without the empty rows and columns that spreadsheets leave."""
     # Excel's hint of the delimiter, which the header shows as well.
     text = re.sub(r"\Asep=.$", "", read_text(table), flags=re.MULTILINE)
     header = next((line for line in text.split("\n") if line.strip()), "")

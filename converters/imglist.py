@@ -15,7 +15,7 @@ LABEL = re.compile(r"-1|[0-9]{1,18}")
 
 def imglist_images(image_list: Path, source: Path) -> ImageSet:
     """The paths in `image_list` start at `source`. A label's digits are its class name; -1 is no class."""
-    entries = list_entries(image_list)
+    entries = list_entries(image_list, source)
     # Otherwise a wrong folder would be reported as a broken image.
     if not any((source / name).is_file() for name, _ in entries):
         raise InputError(
@@ -25,7 +25,7 @@ def imglist_images(image_list: Path, source: Path) -> ImageSet:
     return listed_images(entries, source)
 
 
-def list_entries(image_list: Path) -> list[tuple[str, int]]:
+def list_entries(image_list: Path, source: Path) -> list[tuple[str, int]]:
     entries = []
     for origin, line in list_lines(image_list):
         *name, label = line.rsplit(maxsplit=1)  # From the right, since a path may hold spaces.
@@ -34,7 +34,9 @@ def list_entries(image_list: Path) -> list[tuple[str, int]]:
                 f"{origin}: expected a path, a space and a label (0, 1, ..., or -1 for none), "
                 f"found {line[:80]!r}."
             )
-        entries.append((name[0], int(label)))
+        # Windows' separator, unless a file really has it in its name.
+        as_written = "\\" not in name[0] or (source / name[0]).exists()
+        entries.append((name[0] if as_written else name[0].replace("\\", "/"), int(label)))
     return entries
 
 

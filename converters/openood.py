@@ -125,7 +125,7 @@ def _job(data: Path, benchmark: Benchmark, image_list: ImageList, beton: Path) -
     path, root = lists_folder(data, benchmark) / f"{image_list.name}.txt", data / image_list.root
     if not path.is_file():
         raise MissingSet(f"there is no {path}")
-    entries = list_entries(path)
+    entries = list_entries(path, root)
     if image_list.role not in LABELLED:
         entries = [(name, -1) for name, _ in entries]
     elif wrong := [(name, label) for name, label in entries if not 0 <= label < benchmark.classes]:

@@ -83,7 +83,10 @@ def _objects(annotation: Path) -> list[ElementTree.Element]:
     if not annotation.is_file():
         raise _BadAnnotation("ImageSets lists its image, but the file does not exist")
     try:
-        return ElementTree.fromstring(read_text(annotation)).findall("object")
+        root = ElementTree.fromstring(read_text(annotation))
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]  # Some editors add a namespace.
+        return root.findall("object")
     except InputError:
         raise _BadAnnotation("it cannot be read as UTF-8 text") from None
     except ElementTree.ParseError as error:

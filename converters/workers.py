@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 
 from joblib import cpu_count
@@ -41,7 +42,8 @@ class Workers:
             self._pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
         while True:
             while len(pending) < 3 * workers and (chunk := list(islice(remaining, chunk_size))):
-                pending.append((chunk, self._pool.submit(encoder.encode_chunk, chunk)))
+                with _interrupts_put_off():
+                    pending.append((chunk, self._pool.submit(encoder.encode_chunk, chunk)))
             if not pending:
                 return
             chunk, future = pending.popleft()
@@ -54,6 +56,16 @@ class Workers:
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _interrupts_put_off() -> Iterator[None]:
+    """A worker that starts meanwhile inherits this, so Ctrl-C cannot hit it before it ignores that."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _follow_parent() -> None:

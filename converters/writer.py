@@ -15,6 +15,7 @@ from fastood.beton.catalog import HASH_BYTES, MAX_CLASSES, Buckets, Catalog, Cla
 from fastood.converters.encoding import Encoded, Encoder, Sample
 from fastood.converters.workers import Workers
 from fastood.images.opening import BadImage
+from fastood.images.rendering import dark_note
 from fastood.system.errors import InputError, listing
 from fastood.system.files import atomic_write
 from fastood.system.names import canonical
@@ -54,14 +55,18 @@ def write_beton(
         encoded_samples = pool.encode_all(Encoder(preparation, jpeg_quality), images.samples, images.count)
         task = bar.add_task(printable(path.name), total=images.count, status="")
         pages = _Pages(file, images.count, varied=preparation.fit == "keep")
+        dark = []
         for sample, encoded in encoded_samples:
             if not isinstance(encoded, BadImage):
+                dark += [sample.name] * encoded.is_dark
                 pages.append(sample, encoded)
             elif skip_bad:
                 note(f"Left out {_origin(sample)}: {encoded}.")
             else:
                 raise InputError(f"Cannot use {_origin(sample)}: {encoded}. {remedy}")
             bar.advance(task)
+        if dark:
+            note(dark_note(dark))
         if not pages.count:
             raise InputError(f"None of the images for {path} can be used.")
         buckets = Buckets.of(pages.samples["label"][: pages.count], len(class_paths))
@@ -149,7 +154,9 @@ class _Pages:
         locator = head[layout.LOCATOR_OFFSET :][: layout.LOCATOR.itemsize].view(layout.LOCATOR)
         locator[0] = (
             layout.MAGIC,
-            layout.CATALOG_VERSION if self.varied or catalog.preparation.plain else 1,
+            layout.CATALOG_VERSION
+            if self.varied or catalog.preparation.plain or catalog.preparation.shorter_side
+            else 1,
             self.end,
             len(catalog_bytes),
             self.end + len(tail),

@@ -11,11 +11,11 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any
 
-import numba
 import numpy as np
 import simplejpeg
 
 from fastood.beton.reader import Beton
+from fastood.system.jit import cached_jit
 
 # Fills bytes with the RGB pixels of the images at some indices, one after another. Any thread may call it.
 Decode = Callable[[np.ndarray, np.ndarray], None]
@@ -53,7 +53,7 @@ def decoder(beton: Beton) -> Decode:
 
 
 # A row of `jobs` is an image's offset and size in `content`, its offset in `out`, its height and its width.
-@numba.njit(nogil=True, cache=True)
+@cached_jit(nogil=True)
 def _copy(content: np.ndarray, jobs: np.ndarray, out: np.ndarray) -> None:
     for job in jobs:
         old, new = content[job[0] : job[0] + job[1]], out[job[2] : job[2] + job[1]]
@@ -73,7 +73,7 @@ def _with_simplejpeg(content: np.ndarray, jobs: np.ndarray, out: np.ndarray) -> 
     return ALL_WELL
 
 
-@numba.njit(nogil=True, cache=True)
+@cached_jit(nogil=True)
 def _with_turbojpeg(functions: Any, content: np.ndarray, jobs: np.ndarray, out: np.ndarray) -> int:
     start, measure, unpack, end = functions
     handle, header, failed = start(), np.zeros(4, np.int32), ALL_WELL

@@ -5,12 +5,13 @@ from numba import njit
 from numpy.random import Generator
 
 from fastood.kernels import rows as col
+from fastood.system.jit import cached_jit
 
 # How far to look for an image whose class fits the last places of a batch.
 LOOKAHEAD = 512
 CROP_ATTEMPTS = 10  # torchvision's.
 
-compiled = njit(nogil=True, cache=True)
+compiled = cached_jit(nogil=True)
 
 
 @njit(inline="always")

@@ -1,6 +1,7 @@
 """What in the data makes the figures less than they seem."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
 
@@ -22,6 +23,7 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
                     f"Test set {name!r} shares {len(shared):,} of its {sum(map(len, parts)):,} images "
                     f"with {role}, such as {shared[0]}. Remove them, or its figures will be biased."
                 )
+    found += _shared_by_test_sets(splits)
     if splits.val_file and (shared := shared_images(splits.validation, splits.train)):
         found.append(
             f"data.val shares {len(shared):,} of its {len(splits.validation):,} images with the training "
@@ -31,6 +33,19 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
         if unlabelled := len(file) - len(file.catalog.buckets.members):
             found.append(f"{key} has {unlabelled:,} unlabelled images, which are left out.")
     return found + list(_framing_warnings(splits))
+
+
+def _shared_by_test_sets(splits: Splits) -> Iterator[str]:
+    """An image cannot be both known and novel, and should count once in a held-out set."""
+    parts = [(name, part) for name, own in splits.test_sets.items() for part in own]
+    for (one, ours), (other, theirs) in combinations(parts, 2):
+        if one not in splits.ood_files and (shared := shared_images(ours, theirs)):
+            where = (
+                f"twice, from {ours.beton.path.name} and {theirs.beton.path.name}"
+                if one == other
+                else f"that test set {other!r} has too"
+            )
+            yield f"Test set {one!r} has {len(shared):,} images {where}, such as {shared[0]}. Remove a copy."
 
 
 def _framing_warnings(splits: Splits) -> Iterator[str]:

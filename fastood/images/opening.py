@@ -1,13 +1,17 @@
 """From an image file to the RGB pixels that a person sees on screen."""
 
 import io
+import os
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import TiffImageFile
 
+from fastood.images.rendering import MAX_PNG_METADATA, BadImage, as_seen
 from fastood.system.preparation import Fit, Preparation, Shape, centre_corner, with_shorter_side
 
 MAX_SOURCE_PIXELS = 150_000_000
@@ -16,19 +20,16 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF
 SUFFIXES = frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp"]
     + [".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".avif", ".tga", ".pcx", ".ico", ".psd"]
-    # Pillow cannot read these. They count as images, so that a phone's photographs are never passed over.
-    + [".heic", ".heif", ".jxl"]
+    + [".heic", ".heif", ".hif"]
+    + [".jxl"]  # Pillow cannot read it. It counts as an image, so that a photograph is never passed over.
 )
+HEIF_BRANDS = {b"ftyp" + brand for brand in b"heic heix heim heis hevc hevx hevm hevs mif1 msf1".split()}
 
-ImageSource = Path | bytes | np.ndarray
-
-
-class BadImage(Exception):
-    """One image cannot be used; the message says why."""
+ImageSource = Path | bytes | np.ndarray | Image.Image
 
 
 def open_rgb(source: ImageSource, plain: bool = False) -> Image.Image:
-    """`source` is a file, a file's bytes, or uint8 pixels [H, W] or [H, W, 3].
+    """`source` is a file, a file's bytes, a Pillow image, or uint8 pixels [H, W] or [H, W, 3].
 
     With `plain` its metadata is ignored, as in torchvision's and OpenOOD's loaders.
     """
@@ -37,18 +38,38 @@ def open_rgb(source: ImageSource, plain: bool = False) -> Image.Image:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Odd metadata, and a size limit lower than ours.
-            with Image.open(
-                io.BytesIO(source) if isinstance(source, bytes) else source, "r", FORMATS
-            ) as file:
+            with _opened(source) as file:
                 if file.width * file.height > MAX_SOURCE_PIXELS:
                     raise Image.DecompressionBombError
-                return file.convert("RGB") if plain else _as_seen(file)
+                return file.convert("RGB") if plain else as_seen(file)
     except Image.DecompressionBombError:
         raise BadImage(f"it has more than {MAX_SOURCE_PIXELS:,} pixels, the limit") from None
     except Image.UnidentifiedImageError:
         raise BadImage("it is not in an image format that Pillow reads, such as JPEG or PNG") from None
+    except MemoryError:
+        raise
     except Exception as error:  # Pillow's decoders report a broken file with many exception types.
+        if "MAX_TEXT" in str(error):
+            raise BadImage(f"its text or profile passes {MAX_PNG_METADATA >> 20} MiB, the limit") from None
         raise BadImage(getattr(error, "strerror", None) or str(error)) from None
+
+
+@contextmanager
+def _opened(source: Path | bytes | Image.Image) -> Iterator[Image.Image]:
+    """Never by its path: Pillow would map a plain TIFF into memory, and scramble it if it is to be turned."""
+    if isinstance(source, TiffImageFile) and source.tile and source.filename and not source.tell():
+        source = Path(os.fsdecode(source.filename))
+    if isinstance(source, Image.Image):
+        yield source  # The caller's, to close.
+        return
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        is_heif = file.read(12)[4:] in HEIF_BRANDS
+        if is_heif:
+            import pi_heif
+
+            pi_heif.register_heif_opener()
+        with Image.open(file, "r", (*FORMATS, "HEIF") if is_heif else FORMATS) as image:
+            yield image
 
 
 def resize(image: Image.Image, preparation: Preparation) -> Image.Image:
@@ -83,39 +104,3 @@ def to_shape(image: Image.Image, shape: tuple[int, int], fit: Fit) -> Image.Imag
     if fit == "crop":
         return ImageOps.fit(image, size, Image.Resampling.BILINEAR)
     return image.resize(size, Image.Resampling.BILINEAR)
-
-
-def _as_seen(file: Image.Image) -> Image.Image:
-    profile = file.info.get("icc_profile")
-    if file.format == "TIFF" and file.mode == "I":
-        raise BadImage("it holds signed or 32-bit integers, so white is unknown")
-    image = _eight_bit(ImageOps.exif_transpose(file))
-    alpha = None
-    if image.has_transparency_data:
-        grey = image.mode in ("L", "LA")
-        image = image.convert("RGBA")
-        alpha, image = image.getchannel("A"), image.convert("L" if grey else "RGB")
-    elif image.mode == "P":
-        image = image.convert("RGB")
-    if profile:
-        with suppress(ImageCms.PyCMSError):  # Viewers, too, ignore a profile that does not fit.
-            srgb = ImageCms.createProfile("sRGB")
-            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-    image = image.convert("RGB")
-    if alpha is not None:
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    return image
-
-
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's `convert` clips deep greys at 255 where a viewer scales them."""
-    if image.mode != "F" and not image.mode.startswith("I"):
-        return image
-    white = 1 if image.mode == "F" else 65535
-    deep = image if image.mode == "F" else image.convert("I")
-    darkest, brightest = np.min(np.asarray(deep)), np.max(np.asarray(deep))
-    if not (darkest >= -white and brightest <= 2 * white):
-        raise BadImage(f"its values run from {darkest} to {brightest}, not 0 to {white}, so white is unknown")
-    if (clear := deep.info.pop("transparency", None)) is not None:
-        deep.paste(white, mask=Image.fromarray(np.asarray(deep) == clear))
-    return deep.point(lambda value: value * (255 / white) + 0.5).convert("L")

@@ -17,6 +17,7 @@ from fastood.kernels import rows as col
 from fastood.kernels.pack import ENTRY_BYTES
 from fastood.kernels.resampling import OVERRUN, resample
 from fastood.kernels.vectors import RUN, helper, move_run, pointer, prefetch
+from fastood.system.jit import cached_jit
 
 BAND_BYTES = 3072
 CACHE_LINE = 64
@@ -217,7 +218,7 @@ def _make_target(row: Any, lam: Any, out: Any) -> None:
         out[partner] += ONE - lam
 
 
-@njit(parallel=True, nogil=True, error_model="numpy", cache=True)
+@cached_jit(parallel=True, nogil=True, error_model="numpy")
 def mix_rows(
     rows: np.ndarray,
     known: int,

@@ -9,6 +9,7 @@ import numpy as np
 from numba import njit
 
 from fastood.kernels.vectors import ACROSS, DOWN, WEIGHT_BITS, filter_across, filter_down, helper
+from fastood.system.jit import cached_jit
 
 OVERRUN = DOWN  # Bytes that may be written past the result.
 
@@ -16,7 +17,7 @@ inlined = njit(inline="always")
 
 
 # Said outright, since fast math would be inherited, and the weights must round as Pillow's do.
-@njit(nogil=True, fastmath=False, error_model="numpy", cache=True)
+@cached_jit(nogil=True, fastmath=False, error_model="numpy")
 def _filter(old: int, new: int, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """For `count` pixels from `first` of a line resized from `old` to `new`: first taps, and weights."""
     scale = old / new

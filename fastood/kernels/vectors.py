@@ -3,9 +3,11 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from fastood.system.jit import cached_jit
 
 RUN = 16  # Pixels that `move_run` moves.
 ACROSS = 4  # Pixels that `filter_across` makes.
@@ -14,7 +16,7 @@ WEIGHT_BITS = 22  # Pillow's fixed point, which we follow to give its very bytes
 BYTE, INT, LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 llvm_function: Any = intrinsic  # Callers leave out the first argument, which mypy cannot know.
-helper = njit(nogil=True, fastmath=True, error_model="numpy", cache=True)
+helper = cached_jit(nogil=True, fastmath=True, error_model="numpy")
 
 
 @llvm_function

@@ -5,6 +5,7 @@ class named `010` or `no` keeps its name.
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -28,6 +29,10 @@ NAMED_GROUPS = [
     if get_origin(field.annotation) is dict
 ]
 
+BACKSLASHES = "in double quotes, a backslash begins an escape. Write a path with forward slashes."
+MANGLED_PATH = re.compile(r"^[A-Za-z]:[\x00-\x1f]|[\x00-\x1f].*\.(beton|ya?ml|py)$", re.DOTALL)
+NO_TEXT = re.compile("[\0\ud800-\udfff]")
+
 Tree = dict[str, Any]
 
 
@@ -48,6 +53,8 @@ def apply_overrides(tree: Tree, overrides: Iterable[str]) -> Tree:
         keys = key.strip().split(".")
         if not equals or not all(keys):
             raise InputError(f"{override!r} is not of the form key=value, as in optim.epochs=10.")
+        if NO_TEXT.search(override):
+            raise InputError(f"{override!r} is not UTF-8 text. Rename that file or folder.")
         if not text.strip():  # Most likely a shell variable that was never set.
             raise InputError(f"{override!r} has no value. For the default, write {key}=null.")
         if keys[:2] in NAMED_GROUPS:
@@ -120,6 +127,15 @@ def _layers(path: Path, opened: list[Path]) -> Iterator[Tree]:
         yield tree
 
 
+def _checked_text(node: yaml.ScalarNode, origin: str) -> str:
+    text, place = node.value, f"{origin}, line {node.start_mark.line + 1}"
+    if node.style == '"' and MANGLED_PATH.search(text):
+        raise InputError(f"{place}: {BACKSLASHES}")
+    if NO_TEXT.search(text):
+        raise InputError(f"{place}: {text!r} holds a NUL or is not Unicode text. Remove that character.")
+    return text
+
+
 def _parse(text: str, origin: str) -> Any:
     budget = iter(range(MAX_VALUES))  # Aliases can make a short file stand for billions of values.
 
@@ -127,19 +143,29 @@ def _parse(text: str, origin: str) -> Any:
         if depth > MAX_DEPTH or next(budget, None) is None:
             raise RecursionError
         if isinstance(node, yaml.ScalarNode):
-            return node.value
+            return _checked_text(node, origin)
         if isinstance(node, yaml.SequenceNode):
             return [plain(item, depth + 1) for item in node.value]
         group: Tree = {}
+        merged: Tree = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise InputError(f"{origin}, line {key.start_mark.line + 1}: a key must be plain text.")
+            if key.value == "<<" and not key.style:
+                others = found if isinstance(found := plain(value, depth), list) else [found]
+                if not all(isinstance(each, dict) for each in others):
+                    raise InputError(
+                        f"{origin}, line {key.start_mark.line + 1}: `<<` takes a group, as in `<<: *name`."
+                    )
+                for other in others:  # As YAML has it, the earlier one wins.
+                    merged = other | merged
+                continue
             if key.value in group:
                 raise InputError(
                     f"{origin}, line {key.start_mark.line + 1}: {key.value!r} is given twice. Keep one."
                 )
-            group[key.value] = plain(value, depth + 1)
-        return group
+            group[_checked_text(key, origin)] = plain(value, depth + 1)
+        return merged | group
 
     try:
         # YAML refuses a tab after a value, which no editor shows.
@@ -151,9 +177,13 @@ def _parse(text: str, origin: str) -> Any:
         ) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        if "double-quoted" in (error.context or "") and "escape" in (error.problem or ""):
+            raise InputError(f"{origin}{line}: {BACKSLASHES}") from None
         raise InputError(
             f"{origin}{line} is not valid YAML: {error.problem}. "
             "Indent with spaces, and put text with special characters in quotes."
         ) from None
+    except OverflowError:  # An escape past the last character.
+        raise InputError(f"{origin}: {BACKSLASHES}") from None
     except yaml.YAMLError:
         raise InputError(f"{origin} holds control characters. Save it as plain UTF-8 text.") from None

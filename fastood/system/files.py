@@ -77,12 +77,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
 
 
-def read_versioned(path: Path) -> dict[str, Any]:
+def read_versioned(path: Path, remedy: str = "Restore it from a copy.") -> dict[str, Any]:
     try:
-        content = json.loads(read_text(path))
+        content = json.loads(path.read_bytes())
         later = content["format"] > FORMAT
-    except (json.JSONDecodeError, KeyError, TypeError):
-        raise InputError(f"{path} is damaged or not fastood's. Restore it from a copy.") from None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is missing, damaged or not fastood's. {remedy}") from None
     if later:
         raise InputError(f"{path} was written by a later release. Upgrade fastood to read it.")
     return content

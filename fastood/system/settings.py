@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from fastood.system.errors import InputError
+
 # Recipes are read as text, so that names stay as typed. These are YAML's spellings of "nothing".
 NULLS = (None, "", "~", "null", "Null", "NULL")
 
@@ -40,7 +42,10 @@ def as_recorded(value: Any) -> Any:
 
 
 def absolute(path: Path, start: Path = Path()) -> Path:
-    return Path(os.path.abspath(start / os.path.expanduser(path)))  # noqa: PTH100, PTH111 (links are kept)
+    whole = os.path.abspath(start / os.path.expanduser(path))  # noqa: PTH100, PTH111 (links are kept)
+    if whole != whole.encode(errors="replace").decode():  # A recipe, and TensorBoard, could not hold it.
+        raise InputError(f"The path {whole!r} is not UTF-8. Rename that folder, or work in another.")
+    return Path(whole)
 
 
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]

@@ -1,8 +1,8 @@
 """What a run shows in TensorBoard, and in the other trackers that accelerate knows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 from accelerate import Accelerator
@@ -16,6 +16,7 @@ from fastood.system.user_code import import_callable
 
 KEY = "runtime.trackers"
 PROJECT = "fastood"
+P = ParamSpec("P")
 
 
 def find_trackers(names: Iterable[str], folder: Path) -> list[Any]:
@@ -36,14 +37,32 @@ def find_trackers(names: Iterable[str], folder: Path) -> list[Any]:
     return found
 
 
+def _naming_the_folder(
+    method: Callable[Concatenate["Trackers", P], None],
+) -> Callable[Concatenate["Trackers", P], None]:
+    """TensorBoard writes in a thread, and its faults come up later, with no file's name."""
+
+    def named(trackers: "Trackers", /, *arguments: P.args, **options: P.kwargs) -> None:
+        try:
+            method(trackers, *arguments, **options)
+        except OSError as error:
+            error.filename = error.filename or trackers.tensorboard
+            raise
+
+    return named
+
+
 class Trackers:
     """Writes nothing until it is started, which only the first rank does."""
 
     def __init__(self, accelerator: Accelerator, others: list[Any], folder: Path) -> None:
         self._accelerator, self._others, self._folder = accelerator, others, folder
         self._writer: SummaryWriter | None = None
+        self.tensorboard: Path | None = None
 
+    @_naming_the_folder
     def start(self, tensorboard: Path, steps_done: int, settings: Mapping[str, Any]) -> None:
+        self.tensorboard = tensorboard
         # Purging hides what a killed run logged after its last checkpoint.
         self._writer = SummaryWriter(str(tensorboard), purge_step=steps_done + 1, flush_secs=10)
         if self._others:
@@ -54,12 +73,14 @@ class Trackers:
             }
             self._accelerator.init_trackers(PROJECT, flat)
 
+    @_naming_the_folder
     def scalars(self, values: Mapping[str, float], step: int) -> None:
         if self._writer:
             for tag, value in values.items():
                 self._writer.add_scalar(tag, value, step)
             self._accelerator.log(dict(values), step)
 
+    @_naming_the_folder
     def inputs(self, grid: Image.Image, step: int) -> None:
         if self._writer:
             self._writer.add_image("inputs", np.array(grid), step, dataformats="HWC")
@@ -72,6 +93,7 @@ class Trackers:
         }
         self._accelerator.log({"test/accuracy": metrics["accuracy"], **aurocs}, step)
 
+    @_naming_the_folder
     def score_histograms(self, table: Mapping[str, np.ndarray], scores: Iterable[str], step: int) -> None:
         assert self._writer is not None
         for score in scores:
@@ -82,6 +104,7 @@ class Trackers:
                 edges = np.linspace(low, max(high, low + 1e-9 * max(1, abs(low))), 51)
                 self._writer.add_histogram(f"scores/{score}/{name}", values, step, bins=edges)
 
+    @_naming_the_folder
     def close(self) -> None:
         if self._writer:
             self._writer.close()

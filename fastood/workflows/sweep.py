@@ -8,8 +8,12 @@ from pathlib import Path
 
 from fastood.data.sources import Sources
 from fastood.recipe import Recipe
+from fastood.recipe.keys import dotted, marks_of
 from fastood.runs.folder import Run
+from fastood.system.errors import InputError
+from fastood.system.faults import explained
 from fastood.system.ranks import SHARED_FAULTS
+from fastood.system.settings import Mark
 from fastood.system.terminal import note
 from fastood.training.launch import start_accelerator
 from fastood.training.stopping import OutOfTime, StopRequest
@@ -25,12 +29,13 @@ class Outcome:
 
 def run_sweep(recipes: Sequence[Recipe], deadline: float | None = None) -> Outcome:
     """Fit each recipe, going on past a failure. Training stops once `monotonic()` passes `deadline`."""
+    _check_files_exist(recipes)
     accelerator, ranks = start_accelerator()
     stop, sources = StopRequest(deadline), Sources(accelerator.device)
     outcome, worked = Outcome(), False
     for number, recipe in enumerate(recipes, 1):
         folder = recipe.output
-        new, expired = ranks.gather((not Run(folder).finished, stop.reason))[0]
+        new, expired = ranks.gather((not Run(folder).whole, stop.reason))[0]
         if new and worked and expired:  # However short the limit, each sitting gets somewhere.
             outcome.left.append(folder)
             continue
@@ -43,12 +48,25 @@ def run_sweep(recipes: Sequence[Recipe], deadline: float | None = None) -> Outco
             outcome.left.append(folder)
             worked = True
         except Exception as error:
-            expected = isinstance(error, SHARED_FAULTS)
-            if not expected and ranks.size > 1:  # The others have not heard of it, and would wait for ever.
+            # The others have not heard of it, and would wait for ever.
+            if not isinstance(error, SHARED_FAULTS) and ranks.size > 1:
                 raise
-            outcome.failed[folder] = str(error) if expected else repr(error)
-            for line in (f"Failed: {error}" if expected else traceback.format_exc()).splitlines():
+            fault = explained(error)
+            outcome.failed[folder] = fault.message if fault else repr(error)
+            for line in (f"Failed: {fault.message}" if fault else traceback.format_exc()).splitlines():
                 note(line)
         if new:
             collect()  # The run's graphs and buffers leave the device before the next one starts.
     return outcome
+
+
+def _check_files_exist(recipes: Sequence[Recipe]) -> None:
+    needed = {
+        path: key
+        for recipe in recipes
+        for key, path in dotted(recipe).items()
+        if path and Mark.FILE in marks_of(Recipe, key)
+    }
+    if missing := [f"  {key}: {path}" for path, key in needed.items() if not Path(path).is_file()]:
+        remedy = "Make them with `fastood convert`, or correct the paths. Nothing was run."
+        raise InputError("\n".join(["The sweep needs these files, which do not exist:", *missing, remedy]))
