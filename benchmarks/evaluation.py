@@ -21,6 +21,7 @@ from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import (
     fitted_on,
+    needs_early_features,
     needs_perturbation,
     needs_training_images,
     parts_of,
@@ -34,7 +35,9 @@ from fastood.workflows.start import open_splits, starting_classifier
 
 BANK = 45_000  # CIFAR-10's training split.
 VALIDATION = 1000
-ALL_BUT_ODIN = [name for name in score_names() if not needs_perturbation([name])]
+ALL_BUT_ODIN = [
+    name for name in score_names() if not (needs_perturbation([name]) or needs_early_features([name]))
+]
 UNFITTED = [name for name in ALL_BUT_ODIN if not needs_training_images([name])]
 
 
@@ -67,7 +70,7 @@ def ours(
                 torch.rand(rows, store.classifier.head.in_features),
                 torch.arange(rows) % classes,
             )
-            scorer.fit(name, LabelledFeatures(rows, lambda seen=seen: [seen]), 0)
+            scorer.fit(name, LabelledFeatures.of(*seen), 0)
 
         def work() -> int:
             stretches: list[Activations] = []

@@ -49,6 +49,12 @@ def folder_images(
     )
 
 
+def unlabelled_images(source: Path) -> ImageSet:
+    """All images below `source`, whatever folders they lie in."""
+    names = find_images(source)
+    return ImageSet((Sample(name, source / name) for name in names), len(names))
+
+
 def _group_by_class(source: Path, names: list[str]) -> dict[str, list[str]]:
     """Images directly in `source` are under the key ''."""
     groups = defaultdict(list)

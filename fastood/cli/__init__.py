@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from fastood import __version__
-from fastood.cli import convert, imported, studies
-from fastood.cli.arguments import Overrides, RecipeName, RunFolder, TrustCode
+from fastood.cli import convert, detector, imported, studies
+from fastood.cli.arguments import Overrides, RecipeName, TrustCode, overrides_like
 from fastood.cli.exits import short_errors
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(convert.app, name="convert")
+for command in (detector.build, detector.predict, detector.calibrate, detector.export):
+    app.command()(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,7 +62,7 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
 
     settings = Recipe.from_yaml(recipe, overrides or [])
 
-    from fastood.reporting.terminal_tables import print_metrics
+    from fastood.reporting.verdict_tables import print_metrics
     from fastood.system.ranks import leave_job
     from fastood.workflows.fit import fit
 
@@ -73,11 +75,11 @@ def evaluate(
     run: Annotated[
         Path, typer.Argument(metavar="RUN_OR_PARENT", help="A run, or a folder with runs below it.")
     ],
-    overrides: Overrides = None,
+    overrides: Annotated[list[str] | None, overrides_like("eval.scores=[msp,knn]")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Evaluate runs again, replacing their scores, metrics and thresholds."""
-    from fastood.reporting.terminal_tables import print_metrics
+    from fastood.reporting.verdict_tables import print_metrics
     from fastood.workflows.evaluate import evaluate_runs
 
     for metrics in evaluate_runs(run, overrides or [], trust_code):
@@ -85,21 +87,9 @@ def evaluate(
 
 
 @app.command()
-def predict(
-    run: RunFolder,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Folders are searched.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each image.")] = False,
-    trust_code: TrustCode = False,
+def bench(
+    recipe: RecipeName, overrides: Annotated[list[str] | None, overrides_like("data.source=streamed")] = None
 ) -> None:
-    """Give each image's class, score and verdict: known, semantic_ood or true_ood."""
-    from fastood.reporting.terminal_tables import print_predictions
-    from fastood.workflows.predict import Detector
-
-    print_predictions(Detector.load(run, trust_code=trust_code).predict(images), as_json)
-
-
-@app.command()
-def bench(recipe: RecipeName, overrides: Overrides = None) -> None:
     """Time a recipe's loader, model and real step, and say which limits it. Writes nothing."""
     from fastood.recipe import Recipe
 

@@ -1,17 +1,20 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+
+
+def overrides_like(example: str) -> Any:
+    return typer.Argument(metavar="[KEY=VALUE]...", help=f"Settings to change, such as {example}.")
+
 
 RecipeName = Annotated[
     str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe such as cifar10/erm.")
 ]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as optim.epochs=10."),
-]
+Overrides = Annotated[list[str] | None, overrides_like("optim.epochs=10")]
+SkipBad = Annotated[bool, typer.Option("--skip-bad", help="List broken images and leave them out.")]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Import the model.factory and plugins that a run names.")

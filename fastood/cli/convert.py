@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fastood.cli.arguments import BenchmarkName, DataRoot, Without
+from fastood.cli.arguments import BenchmarkName, DataRoot, SkipBad, Without
 from fastood.system.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,7 +48,6 @@ PhotoJpeg = Annotated[
     typer.Option(min=1, max=100, metavar="QUALITY", help=f"The JPEGs' quality.  [default: {PHOTO_QUALITY}]"),
 ]
 Raw = Annotated[bool, typer.Option("--raw", help="Store raw pixels and not JPEGs.")]
-SkipBad = Annotated[bool, typer.Option("--skip-bad", help="List broken images and leave them out.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The seed of the random draw.")]
 
 

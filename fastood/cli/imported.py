@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from fastood.cli.arguments import BenchmarkName, DataRoot, Overrides, RecipeName, TrustCode, Without
+from fastood.cli.arguments import BenchmarkName, DataRoot, RecipeName, TrustCode, Without, overrides_like
 
 Key = Annotated[
     str | None,
@@ -21,7 +21,7 @@ def import_weights(
         ),
     ],
     recipe: RecipeName,
-    overrides: Overrides = None,
+    overrides: Annotated[list[str] | None, overrides_like("model.name=resnet18")] = None,
     classes: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Each logit's class, one a line.  [default: the data's order]"),
@@ -35,7 +35,7 @@ def import_weights(
     settings = imported_recipe(recipe, overrides or [])
     names = [name for _, name in list_lines(classes)] if classes else None
 
-    from fastood.reporting.terminal_tables import print_metrics
+    from fastood.reporting.verdict_tables import print_metrics
     from fastood.workflows.importing import import_checkpoint
 
     print_metrics(import_checkpoint(checkpoint, settings, names, key))
@@ -52,7 +52,7 @@ def openood(
     ],
     benchmark: BenchmarkName,
     output: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the tables and the runs.")],
-    overrides: Overrides = None,
+    overrides: Annotated[list[str] | None, overrides_like("model.name=resnet50")] = None,
     scores: Annotated[
         str | None,
         typer.Option(metavar="msp,ebo", help="OpenOOD's names or ours.  [default: all of its own but odin]"),

@@ -1,6 +1,6 @@
 """Batches for training and for evaluation: a plan, its sources and the kernel, joined."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -41,7 +41,7 @@ class TrainingBatches:
         self.sources = [sources.for_training(splits.train_file, data.source)]
         if splits.outlier_file and needs_outliers(views):
             self.sources.append(sources.for_training(splits.outlier_file, data.source))
-        self.validation_source = Streamed(splits.val_file, device) if splits.val_file else self.sources[0]
+        self._validation_source = Streamed(splits.val_file, device) if splits.val_file else self.sources[0]
         jitter = bool(data.augment.brightness or data.augment.saturation)
         resizes = splits.resizes or data.augment.resized_crop is not None
         self.mixer = Mixer(splits.input_shape, mean, std, len(splits.classes), jitter, device, resizes)
@@ -55,6 +55,18 @@ class TrainingBatches:
                 if self.transform:
                     images = self.transform(images, number, step, self.rank)
                 yield Batch(images, targets, self.sampler.slices(step))
+
+    def validation_inputs(self, positions: np.ndarray, batch_size: int) -> Callable[[], Iterable[Tensor]]:
+        splits = self.sampler.splits
+        crops, indices = (
+            CentreCrops(splits, batch_size, self.mixer.device),
+            splits.validation.indices[positions],
+        )
+        return lambda: (batch.images for batch in crops.batches(self._validation_source, indices))
+
+    def pictured(self, batch: Batch) -> Batch:
+        """What to show a person of it."""
+        return batch
 
 
 class CentreCrops:

@@ -92,7 +92,8 @@ class DataSettings(Settings):
         default_factory=Path.cwd
     )
     train: Annotated[DataPath | None, TRAINING_FILE] = None  # A network that is trained may need none.
-    test: Annotated[DataPath, TEST_FILE]
+    test: Annotated[DataPath | None, TEST_FILE] = None
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
     shifted: Annotated[NamedFiles, TEST_FILE] = {}
     val: Annotated[DataPath | None, TRAINING_FILE] = None
     val_ood: Annotated[NamedFiles, TRAINING_FILE] = {}
@@ -116,6 +117,17 @@ class DataSettings(Settings):
         if taken := [name for name in sets if RESERVED_SET_NAMES.fullmatch(name)]:
             raise ValueError(f"{taken[0]!r} is the name of one of fastood's own sets. Choose another.")
         return sets
+
+    @model_validator(mode="after")
+    def _check_test_images(self) -> Self:
+        if self.test is None and self.test_fraction is None:
+            raise ValueError(
+                "data.test is required. Add it to the recipe, or pass data.test=VALUE. To test on a share of "
+                "data.train, set data.test_fraction=0.2 in its place."
+            )
+        if self.test is None and self.train is None:
+            raise ValueError("data.test_fraction is a share of data.train. Set that.")
+        return self
 
     @model_validator(mode="after")
     def _check_groups(self) -> Self:

@@ -13,6 +13,7 @@ from fastood.beton.catalog import UNLABELLED, Buckets, ClassPath
 from fastood.beton.reader import Beton
 from fastood.data.framing import Framing, input_shape
 from fastood.data.holdout import held_out_classes, novelty_levels
+from fastood.data.setting_aside import set_aside, set_aside_with_copies
 from fastood.data.settings import LEVEL, DataSettings
 from fastood.system.errors import InputError, listing
 from fastood.system.preparation import Shape
@@ -35,6 +36,12 @@ class Subset:
         return hashlib.sha256(
             self.beton.fingerprint.encode() + self.indices.astype("<i8").tobytes()
         ).hexdigest()
+
+    @property
+    def source_names(self) -> np.ndarray:
+        """The file that each image came from; empty in a beton without a catalog."""
+        provenance = self.beton.catalog.provenance
+        return np.array([provenance.name(index) if provenance else "" for index in self.indices], str)
 
     @property
     def class_names(self) -> np.ndarray:
@@ -63,7 +70,7 @@ class Splits:
         self.files: dict[str, Beton] = {}  # By recipe key.
         self._betons: dict[Path, Beton] = {}
         train_file = self._open("data.train", data.train) if data.train else None
-        self.test_file = self._open("data.test", data.test)
+        self.test_file = self._open("data.test", data.test) if data.test else self.files["data.train"]
         self.train_file = train_file or self.test_file
         self.val_file = self._open("data.val", data.val) if data.val else None
         self.shifted_files = self._open_named("data.shifted", data.shifted)
@@ -91,7 +98,7 @@ class Splits:
         self.levels = {
             name: level for name, level in novelty_levels(paths, set(self.classes)).items() if name in held
         }
-        self.train, self.validation = self._split_known()
+        self.train, self.validation, self._test = self._split_known()
         self.outliers, self.reserved_outliers = self._split_outliers()
         self.calibration = _whole(self.calibration_file) if self.calibration_file else self.reserved_outliers
         self._check_files_are_apart()
@@ -120,9 +127,7 @@ class Splits:
     @cached_property
     def test_sets(self) -> dict[str, list[Subset]]:
         """`id`, then each level of held-out classes, then the True OOD sets."""
-        sets = {
-            "id": [_images_of(file, self.classes) for file in (self.test_file, *self.shifted_files.values())]
-        }
+        sets = {"id": [self._test, *(_images_of(file, self.classes) for file in self.shifted_files.values())]}
         for level in sorted(set(self.levels.values())):
             names = [name for name, depth in self.levels.items() if depth == level]
             files = dict.fromkeys([self.train_file, self.test_file])
@@ -225,7 +230,31 @@ class Splits:
             if held.issuperset(present_classes(file)):
                 raise InputError(f"{key} has no image of a known class. Hold out less, or give it more.")
 
-    def _split_known(self) -> tuple[Subset, Subset]:
+    def _split_known(self) -> tuple[Subset, Subset, Subset]:
+        """Training, validation and test images."""
+        if not self.data.test_fraction:
+            return *self._split_validation(), _images_of(self.test_file, self.classes)
+        file, known = self.train_file, _images_of(self.train_file, self.classes).indices
+        # Not by the run's seed, so that the runs of a study are tested on the same images.
+        keys = generator(0, Stream.TEST).random(len(file))
+        tested = set_aside_with_copies(file, np.ones(len(file), bool), keys, self.data.test_fraction)
+        keys = generator(self.seed, Stream.VALIDATION).random(len(file))
+        validated = set_aside_with_copies(file, ~tested, keys, 0 if self.val_file else self.data.val_fraction)
+        train, validation, test = (
+            Subset(file, known[mask[known]]) for mask in (~tested & ~validated, validated, tested)
+        )
+        if not len(test):
+            raise InputError(
+                f"data.test_fraction leaves no test image, since the classes of {file.path} are so small. "
+                "Raise it, or add images."
+            )
+        return (
+            train,
+            _images_of(self.val_file, self.classes) if self.val_file else validation,
+            _images_of(self.test_file, self.classes) if self.data.test else test,
+        )
+
+    def _split_validation(self) -> tuple[Subset, Subset]:
         if self.val_file or not self.data.train:
             train = _images_of(self.train_file, self.classes if self.data.train else ())
             return train, _images_of(self.val_file or self.test_file, self.classes if self.val_file else ())
@@ -233,7 +262,7 @@ class Splits:
         # One key for each image of the file, so that a class splits the same under any hold-out.
         keys = generator(self.seed, Stream.VALIDATION).random(len(self.train_file))
         parts = [
-            _set_aside(catalog.buckets[label], keys, self.data.val_fraction)
+            set_aside(catalog.buckets[label], keys, self.data.val_fraction)
             for label, name in enumerate(catalog.classes)
             if name in known and len(catalog.buckets[label])
         ]
@@ -244,7 +273,7 @@ class Splits:
         if (file := self.outlier_file) is None:
             return None, None
         keys = generator(self.seed, Stream.RESERVE).random(len(file))
-        kept, aside = _set_aside(np.arange(len(file)), keys, self.data.outlier_val_fraction)
+        kept, aside = set_aside(np.arange(len(file)), keys, self.data.outlier_val_fraction)
         return Subset(file, np.sort(kept)), Subset(file, np.sort(aside))
 
 
@@ -255,13 +284,6 @@ def present_classes(beton: Beton) -> list[str]:
 
 def _whole(beton: Beton) -> Subset:
     return Subset(beton, np.arange(len(beton)))
-
-
-def _set_aside(members: np.ndarray, keys: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """The members to keep, at least one, and the `share` of them with the lowest keys."""
-    count = min(int(share * len(members) + 0.5), len(members) - 1)
-    ranked = members[np.argsort(keys[members], kind="stable")]
-    return ranked[count:], ranked[:count]
 
 
 def _images_of(beton: Beton, classes: Iterable[str]) -> Subset:

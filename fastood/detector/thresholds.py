@@ -1,57 +1,107 @@
-"""The two thresholds that turn a score into a verdict."""
+"""The thresholds that turn scores into a verdict."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
 KNOWN, SEMANTIC_OOD, TRUE_OOD, OOD = "known", "semantic_ood", "true_ood", "ood"
+RUN = "RUN"  # In advice, the run's folder, which may move.
+NO_VALIDATION = (
+    "There are no validation images, so no thresholds and no verdicts. To get them, set data.val_fraction "
+    f"above 0, or give known images that were not trained on: fastood calibrate {RUN} --known FOLDER"
+)
+# Of the known images that may be refused, the most that the domain gate takes.
+DOMAIN_SHARE = 0.2
 
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Known from `upper` up, True OOD below `lower`, Semantic OOD between. `advice` explains a gap."""
+    """An image is known from `upper` up, and otherwise Semantic OOD. But it is True OOD if its domain score
+    is below `domain` or, in a detector of one score, if that is below `lower`. `advice` explains a gap.
+    """
 
     upper: float | None = None
     lower: float | None = None
     advice: str | None = None
+    domain: float | None = None
+
+    @classmethod
+    def saved(cls, facts: Mapping[str, Any]) -> "Thresholds":
+        return cls(**{field.name: facts.get(field.name) for field in fields(cls)})
 
     @classmethod
     def fit(cls, known: np.ndarray, outliers: np.ndarray, accept: float, reject: float) -> "Thresholds":
-        """From the scores of validation images and of outliers that were never trained on."""
+        """From one score of validation images and of outliers that were never trained on."""
         if not len(known):
-            return cls(
-                advice="There are no validation images, so no thresholds and no verdicts. "
-                "To get them, train with data.val_fraction above 0."
-            )
+            return cls(advice=NO_VALIDATION)
         upper = float(np.sort(known)[-_count(accept, len(known))])
+        remedy = f"For three, add a second gate: fastood eval {RUN} detector.domain_score=knn"
         if not len(outliers):
             return cls(
-                upper,
-                advice="Verdicts are known or ood. For three, give a beton of unrelated images: "
-                "fastood eval RUN detector.calibration=FILE.beton",
+                upper, advice=f"Verdicts are known or ood, since detector.calibration is not set. {remedy}"
             )
         lower = math.nextafter(float(np.sort(outliers)[_count(reject, len(outliers)) - 1]), math.inf)
         if lower >= upper:
             return cls(
                 upper,
                 advice=f"The thresholds cross: only {np.mean(outliers < upper):.0%} of the outliers "
-                "score below the upper one, so verdicts are known or ood. For three, lower "
-                "detector.reject or detector.accept, try another detector.score, or train with outliers.",
+                f"score below the upper one, so verdicts are known or ood. {remedy}",
             )
         return cls(upper, lower)
+
+    @classmethod
+    def fit_gates(
+        cls, known: np.ndarray, known_domain: np.ndarray, unrelated_domain: np.ndarray, accept: float
+    ) -> "Thresholds":
+        """The two gates together accept `accept` of fresh known images, on average."""
+        if not len(known):
+            return cls(advice=NO_VALIDATION)
+        # Midway: a threshold that fits these unrelated images closely would miss other kinds.
+        midway = float(np.median(known_domain) + np.median(unrelated_domain)) / 2
+        passing = gate_count(1 - DOMAIN_SHARE * (1 - accept), len(known))
+        domain = min(midway, cut_below(known_domain, passing))
+        inside = known[known_domain >= domain]
+        upper, advice = cut_below(inside, min(gate_count(accept, len(known)), len(inside))), None
+        if (caught := np.mean(unrelated_domain < domain)) < 0.5:
+            advice = (
+                f"The domain gate stops only {caught:.0%} of the unrelated images that set it, so few images "
+                f"will be true_ood. Give others (fastood calibrate {RUN} --unrelated FOLDER), or try another "
+                "detector.domain_score."
+            )
+        return cls(upper, None, advice, domain)
 
     @property
     def choices(self) -> tuple[str, ...]:
         if self.upper is None:
             return ()
-        return (KNOWN, OOD) if self.lower is None else (KNOWN, SEMANTIC_OOD, TRUE_OOD)
+        return (KNOWN, OOD) if self.lower is None and self.domain is None else (KNOWN, SEMANTIC_OOD, TRUE_OOD)
 
-    def verdicts(self, scores: np.ndarray) -> list[str | None]:
+    def verdict_numbers(self, scores: Any, domain_scores: Any) -> Any:
+        """Positions in `choices`. For arrays and tensors alike, so that an exported graph has this rule."""
+        cut, judged = (self.lower, scores) if self.domain is None else (self.domain, domain_scores)
+        novel = (scores < self.upper) * 1
+        return novel if cut is None else novel + (judged < cut) * (2 - novel)
+
+    def verdicts(self, scores: np.ndarray, domain_scores: np.ndarray | None = None) -> list[str | None]:
         if self.upper is None:
             return [None] * len(scores)
-        rank = sum((scores < cut).astype(int) for cut in (self.upper, self.lower) if cut is not None)
-        return np.array(self.choices)[rank].tolist()
+        return np.array(self.choices)[self.verdict_numbers(scores, domain_scores)].tolist()
+
+
+def gate_count(share: float, total: int) -> int:
+    """How many of `total` must pass for `share` of fresh images to: one more would be among total + 1."""
+    return min(_count(share, total + 1), total)
+
+
+def cut_below(scores: np.ndarray, count: int) -> float:
+    """Lets the highest `count` pass. It lies in a gap, so that no rounding can flip one of these verdicts."""
+    last = np.sort(scores)[-count]
+    below, above = scores[scores < last], scores[scores > last]
+    gap = last - below.max() if len(below) else above.min() - last if len(above) else 0.0
+    return float(last - gap / 2)
 
 
 def _count(share: float, total: int) -> int:

@@ -16,8 +16,9 @@ from fastood.scores.scorer import LabelledFeatures, Scorer
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics, StatisticsBuilder
 from fastood.system.errors import InputError
-from fastood.system.tensor_files import read_tensors, write_tensors
+from fastood.system.tensor_files import read_tensors
 
+NewStatistics = tuple[dict[str, Tensor], dict[str, object]]  # With the facts to save them under.
 GET_VALIDATION = "Set data.val to a beton of them, or give data.train a data.val_fraction above 0."
 
 
@@ -42,12 +43,10 @@ def labelled_features(
     """`classes` names the network's logits."""
     labels = _columns(splits, subset, classes)
 
-    def with_labels() -> Iterator[tuple[Tensor, Tensor]]:
+    def with_labels() -> Iterator[tuple[Activations, Tensor]]:
         start = 0
         for activations in stretches():
-            features = activations["features"]
-            yield features, labels[start : start + len(features)]
-            start += len(features)
+            yield activations, labels[start : (start := start + len(activations["features"]))]
 
     return LabelledFeatures(len(subset), with_labels)
 
@@ -58,7 +57,8 @@ class TrainingPass:
     def __init__(
         self, store: FeatureStore, scorer: Scorer, classes: Sequence[str], file: Path | None
     ) -> None:
-        """The statistics are kept in `file`."""
+        """`file` may have the statistics already."""
+        self.new_statistics: NewStatistics | None = None
         self.store, self.scorer, self.classes, self.file = store, scorer, classes, file
         self.splits, self.train = store.splits, store.splits.train
         self.whole_bank = scorer.settings.whole_bank and needs_bank(scorer.names)
@@ -73,12 +73,12 @@ class TrainingPass:
     def bank_files(self) -> list[Path]:
         return self.store.files(self.train) if self.whole_bank and self.store.folder else []
 
-    def run(self) -> None:
+    def run(self, read_again: bool = False) -> None:
         store, scorer = self.store, self.scorer
         if not needs_training_images(scorer.names):
             return
         gathering = needs_statistics(scorer.names) and not store.ranks.on_first(self._load)
-        read_again = self.whole_bank or bool(fitted_on(scorer.names, "training"))
+        read_again = read_again or self.whole_bank or bool(fitted_on(scorer.names, "training"))
         labels = _columns(self.splits, self.train, self.classes)
         builder = StatisticsBuilder(labels, len(self.classes), self.splits.seed, store.device)
 
@@ -91,8 +91,7 @@ class TrainingPass:
         def finish() -> None:
             if gathering:
                 scorer.statistics = builder.finish()
-                if self.file:
-                    write_tensors(self.file, scorer.statistics.tensors, self._facts())
+                self.new_statistics = scorer.statistics.tensors, self._facts()
             if self.whole_bank and scorer.statistics:
                 scorer.statistics.whole = [each["features"] for each in self._stretches()]
 

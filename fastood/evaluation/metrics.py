@@ -1,11 +1,13 @@
 """The figures of both papers, from a score table. docs/metrics.md defines each."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import auc, average_precision_score, precision_recall_curve, roc_curve
 
+from fastood.data.settings import LEVEL
 from fastood.system.seeds import Stream, generator
 
 ID, SEMANTIC_OOD, TRUE_OOD = "id", "semantic_ood", "true_ood"
@@ -65,6 +67,12 @@ def group_rows(sets: np.ndarray, true_sets: Iterable[str], balance_seed: int | N
             pool = [np.sort(random.permutation(members)[:fewest]) for members in pool]
         groups[TRUE_OOD] = np.concatenate(pool)
     return groups
+
+
+def repeated_pools(sets: Iterable[str]) -> set[str]:
+    """The pools that have one member, and so its figures."""
+    members = Counter(SEMANTIC_OOD if LEVEL.fullmatch(name) else TRUE_OOD for name in sets if name != ID)
+    return {pool for pool, count in members.items() if count == 1}
 
 
 def metric_rows(

@@ -41,10 +41,13 @@ class FeatureStore:
         self.classifier, self.splits, self.ranks, self.folder = classifier, splits, ranks, folder
         self.device, self._sources, self._batch_size = sources.device, sources, batch_size
         self._last_source: Source | None = None
+        self.early = False  # Whether to give `early_features` too. Set it before the first visit.
 
     @cached_property
     def single_pass(self) -> SinglePass:
-        return SinglePass(self.classifier, self.splits.input_shape, self.splits.data.std, self.device)
+        return SinglePass(
+            self.classifier, self.splits.input_shape, self.splits.data.std, self.device, self.early
+        )
 
     @cached_property
     def crops(self) -> CentreCrops:
@@ -101,7 +104,9 @@ class FeatureStore:
     def _model_key(self) -> str:
         data = self.splits.data
         digest = hashlib.sha256(repr((self.splits.input_shape, data.mean, data.std)).encode())
-        for name, tensor in sorted(self.classifier.state_dict().items()):
+        # A frozen backbone's features are computed before its head is trained, and serve after it.
+        weights = self.classifier.backbone if self.classifier.frozen else self.classifier
+        for name, tensor in sorted(weights.state_dict().items()):
             digest.update(name.encode())
             digest.update(raw_bytes(tensor))
         digest.update(_architecture(self.classifier))
@@ -111,8 +116,12 @@ class FeatureStore:
         if self.folder:
             with suppress(InputError):  # A missing or damaged file is made again.
                 activations, facts = read_tensors(self._file(stretch))
+                if self.early and "early_features" not in activations:
+                    return None
                 if odin is None:
-                    return {"features": activations["features"]}
+                    return {
+                        name: activations[name] for name in ("features", *["early_features"] * self.early)
+                    }
                 return activations if facts["odin"] == list(odin) else None
         return None
 
@@ -123,9 +132,13 @@ class FeatureStore:
         shares = np.array_split(stretch.indices, self.ranks.size)
         own, filled = shares[self.ranks.rank], 0
         names = ["features", "perturbed_features"] if odin else ["features"]
-        shape = len(own), self.classifier.head.in_features
-        found = {name: torch.empty(shape, dtype=torch.float32, device=self.device) for name in names}
-        single_pass = self.single_pass
+        single_pass, widths = self.single_pass, dict.fromkeys(names, self.classifier.head.in_features)
+        if single_pass.early:
+            widths["early_features"] = single_pass.early.width
+        found = {
+            name: torch.empty(len(own), width, dtype=torch.float32, device=self.device)
+            for name, width in widths.items()
+        }
         with reusing_heap(self.device):
             for batch in self.crops.batches(self._last_source, own):
                 for name, rows in single_pass(batch.images, odin).items():

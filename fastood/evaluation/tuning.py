@@ -70,7 +70,7 @@ class Tuner:
 
     def _auroc(self, name: str, sets: Sets) -> float | None:
         """The unweighted mean over the novel sets; None where the settings cannot apply."""
-        if not self.scorer.applies(name, sets[0][0]["features"][:1]):
+        if not self.scorer.applies(name, sets[0][0]):
             return None
         self._fit(name)
         known, *novel = (np.concatenate([self.scorer(each, [name])[name] for each in own]) for own in sets)

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from fastood.models.hub import HUB, hub_normalisation
 from fastood.system.errors import InputError, first_line, suggestion
 from fastood.system.preparation import Shape
 
@@ -58,6 +59,13 @@ def pretrained_config(name: str) -> Any:
     name = name.removeprefix("timm/")
     is_known = name in timm.list_pretrained() or name in timm.list_models(pretrained=True)
     return timm.get_pretrained_cfg(name) if is_known else None
+
+
+def pretrained_normalisation(name: str) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
+    if name.startswith(HUB):
+        return hub_normalisation(name)
+    config = pretrained_config(name)
+    return (tuple(config.mean), tuple(config.std)) if config and len(config.mean) == 3 else None
 
 
 def pretrained_weights(name: str) -> dict[str, Tensor]:

@@ -1,23 +1,42 @@
 """A classifier from a backbone's name, from a user's function, or from any module."""
 
-import copy
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastood.models.backbones import TORCHVISION, named_backbone, torchvision_network
 from fastood.models.classifier import Classifier
+from fastood.models.hub import HUB, hub_backbone
+from fastood.system.copying import copy_of
 from fastood.system.errors import InputError, first_line
 from fastood.system.preparation import Shape
 from fastood.system.user_code import import_callable
 
 
-def build_classifier(name: str, classes: int, shape: Shape, pretrained: bool = False) -> Classifier:
+def build_classifier(
+    name: str,
+    classes: int,
+    shape: Shape,
+    pretrained: bool = False,
+    layers: Sequence[int] = (),
+    config: dict[str, Any] | None = None,
+) -> Classifier:
+    if layers and not name.startswith(HUB):
+        raise InputError(f"model.layers is for transformers' models, whose names begin with {HUB}")
     if name.startswith(TORCHVISION):
         return split_at_head(torchvision_network(name, classes, pretrained), classes, shape)
-    backbone = named_backbone(name, shape, pretrained)
+    backbone = (
+        hub_backbone(name, pretrained, layers, config)
+        if name.startswith(HUB)
+        else named_backbone(name, shape, pretrained)
+    )
     width = _probe(backbone, torch.zeros(2, 3, *shape), f"model.name {name}").shape[1]
-    return _with_layout(Classifier(backbone, nn.Linear(width, classes)), shape)
+    classifier = _with_layout(Classifier(backbone, nn.Linear(width, classes)), shape)
+    classifier.may_skip_layers = name.startswith(HUB)
+    return classifier
 
 
 def classifier_from_factory(factory: str, classes: int, shape: Shape) -> Classifier:
@@ -29,7 +48,7 @@ def classifier_from_factory(factory: str, classes: int, shape: Shape) -> Classif
 
 def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Classifier:
     """A copy of any module whose logits come from an `nn.Linear`, cut before that layer."""
-    backbone = copy.deepcopy(network).cpu().float()
+    backbone = copy_of(network).cpu().float()
     images = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
     linear_names = {layer: name for name, layer in backbone.named_modules() if isinstance(layer, nn.Linear)}
     called: list[nn.Linear] = []
@@ -43,14 +62,23 @@ def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Clas
         return backbone
     if called and linear_names[head := called[-1]]:
         backbone.set_submodule(linear_names[head], nn.Identity())
-        features = _probe(backbone, images, "The model without its last linear layer")
-        if features.shape[1] == head.in_features and torch.allclose(head(features), logits, atol=1e-5):
-            return _with_layout(Classifier(backbone, head), shape)
-    raise InputError("The model's output must be that of an nn.Linear, with no softmax or scaling after it.")
+        with suppress(InputError), torch.no_grad():  # Two heads' outputs no longer fit together.
+            features, mode = _probe(backbone, images, "The model"), head.training
+            fits = features.shape[1] == head.in_features and torch.allclose(
+                head.eval()(features), logits, atol=1e-5
+            )
+            if fits:
+                classifier = _with_layout(Classifier(backbone, head.train(mode)), shape)
+                classifier.may_skip_layers = True
+                return classifier
+    raise InputError(
+        "The model's output must be that of one nn.Linear, with no softmax or scaling after it and no "
+        "second head beside it, since the scores read that layer's input."
+    )
 
 
 def _with_layout(classifier: Classifier, shape: Shape) -> Classifier:
-    trial = copy.deepcopy(classifier).placed_on(torch.device("cpu")).eval()
+    trial = copy_of(classifier).placed_on(torch.device("cpu")).eval()
     try:
         with torch.no_grad():
             trial(torch.zeros(2, 3, *shape).to(memory_format=torch.channels_last))
@@ -64,6 +92,8 @@ def _probe(network: nn.Module, images: Tensor, subject: str) -> Tensor:
     try:
         with torch.no_grad():
             result = network.eval()(images)
+    except InputError:
+        raise
     except (RuntimeError, AssertionError, ValueError) as error:
         size = f"{images.shape[3]}x{images.shape[2]}"
         raise InputError(
@@ -73,5 +103,7 @@ def _probe(network: nn.Module, images: Tensor, subject: str) -> Tensor:
     finally:
         network.train(was_training)
     if not isinstance(result, Tensor) or result.ndim != 2:
-        raise InputError(f"{subject} must return one tensor with a row for each image.")
+        raise InputError(
+            f"{subject} must return one tensor with a row for each image, and no second head's output."
+        )
     return result

@@ -1,10 +1,25 @@
 """Every network is a backbone that gives features, and a linear head."""
 
+from typing import Any, Self
+
 import torch
 from torch import Tensor, nn
 
+from fastood.system.errors import InputError
+
 CHUNK_LOGITS = 1 << 22
 TINY = 1e-7  # Added to a length before dividing by it.
+
+
+def main_output(outputs: Any, width: int) -> Tensor:
+    """Of a network that adds auxiliary outputs in training, as GoogLeNet does, the head's input."""
+    members = outputs.values() if isinstance(outputs, dict) else outputs
+    for each in members:
+        if isinstance(each, Tensor) and each.shape[1:] == (width,):
+            return each
+    raise InputError(
+        "In training, none of the model's outputs is that of its last nn.Linear. Return that first."
+    )
 
 
 class Classifier(nn.Module):
@@ -17,6 +32,23 @@ class Classifier(nn.Module):
         self.channels_last = True
         # If set, the class is read from features of this length. Scores get them as they are.
         self.feature_length: float | None = None
+        self.frozen = False
+        self.may_skip_layers = False  # Of a network that others wrote, a step may leave a parameter unused.
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.head.parameters()).device
+
+    def freeze(self) -> None:
+        """Keep the backbone as it is, with its BatchNorm statistics."""
+        self.frozen = True
+        self.backbone.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.frozen:
+            self.backbone.eval()
+        return self
 
     def placed_on(self, device: torch.device) -> "Classifier":
         """Move to `device`, in place and in the fastest layout that works."""
@@ -27,7 +59,8 @@ class Classifier(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """The penultimate activations [N, D]."""
-        return self.backbone(images if self.channels_last else images.contiguous())
+        found = self.backbone(images if self.channels_last else images.contiguous())
+        return found if isinstance(found, Tensor) else main_output(found, self.head.in_features)
 
     def logits(self, features: Tensor) -> Tensor:
         """Those that the class is read from."""
@@ -40,7 +73,7 @@ class Classifier(nn.Module):
 
     def classify(self, features: Tensor) -> Tensor:
         """The predicted columns, on the CPU. By chunks, since a set's logits can be many gigabytes."""
-        predicted = torch.empty(len(features), dtype=torch.int64, device=self.head.weight.device)
+        predicted = torch.empty(len(features), dtype=torch.int64, device=self.device)
         rows = max(1, CHUNK_LOGITS // self.head.out_features)
         with torch.no_grad():
             for chunk, out in zip(features.split(rows), predicted.split(rows), strict=True):

@@ -1,10 +1,16 @@
 """The recipe's `model` keys."""
 
-from fastood.system.settings import AbsolutePath, Settings
+from typing import Annotated
+
+from pydantic import PositiveInt
+
+from fastood.system.settings import AbsolutePath, OneOrMany, Settings
 
 
 class ModelSettings(Settings):
     name: str = "resnet18-cifar"
     factory: str | None = None
     pretrained: bool = False
+    freeze: bool = False
+    layers: Annotated[tuple[PositiveInt, ...], OneOrMany] = ()
     init: AbsolutePath | None = None

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fastood.models.classifier import Classifier
+from fastood.models.early import EarlyLayers
 from fastood.models.folding import for_scoring
 from fastood.system.host import free_memory
 from fastood.system.preparation import Shape
@@ -19,7 +20,8 @@ MIN_BATCH = 4
 MAX_BATCH = 4096
 MAX_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 26}
 
-# float32, a row an image: `features` and, for ODIN, `perturbed_features`. The head remakes the logits.
+# float32, a row an image: `features`; for ODIN, `perturbed_features`; and `early_features` where a score
+# needs them. The head remakes the logits.
 Activations = dict[str, Tensor]
 OdinStep = tuple[float, float]  # The temperature and epsilon.
 
@@ -39,10 +41,22 @@ class SinglePass:
     """
 
     def __init__(
-        self, classifier: Classifier, crop: Shape, std: Sequence[float], device: torch.device
+        self,
+        classifier: Classifier,
+        crop: Shape,
+        std: Sequence[float],
+        device: torch.device,
+        early: bool = False,
     ) -> None:
         self.network = for_scoring(classifier, crop, device)
+        self.early = EarlyLayers(self.network, crop) if early else None
         self.std = torch.tensor(std, device=device).view(1, 3, 1, 1)
+
+    def forward(self, images: Tensor) -> Activations:
+        if self.early is None:
+            return {"features": self.network.features(images)}
+        with self.early.watched() as pooled:
+            return {"features": self.network.features(images), "early_features": torch.cat(pooled, 1)}
 
     def __call__(self, images: Tensor, odin: OdinStep | None) -> Activations:
         """ODIN shares the first forward pass, and adds a backward pass to the input and a second forward."""
@@ -50,12 +64,12 @@ class SinglePass:
         with torch.inference_mode(False), torch.autocast(images.device.type, enabled=False):
             if odin is None:
                 with torch.no_grad():
-                    return {"features": self.network.features(images)}
+                    return self.forward(images)
             temperature, epsilon = odin
             with torch.enable_grad():
                 images = images.clone().requires_grad_()
-                features = self.network.features(images)
-                logits = self.network.head(features)
+                found = self.forward(images)
+                logits = self.network.head(found["features"])
             with torch.no_grad():
                 # The gradient of CE(z / T, argmax z) in z, less the factor 1 / T, which cannot change a sign.
                 slope = (logits.double() / temperature).softmax(1)
@@ -63,4 +77,4 @@ class SinglePass:
                 slope.scatter_(1, logits.argmax(1, keepdim=True), -slope.sum(1, keepdim=True))
                 (gradient,) = torch.autograd.grad(logits, images, slope.float())
                 perturbed = self.network.features(images - epsilon / self.std * gradient.sign())
-            return {"features": features.detach(), "perturbed_features": perturbed}
+            return {name: each.detach() for name, each in found.items()} | {"perturbed_features": perturbed}

@@ -1,13 +1,15 @@
 """model.safetensors: a network's weights, and all that is needed to rebuild it and prepare its input."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastood.models.building import build_classifier, classifier_from_factory
 from fastood.models.classifier import Classifier
+from fastood.models.hub import TransformersBackbone
 from fastood.system.errors import InputError
 from fastood.system.preparation import Preparation, Shape
 from fastood.system.tensor_files import read_tensors, write_tensors
@@ -33,18 +35,26 @@ class ModelCard:
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     feature_length: float | None = None
+    frozen: bool = False
+    layers: tuple[int, ...] = ()
+    # Of a transformers model, so that it is built again with no download.
+    config: dict[str, Any] | None = field(default=None, compare=False)
 
     def build(self, pretrained: bool = False) -> Classifier:
         classes, shape = len(self.classes), self.preprocessing.crop
         if self.factory:
             classifier = classifier_from_factory(self.factory, classes, shape)
         else:
-            classifier = build_classifier(self.name, classes, shape, pretrained)
+            classifier = build_classifier(self.name, classes, shape, pretrained, self.layers, self.config)
         classifier.feature_length = self.feature_length
+        if self.frozen:
+            classifier.freeze()
         return classifier
 
 
 def save_model(path: Path, classifier: Classifier, card: ModelCard) -> None:
+    if isinstance(classifier.backbone, TransformersBackbone):
+        card = replace(card, config=classifier.backbone.saved_config)
     write_tensors(path, classifier.state_dict(), asdict(card))
 
 
@@ -54,8 +64,9 @@ def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
     preparation = Preparation(**steps.pop("preparation"))
     steps = {key: tuple(value) if isinstance(value, list) else value for key, value in steps.items()}
     preprocessing = Preprocessing(preparation, **steps)
-    classes, length = tuple(facts["classes"]), facts.get("feature_length")  # Format 1 has no length.
-    return weights, ModelCard(facts["name"], facts["factory"], classes, preprocessing, length)
+    facts |= {key: tuple(facts.get(key, ())) for key in ("classes", "layers")}  # Format 1 has fewer keys.
+    facts["preprocessing"] = preprocessing
+    return weights, ModelCard(**facts)
 
 
 def load_model(path: Path, trust_code: bool) -> tuple[Classifier, ModelCard]:

@@ -28,6 +28,7 @@ from fastood.recipe.messages import explain
 from fastood.recipe.reading import Tree, apply_overrides, read_recipe
 from fastood.recipe.training import CheckpointSettings, OptimSettings, RuntimeSettings
 from fastood.scores.keys import check_score_name, eval_settings
+from fastood.scores.registry import AUTO
 from fastood.scores.settings import EvalSettings
 from fastood.system.errors import InputError, suggestion
 from fastood.system.settings import AbsolutePath, Mark, Names, Settings, absolute, as_recorded, without_nulls
@@ -105,7 +106,8 @@ class Recipe(Settings):
     @field_validator("detector")
     @classmethod
     def _complete_detector(cls, detector: DetectorSettings, info: ValidationInfo) -> DetectorSettings:
-        _check_scores("detector.score", [detector.score], info)
+        _check_scores("detector.score", {detector.score} - {AUTO}, info)
+        _check_scores("detector.domain_score", filter(None, [detector.domain_score]), info)
         if detector.calibration is None or "data" not in info.data:
             return detector
         return detector.model_copy(
@@ -117,8 +119,8 @@ class Recipe(Settings):
     def _complete_eval(cls, values: Any, info: ValidationInfo) -> Any:
         if not isinstance(values, dict | EvalSettings):
             return values
-        verdict_score = [info.data["detector"].score] if "detector" in info.data else []
-        settings = eval_settings(dict(values), verdict_score, info.context or ())
+        gates = info.data["detector"].named_scores() if "detector" in info.data else []
+        settings = eval_settings(dict(values), gates, info.context or ())
         _check_scores("eval.scores", settings.scores, info)
         return settings
 
@@ -132,6 +134,8 @@ class Recipe(Settings):
             )
         if info.context is not None:  # The network is trained already, perhaps by other code.
             return self
+        if self.data.test and self.data.test_fraction:
+            raise ValueError("data.test_fraction takes the place of data.test. Set one of them to null.")
         if self.data.outliers is None and needs_outliers(views):
             raise ValueError(
                 f"The method {name} trains on outliers. Set data.outliers to a beton of "
@@ -149,6 +153,10 @@ class Recipe(Settings):
         if self.model.init == self.output:
             raise ValueError("model.init is this run's own output. Choose another output.")
         return self
+
+
+def used_scores(recipe: Recipe) -> list[str]:
+    return [*recipe.eval.scores, *recipe.detector.named_scores()]
 
 
 def import_plugins(tree: Tree) -> None:
@@ -170,13 +178,17 @@ def recipe_from_tree(tree: Tree) -> Recipe:
     return Recipe._checked(tree, absent=())
 
 
+def training_recipe(tree: Tree) -> Recipe:
+    return Recipe._checked(tree)
+
+
 def recorded_recipe(path: Path, overrides: Iterable[str] = ()) -> Recipe:
     """A run's recipe.yaml. It imports no plug-in: what the file itself names may be absent."""
     tree = make_movable(read_recipe(path), Recipe)
     method, evaluation, detector = (
         group if isinstance(group := tree.get(key), dict) else {} for key in ("method", "eval", "detector")
     )
-    scores = [*evaluation.get("scores", ()), detector.get("score")]
+    scores = [*evaluation.get("scores", ()), detector.get("score"), detector.get("domain_score")]
     names = {method.get("name"), *evaluation, *(str(name).partition("+")[0] for name in scores)}
     return Recipe._checked(apply_overrides(tree, overrides), [str(name) for name in names])
 

@@ -1,13 +1,12 @@
 """One run's results in the terminal."""
 
-import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
-from fastood.evaluation.metrics import METRICS
+from fastood.evaluation.metrics import ID, METRICS, repeated_pools
 from fastood.system.terminal import console, printable
 
 
@@ -30,6 +29,11 @@ def print_table(
     screen.print(table)
 
 
+def print_lines(*lines: str) -> None:
+    for line in lines:
+        console().print(printable(line), soft_wrap=True)
+
+
 def comparison_name(known: str, novel: str) -> str:
     return novel if known == "id" else "semantic vs true"
 
@@ -38,9 +42,10 @@ def choice_text(settings: dict[str, Any]) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items()) or "the recipe's"
 
 
-def print_metrics(metrics: dict[str, Any]) -> None:
+def print_scores(metrics: dict[str, Any]) -> None:
     sections: dict[tuple[str, str], list[list[str]]] = {}
-    for row in metrics["rows"]:
+    repeats = repeated_pools(metrics["sets"])
+    for row in (row for row in metrics["rows"] if row["known"] != ID or row["novel"] not in repeats):
         section = sections.setdefault((row["known"], row["novel"]), [])
         counts = f"{row['n_known']:,} : {row['n_novel']:,}"
         label = [comparison_name(row["known"], row["novel"]), counts, ""][min(len(section), 2)]
@@ -64,8 +69,11 @@ def print_metrics(metrics: dict[str, Any]) -> None:
                 "-" if angles["separability"] is None else f"{angles['separability']:.3f}",
             ]
             for name, angles in metrics["separability"].items()
+            if name not in repeats
         ]
         print_table("Angular margin, in radians", ["Novel set", "Known", "Novel", "Separability"], [rows])
+    else:
+        print_lines("There is no novel set, so no OOD figures. Add data.holdout or data.ood.")
     if tuned := metrics.get("tuned"):
         rows = [
             [
@@ -78,26 +86,3 @@ def print_metrics(metrics: dict[str, Any]) -> None:
         print_table(
             "Settings chosen on validation images", ["Score", "Settings", "AUROC there"], [rows], labels=2
         )
-    if confusion := metrics["confusion"]:
-        rows = [[name, *(f"{count:,}" for count in counts.values())] for name, counts in confusion.items()]
-        print_table(f"Verdicts by {metrics['detector']['score']}", ["Set", *confusion["id"]], [rows])
-
-    lines = [
-        "",
-        f"Accuracy {100 * metrics['accuracy']:.2f}% on {metrics['sets']['id']['count']:,} known test images.",
-    ]
-    if not sections:
-        lines.append("There is no novel set, so no OOD figures. Add data.holdout or data.ood.")
-    lines += filter(None, [metrics["detector"]["advice"]])
-    for line in (*lines, *(f"Warning: {warning}" for warning in metrics["warnings"])):
-        console().print(printable(line), soft_wrap=True)
-
-
-def print_predictions(predictions: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
-        print("\n".join(map(json.dumps, predictions)))
-        return
-    rows = [
-        [each["path"], each["class"], each["verdict"] or "-", f"{each['score']:.6g}"] for each in predictions
-    ]
-    print_table("", ["Image", "Class", "Verdict", "Score"], [rows], labels=3)

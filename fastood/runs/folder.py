@@ -1,8 +1,9 @@
 """A run folder: its files, and who may write to it. docs/runs.md gives the format."""
 
 import shlex
+import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,22 @@ from fastood.system.files import FORMAT, lock, read_versioned, write_bytes, writ
 from fastood.system.settings import Mark
 
 
+class _Result:
+    """The path of one of the files that an evaluation replaces together."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, run: "Run", _: type) -> Path:
+        return new if (new := run._arriving / self.name).exists() else run.folder / self.name
+
+
 class Run:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.record_file = folder / "run.json"
         self.recipe_file = folder / "recipe.yaml"
         self.model_file = folder / "model.safetensors"
-        self.metrics_file = folder / "metrics.json"
-        self.scores_file = folder / "scores.npz"
-        self.margins_file = folder / "margins.npz"
-        self.detector_file = folder / "detector.json"
-        self.statistics_file = folder / "statistics.safetensors"
-        self.fitted_file = folder / "fitted.safetensors"
         self.method_file = folder / "method.safetensors"
         self.inputs_file = folder / "inputs.png"
         self.report_file = folder / "report.html"
@@ -32,6 +37,19 @@ class Run:
         self.checkpoints = folder / "checkpoints"
         self.tensorboard = folder / "tensorboard"
         self.trackers = folder / "trackers"
+        self._arriving = folder / ".results"  # Whole new results, on their way to their places.
+        if self._arriving.is_dir():
+            # They are read where they lie if another process is moving them, or the folder is read-only.
+            with suppress(InputError, OSError), self.locked():
+                pass
+
+    metrics_file = _Result("metrics.json")
+    scores_file = _Result("scores.npz")
+    margins_file = _Result("margins.npz")
+    calibration_file = _Result("calibration.npz")
+    detector_file = _Result("detector.json")
+    statistics_file = _Result("statistics.safetensors")
+    fitted_file = _Result("fitted.safetensors")
 
     @property
     def started(self) -> bool:
@@ -42,11 +60,20 @@ class Run:
         """metrics.json is written last."""
         return self.started and self.metrics_file.exists()
 
+    @property
+    def whole(self) -> bool:
+        """Finished, and nothing that training would write again has been lost since."""
+        return self.finished and self.model_file.exists() and self.detector_file.exists()
+
     def record(self) -> dict[str, Any]:
         return read_versioned(self.record_file)
 
     def metrics(self) -> dict[str, Any]:
-        return read_versioned(self.metrics_file)
+        return read_versioned(self.metrics_file, f"Write it again: {self._command('eval')}")
+
+    def detector(self) -> dict[str, Any]:
+        self.require(self.detector_file)
+        return read_versioned(self.detector_file, f"Write it again: {self._command('eval')}")
 
     def recipe(self, overrides: Iterable[str] = ()) -> Recipe:
         """Imports none of its plug-ins."""
@@ -59,19 +86,57 @@ class Run:
             raise InputError(
                 f"{self.folder} is not a run folder. Give the `output` of a recipe that has run."
             )
-        self.record()
-        if not file.exists():
-            command = shlex.join(["fastood", "train", str(self.recipe_file), f"output={self.folder}"])
+        imported = "imported" in self.record()
+        if file.exists():
+            return
+        lacks = f"{self.folder} has no {file.name}"
+        if self.model_file.exists() and (self.finished or imported):
+            raise InputError(f"{lacks}. Write it again: {self._command('eval')}")
+        if imported:
+            raise InputError(f"{lacks}. Run the `fastood import` that made it again.")
+        command = shlex.join(["fastood", "train", str(self.recipe_file), f"output={self.folder}"])
+        if self.finished:
             raise InputError(
-                f"{self.folder} has no {file.name}, as the run has not finished. Resume it: {command}"
+                f"{lacks}. Restore it, or make it again from the last checkpoint, if any: {command}"
             )
+        raise InputError(f"{lacks}, as the run has not finished. Resume it: {command}")
+
+    def _command(self, name: str) -> str:
+        return shlex.join(["fastood", name, str(self.folder)])
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / ".lock").open("a") as file:
             lock(file, f"Another process is running in {self.folder}. Wait for it, or choose another output.")
+            self._place_results()
             yield
+
+    @contextmanager
+    def replacing_results(self) -> Iterator["Run"]:
+        """For a process that has the lock. What it writes to the given run arrives whole or not at all."""
+        draft = self.folder / ".results.partial"
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            yield Run(draft)
+            draft.rename(self._arriving)  # From here on, readers see the new results.
+        except OSError as error:
+            error.filename = error.filename and str(error.filename).replace(f"/{draft.name}/", "/")
+            raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        self._place_results()
+
+    def _place_results(self) -> None:
+        """metrics.json goes first and comes last, so that even a user's own script never sees a mixture."""
+        if not self._arriving.is_dir():
+            return
+        if files := sorted(self._arriving.iterdir(), key=lambda file: file.name == "metrics.json"):
+            for stale in (self.report_file, self.folder / "metrics.json"):
+                stale.unlink(missing_ok=True)
+        for file in files:
+            file.replace(self.folder / file.name)
+        self._arriving.rmdir()
 
     def check_same(self, recipe: Recipe, data: dict[str, str]) -> None:
         """Refuse a folder that belongs to anything else. `data` has each file's fingerprint, by key."""
@@ -94,10 +159,13 @@ class Run:
             f"  {key}: the file has changed" for key in data if data[key] != recorded.get(key)
         ]
         if changes:
+            train_on = (
+                f" To train on from its weights, choose another output and set model.init={self.folder}"
+            )
             raise InputError(
                 "\n".join([f"{self.folder} holds a run with other settings:", *changes])
                 + "\nChoose another output, or delete that folder. "
-                "To change only the evaluation, use `fastood eval`."
+                "To change only the evaluation, use `fastood eval`." + train_on * self.finished
             )
 
     def begin(self, recipe: Recipe, record: dict[str, Any]) -> None:

@@ -34,6 +34,12 @@ def knn(outputs: Outputs) -> Tensor:
 
     queries, pieces = outputs.shared(unit_features), outputs.training.pieces
     k, start = outputs.settings.knn_k, 0
+    if torch.compiler.is_exporting():  # A graph has no loop over blocks.
+        bank = torch.cat(pieces)
+        units = unit_length(bank)
+        closeness = queries.float() @ units.T - units.square().sum(1) / 2
+        kth = closeness.topk(min(k, len(bank))).indices[:, -1]
+        return -(queries - unit_length(bank[kth].double())).norm(dim=1)
     best = queries.new_empty(len(queries), 0, dtype=torch.float32)
     places = best.long()
     for piece, scaling in zip(pieces, outputs.training.cached(_scalings), strict=True):
@@ -81,9 +87,8 @@ def nnguide(outputs: Outputs) -> Tensor:
 
     guides, queries = outputs.fitted["guides"], outputs.shared(unit_features)
     k, rows = min(outputs.settings.nnguide_k, len(guides)), _block_rows(guides)
-    guidance = torch.cat(
-        [(block @ guides.T).topk(k, sorted=False).values.mean(1) for block in queries.split(rows)]
-    )
+    blocks = [queries] if torch.compiler.is_exporting() else queries.split(rows)
+    guidance = torch.cat([(block @ guides.T).topk(k, sorted=False).values.mean(1) for block in blocks])
     return outputs.logits.logsumexp(1) * guidance
 
 

@@ -30,6 +30,7 @@ class Outputs:
     perturbed: Tensor | None = None
     statistics: Statistics | None = None
     fitted: Mapping[str, Tensor] = field(default_factory=dict)  # What the score's own `fit` returned.
+    early: Tensor | None = None
     _shared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
@@ -40,6 +41,13 @@ class Outputs:
                 'It reads outputs.perturbed_logits, which takes needs="perturbation". No fit gets them.'
             )
         return self.perturbed
+
+    @property
+    def early_features(self) -> Tensor:
+        """[N, E], pooled from the network's first layers."""
+        if self.early is None:
+            raise InputError('It reads outputs.early_features. Register it with needs="early".')
+        return self.early
 
     @property
     def training(self) -> Statistics:
@@ -57,6 +65,7 @@ class Outputs:
             head_weight=self.head_weight.clone(),
             head_bias=self.head_bias.clone(),
             perturbed=None if self.perturbed is None else self.perturbed.clone(),
+            early=None if self.early is None else self.early.clone(),
             statistics=self.statistics and cast("Statistics", CopiedStatistics(self.statistics)),
             fitted={name: each.clone() for name, each in self.fitted.items()},
         )

@@ -18,10 +18,11 @@ if TYPE_CHECKING:
     from fastood.scores.outputs import Outputs, TrainingSet
 
 PLUS_COS = "+cos"
+AUTO = "auto"  # As detector.score, it asks for one to be chosen.
 # A score table has these columns beside those of the scores.
-IDENTITY_COLUMNS = ("set", "file", "index", "label", "prediction")
+IDENTITY_COLUMNS = ("set", "file", "index", "name", "label", "prediction")
 
-Need = Literal["moments", "bank", "perturbation"]
+Need = Literal["moments", "bank", "perturbation", "early"]
 Function = Callable[["Outputs"], "Tensor"]
 Fit = Callable[["TrainingSet"], Mapping[str, "Tensor"]]
 FitOn = Literal["training", "validation"]
@@ -83,8 +84,8 @@ def register_score(
 
     def register(function: F) -> F:
         check_name("score", name, function, find_score(name).function if SCORES.get(name) else None)
-        if name in IDENTITY_COLUMNS:
-            raise InputError(f"{name!r} is a column of scores.npz. Give the score another name.")
+        if name in (*IDENTITY_COLUMNS, AUTO):
+            raise InputError(f"{name!r} is a column of scores.npz or a keyword. Give the score another name.")
         _check_keys_are_free(name, keys)
         SCORES[name] = Score(function, keys, wanted, dict(grid or {}), fit, fit_on, applies)
         return function
@@ -112,6 +113,10 @@ def parts_of(names: Iterable[str]) -> dict[str, Score]:
 
 def needs_perturbation(names: Iterable[str]) -> bool:
     return any("perturbation" in score.needs for score in parts_of(names).values())
+
+
+def needs_early_features(names: Iterable[str]) -> bool:
+    return any("early" in score.needs for score in parts_of(names).values())
 
 
 def needs_statistics(names: Iterable[str]) -> bool:

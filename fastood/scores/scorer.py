@@ -14,6 +14,7 @@ from fastood.scores.outputs import Outputs, TrainingSet
 from fastood.scores.registry import Score, find_score, needs_perturbation, needs_statistics, parts_of
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics
+from fastood.system.copying import copy_of
 from fastood.system.errors import InputError
 from fastood.system.generators import seeded
 from fastood.system.tensor_files import below_prefix, with_prefix
@@ -27,7 +28,12 @@ Tuned = Mapping[str, Mapping[str, Any]]  # By score: the keys in which it depart
 @dataclass(frozen=True)
 class LabelledFeatures:
     count: int
-    stretches: Callable[[], Iterable[tuple[Tensor, Tensor]]]  # Features, and labels as columns of the logits.
+    # Activations, and labels as columns of the logits.
+    stretches: Callable[[], Iterable[tuple[Mapping[str, Tensor], Tensor]]]
+
+    @classmethod
+    def of(cls, features: Tensor, labels: Tensor) -> "LabelledFeatures":
+        return cls(len(labels), lambda: [({"features": features}, labels)])
 
 
 class Scorer:
@@ -40,7 +46,9 @@ class Scorer:
         self.statistics: Statistics | None = None
         self.fitted: dict[str, Tensor] = {}  # By `score.name`.
         self.tuned: dict[str, dict[str, Any]] = {}
-        self._head = copy.deepcopy(head).to(device, torch.float32).requires_grad_(False)
+        self._head = copy_of(head).to(device, torch.float32).requires_grad_(False).eval()
+        # A head with `weight_norm` brings its weight up to date only when it is called.
+        self._head(torch.zeros(1, head.in_features, device=device))
         self._weight = self._head.weight.double()
         self._bias = torch.zeros_like(self._weight[:, 0]) if head.bias is None else self._head.bias.double()
         self._rows = max(1, min(MAX_ROWS, MAX_LOGITS[device.type] // head.out_features))
@@ -49,12 +57,16 @@ class Scorer:
         self, activations: Mapping[str, Tensor], names: Iterable[str] | None = None
     ) -> dict[str, np.ndarray]:
         """The scores `names`, or all."""
-        names = self.names if names is None else tuple(names)
+        names = self.names if names is None else tuple(dict.fromkeys(names))
         count = len(activations["features"])
         table = torch.empty(len(names), count, dtype=torch.float64, device=self.device)
         for rows, outputs in self._chunks(activations):
             table[:, rows] = torch.stack(list(compute_scores(names, outputs, self.tuned).values()))
         return dict(zip(names, table.cpu().numpy(), strict=True))
+
+    def at_once(self, activations: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
+        """With no loop over chunks, so that it can be traced for any number of images."""
+        return compute_scores(names, self._outputs(activations), self.tuned)
 
     @property
     def fits(self) -> bool:
@@ -68,9 +80,9 @@ class Scorer:
         takers = [self.settings_of(name) for name in parts_of(names) if needs_perturbation([name])]
         return (takers[0].temperature, takers[0].epsilon) if takers else None
 
-    def applies(self, name: str, features: Tensor) -> bool:
+    def applies(self, name: str, activations: Mapping[str, Tensor]) -> bool:
         """Whether the settings of a score make sense for this network and these statistics."""
-        score, (_, outputs) = find_score(name), next(self._chunks({"features": features}))
+        score, (_, outputs) = find_score(name), next(self._chunks(activations))
         return score.applies is None or bool(score.applies(_declared(name, score, outputs, self.tuned)))
 
     def fit(self, name: str, images: LabelledFeatures, seed: int) -> None:
@@ -79,9 +91,9 @@ class Scorer:
         assert score.fit is not None
 
         def chunks() -> Iterator[tuple[Outputs, Tensor]]:
-            for features, labels in images.stretches():
-                for rows, outputs in self._chunks({"features": features}):
-                    outputs.fitted = {}
+            for activations, labels in images.stretches():
+                for rows, outputs in self._chunks(activations):
+                    outputs.fitted, outputs.perturbed = {}, None
                     yield _declared(name, score, outputs, self.tuned), labels[rows].to(self.device, copy=True)
 
         with _naming(name), seeded(seed, self.device):
@@ -98,25 +110,26 @@ class Scorer:
             rows = slice(start, start + self._rows)
             # A copy is aligned as a file's tensor may not be, and the CPU's products round by alignment.
             chunk = {key: each[rows].to(self.device, copy=True) for key, each in activations.items()}
-            with torch.autocast(self.device.type, enabled=False):  # The caller's would round the logits.
-                logits = self._head(chunk["features"]).double()
-                # A run of format 1 kept these logits, and not their features.
-                perturbed = chunk.get("perturbed_logits")
-                if "perturbed_features" in chunk:
-                    perturbed = self._head(chunk["perturbed_features"])
-            yield (
-                rows,
-                Outputs(
-                    features=chunk["features"].double(),
-                    logits=logits,
-                    head_weight=self._weight,
-                    head_bias=self._bias,
-                    settings=self.settings,
-                    perturbed=None if perturbed is None else perturbed.double(),
-                    statistics=self.statistics,
-                    fitted=self.fitted,
-                ),
-            )
+            yield rows, self._outputs(chunk)
+
+    def _outputs(self, chunk: Mapping[str, Tensor]) -> Outputs:
+        with torch.autocast(self.device.type, enabled=False):  # The caller's would round the logits.
+            logits = self._head(chunk["features"]).double()
+            # A run of format 1 kept these logits, and not their features.
+            perturbed = chunk.get("perturbed_logits")
+            if "perturbed_features" in chunk:
+                perturbed = self._head(chunk["perturbed_features"])
+        return Outputs(
+            features=chunk["features"].double(),
+            logits=logits,
+            head_weight=self._weight,
+            head_bias=self._bias,
+            settings=self.settings,
+            perturbed=None if perturbed is None else perturbed.double(),
+            statistics=self.statistics,
+            fitted=self.fitted,
+            early=chunk["early_features"].double() if "early_features" in chunk else None,
+        )
 
 
 def compute_scores(names: Iterable[str], outputs: Outputs, tuned: Tuned | None = None) -> dict[str, Tensor]:
@@ -134,6 +147,7 @@ def _declared(name: str, score: Score, outputs: Outputs, tuned: Tuned) -> Output
         own.settings = outputs.settings.model_copy(update=tuned[name])
     own.fitted = below_prefix(name, outputs.fitted)
     own.statistics = outputs.statistics if needs_statistics([name]) else None
+    own.early = outputs.early if "early" in score.needs else None
     own.perturbed = outputs.perturbed if "perturbation" in score.needs else None
     return own if score.built_in else own.copied()
 
@@ -149,7 +163,7 @@ def _naming(name: str) -> Iterator[None]:
 def _compute(name: str, score: Score, outputs: Outputs, tuned: Tuned) -> Tensor:
     with _naming(name):
         values = score(_declared(name, score, outputs, tuned))
-    count = len(outputs.features)
+    count = outputs.features.shape[0]
     if not isinstance(values, Tensor | np.ndarray) or values.shape != (count,):
         got = list(values.shape) if isinstance(values, Tensor | np.ndarray) else type(values).__name__
         raise InputError(f"The score {name} returned {got} for {count} images. Return one number for each.")

@@ -76,7 +76,8 @@ class Statistics:
         """`fit(self, *arguments)`, computed once. Tensors among the arguments are compared by value."""
         key = (fit, *(Tensor if isinstance(each, Tensor) else each for each in arguments))
         tensors = [each for each in arguments if isinstance(each, Tensor)]
-        if key not in self._cache or not all(map(torch.equal, tensors, self._cache[key][0])):
+        traced = torch.compiler.is_exporting()  # Then there are no values to compare.
+        if key not in self._cache or not (traced or all(map(torch.equal, tensors, self._cache[key][0]))):
             self._cache[key] = [each.clone() for each in tensors], fit(self, *arguments)
         return self._cache[key][1]
 

@@ -26,12 +26,13 @@ def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, de
     features = torch.rand(len(labels), head.in_features, generator=torch.Generator().manual_seed(0))
     if needs_statistics(scorer.names):
         scorer.statistics = Statistics.gather([features], labels, classes, 0, device)
+    made_up = dict.fromkeys(["features", "perturbed_features", "early_features"], features)
     try:
         with torch.random.fork_rng(devices=[]):
             for name, score in parts_of(scorer.names).items():
                 if score.fit:
-                    scorer.fit(name, LabelledFeatures(len(labels), lambda: [(features, labels)]), 0)
-            scorer(dict.fromkeys(["features", "perturbed_features"], features[:TEST_ROWS]))
+                    scorer.fit(name, LabelledFeatures(len(labels), lambda: [(made_up, labels)]), 0)
+            scorer(dict.fromkeys(made_up, features[:TEST_ROWS]))
     except InputError:
         raise
     except (RuntimeError, ValueError, IndexError) as error:

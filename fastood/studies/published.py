@@ -90,7 +90,7 @@ def study_with(recipe: Recipe) -> PaperStudy | None:
         return next(
             (each for each in STUDIES.values() if not each.intra_class and each.split_of(recipe)), None
         )
-    study = STUDIES.get(recipe.data.test.parent.name)
+    study = STUDIES.get(recipe.data.test.parent.name) if recipe.data.test else None
     if study and study.intra_class and recipe.data.ood:
         return study if _test_files(recipe) <= _test_files(study.shipped(study.name)) else None
     return None
@@ -134,4 +134,4 @@ def _held_out(recipe: Recipe) -> dict[str, set[str]]:
 
 def _test_files(recipe: Recipe) -> set[tuple[str, ...]]:
     files = {"": recipe.data.test, **recipe.data.ood}
-    return {(name, *path.parts[-2:]) for name, path in files.items()}
+    return {(name, *path.parts[-2:]) for name, path in files.items() if path}

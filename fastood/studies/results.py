@@ -11,6 +11,7 @@ import numpy as np
 
 from fastood.data.settings import RESERVED_SET_NAMES
 from fastood.data.views import view_names
+from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD, group_rows
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
@@ -33,6 +34,7 @@ class Result:
             self.settings: dict[str, dict[str, Any]] = self.metrics["settings"]
             self.scores: list[str] = self.settings["eval"]["scores"]
             self.detector_score: str = self.metrics["detector"]["score"]
+            self.domain_score: str | None = self.metrics["detector"].get("domain_score")
             self.fingerprints = {name: each["fingerprint"] for name, each in self.metrics["sets"].items()}
             self.counts: dict[str, int] = {name: each["count"] for name, each in self.metrics["sets"].items()}
             self.rows = {(row["score"], (row["known"], row["novel"])): row for row in self.metrics["rows"]}
@@ -79,6 +81,15 @@ class Result:
         if any(np.count_nonzero(sets == name) != count for name, count in self.counts.items()):
             raise self._damaged(self.run.scores_file)
         return group_rows(sets, self.true_sets, balance_seed)
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds.saved(self.metrics["detector"])
+
+    def verdicts(self) -> np.ndarray:
+        """Row for row with `column`. They are None where the run has no thresholds."""
+        gates = filter(None, (self.detector_score, self.domain_score))
+        return np.array(self.thresholds.verdicts(*map(self.column, gates)))
 
     def accuracy(self) -> Measure:
         return proportion(ID, (self.column("label") == self.column("prediction"))[self.members[ID]])

@@ -16,6 +16,7 @@ class Stream(IntEnum):
     MARGINS = 8
     BANK = 9
     TRANSFORM = 10
+    TEST = 11
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -1,10 +1,9 @@
 """A moving average of a network's weights."""
 
-import copy
-
 import torch
 
 from fastood.models.classifier import Classifier
+from fastood.system.copying import copy_of
 
 
 class Average:
@@ -15,7 +14,7 @@ class Average:
     """
 
     def __init__(self, classifier: Classifier, decay: float) -> None:
-        self.classifier, self.decay = copy.deepcopy(classifier).eval().requires_grad_(False), decay
+        self.classifier, self.decay = copy_of(classifier).eval().requires_grad_(False), decay
         self._followed = classifier
 
     @torch.no_grad()

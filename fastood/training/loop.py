@@ -20,6 +20,7 @@ from fastood.system.host import reusing_heap
 from fastood.system.tensor_files import below_prefix, with_prefix
 from fastood.system.terminal import note, progress_bar
 from fastood.training.checkpoints import Checkpoint, Checkpoints, diverged
+from fastood.training.frozen import FeatureBatches
 from fastood.training.input_grid import input_grid
 from fastood.training.schedule import learning_rate
 from fastood.training.step import Stepper
@@ -35,7 +36,7 @@ class Trainer:
     def __init__(
         self,
         recipe: Recipe,
-        batches: TrainingBatches,
+        batches: TrainingBatches | FeatureBatches,
         stepper: Stepper,
         trackers: Trackers,
         stop: StopRequest,
@@ -45,14 +46,10 @@ class Trainer:
         self.epoch_steps = -(-len(batches) // recipe.optim.accumulate)
         self.total_steps = recipe.optim.epochs * self.epoch_steps
         every = recipe.checkpoint.every
-        self.save_steps = max(1, round(every * self.epoch_steps)) if every else self.total_steps
-        self.validator = Validator(
-            batches.sampler.splits,
-            batches.validation_source,
-            recipe.eval.batch_size,
-            stepper.device,
-            self.ranks,
+        self.save_steps = (
+            max(1, round(min(every, recipe.optim.epochs) * self.epoch_steps)) if every else self.total_steps
         )
+        self.validator = Validator(batches, recipe.eval.batch_size, stepper.device, self.ranks)
         self.checkpoints = Checkpoints(self.run.checkpoints, recipe.checkpoint.keep)
         self.best = BestEpoch()
         self.step = 0
@@ -197,7 +194,7 @@ class Trainer:
 
     def _show_inputs(self, batch: Batch) -> None:
         if self.ranks.first:
-            grid = input_grid(batch, self.recipe.data)
+            grid = input_grid(self.batches.pictured(batch), self.recipe.data)
             self.trackers.inputs(grid, self.step + 1)
             if self.step == 0:
                 grid.save(png := io.BytesIO(), "PNG")

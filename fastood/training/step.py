@@ -53,8 +53,9 @@ class Stepper:
             self.method_state.named_parameters("method")
         )
         self.optimizer = Optimizer(parameters, optim)
-        if accelerator.ddp_handler:  # A user's loss may skip a parameter; looking for one slows each step.
-            accelerator.ddp_handler.find_unused_parameters = not is_built_in(type(method))
+        if accelerator.ddp_handler:  # A user's code may skip a parameter; looking for one slows each step.
+            may_skip = classifier.may_skip_layers or not is_built_in(type(method))
+            accelerator.ddp_handler.find_unused_parameters = may_skip
         with warnings.catch_warnings():  # Its successor to broadcast_buffers is not in torch 2.11.
             warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
             self.objective = accelerator.prepare_model(objective, device_placement=False)

@@ -6,35 +6,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.data.batches import CentreCrops
-from fastood.data.sources import Source
-from fastood.data.splits import Splits
+from fastood.data.batches import TrainingBatches
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import evaluation_batch_size
 from fastood.system.ranks import Ranks
+from fastood.training.frozen import FeatureBatches
 
 
 class Validator:
     """Each rank takes its share of the images, in the precision of training."""
 
     def __init__(
-        self, splits: Splits, source: Source, batch_size: int | None, device: torch.device, ranks: Ranks
+        self,
+        batches: TrainingBatches | FeatureBatches,
+        batch_size: int | None,
+        device: torch.device,
+        ranks: Ranks,
     ) -> None:
-        self.count, self._source, self._ranks = len(splits.validation), source, ranks
+        splits = batches.sampler.splits
+        self.count, self._ranks = len(splits.validation), ranks
         own = np.array_split(np.arange(self.count), ranks.size)[ranks.rank]
-        self._indices = splits.validation.indices[own]
         self._labels = torch.from_numpy(splits.targets(splits.validation)[own]).to(device)
         size = batch_size or evaluation_batch_size(splits.input_shape, len(splits.classes), device)
-        self._crops = CentreCrops(splits, size, device)
+        self._inputs = batches.validation_inputs(own, size)
 
     def accuracy(self, classifier: Classifier, bfloat16: bool) -> float:
         was_training, predicted = classifier.training, torch.empty_like(self._labels)
         classifier.eval()
         with torch.no_grad(), torch.autocast(predicted.device.type, torch.bfloat16, bfloat16):
             start = 0
-            for batch in self._crops.batches(self._source, self._indices):
-                predicted[start : start + len(batch.images)] = classifier(batch.images).argmax(1)
-                start += len(batch.images)
+            for inputs in self._inputs():
+                predicted[start : start + len(inputs)] = classifier(inputs).argmax(1)
+                start += len(inputs)
         classifier.train(was_training)
         return sum(self._ranks.gather(int((predicted == self._labels).sum()))) / self.count
 

@@ -1,6 +1,5 @@
 """`fastood bench`: which of the loader and the model limits a recipe."""
 
-import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
@@ -13,6 +12,7 @@ from fastood.data.batches import Batch, TrainingBatches
 from fastood.data.sources import MAX_DECODERS, Sources, Streamed
 from fastood.recipe import Recipe
 from fastood.reporting.terminal_tables import print_table
+from fastood.system.copying import copy_of
 from fastood.system.errors import TrainingError
 from fastood.system.host import has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
 from fastood.system.ranks import Ranks
@@ -61,7 +61,7 @@ class Workbench:
     def variant(self, **changes: object) -> Callable[[], int]:
         """The ceiling under other `runtime` keys."""
         runtime = self.recipe.runtime.model_copy(update=changes)
-        network, accelerator = copy.deepcopy(self._classifier), self.stepper.accelerator
+        network, accelerator = copy_of(self._classifier), self.stepper.accelerator
         stepper = Stepper(network, self._method, self.recipe.optim, runtime, accelerator)
         return partial(self._train_on, self._cached, stepper)
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from sklearn.datasets import load_digits, load_sample_images
+from sklearn.datasets import load_digits
 
 from fastood.converters.encoding import Sample
 from fastood.converters.noise import noise_images
 from fastood.converters.writer import ImageSet, write_beton
+from fastood.images.photo_crops import photo_crops
 from fastood.system.errors import InputError
 from fastood.system.preparation import Preparation
 
@@ -72,13 +73,9 @@ def _download(folder: Path) -> Path:
 
 def _photo_crops() -> ImageSet:
     """From scikit-learn's two photographs; grey, so that colour does not give them away."""
-    photos = [np.asarray(Image.fromarray(photo).convert("L")) for photo in load_sample_images().images]
-    random, samples = np.random.RandomState(0), []
-    for number in range(PHOTO_CROPS):
-        photo, side = photos[number % len(photos)], random.randint(SIDE, 200)
-        top, left = (random.randint(length - side) for length in photo.shape)
-        samples.append(Sample(f"photo-crop/{number}", photo[top : top + side, left : left + side]))
-    return ImageSet(samples, len(samples))
+    crops = photo_crops(PHOTO_CROPS, range(SIDE, 200))
+    greys = (np.asarray(Image.fromarray(crop).convert("L")) for crop in crops)
+    return ImageSet((Sample(f"photo-crop/{number}", grey) for number, grey in enumerate(greys)), len(crops))
 
 
 def _digits() -> ImageSet:

@@ -1,6 +1,7 @@
 """Evaluation by itself: of a finished run, or of a network that was trained elsewhere."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from fastood.models.building import split_at_head
 from fastood.models.weights import load_model
 from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.reading import apply_overrides
-from fastood.recipe.schema import Recipe, import_plugins
+from fastood.recipe.schema import Recipe, import_plugins, used_scores
 from fastood.reporting.page import write_run_page
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
@@ -50,7 +51,7 @@ def evaluate(
     names = output_names(splits, classifier.head.out_features, classes, "`classes`")
     if save:
         return save_module(model, classifier, names, recipe, splits, device)
-    check_images_suffice(splits, [*recipe.eval.scores, recipe.detector.score], recipe.eval)
+    check_images_suffice(splits, used_scores(recipe), recipe.eval)
     splits.verify(Ranks())
     scores = score_sets(recipe, splits, classifier, names, Sources(device), Ranks(), None)
     return summarise(recipe, splits, scores, foreign_warnings(splits, needs_outliers(recipe.method.views())))
@@ -94,7 +95,7 @@ def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool) -> Recipe:
         recipe = run.recipe(overrides)
     # The run's own plug-ins stay listed, since a detector may need them.
     plugins = tuple(dict.fromkeys([*recipe.plugins, *trained.plugins]))
-    load_scores([*recipe.eval.scores, recipe.detector.score], plugins, run.folder, trust_code)
+    load_scores(used_scores(recipe), plugins, run.folder, trust_code)
     recipe = run.recipe(overrides).model_copy(update={"plugins": plugins})  # Now with their keys checked.
     changed = differences(run.recipe(), recipe)
     if fixed := [key for key in changed if Mark.REEVALUABLE not in marks_of(Recipe, key)]:
@@ -116,16 +117,17 @@ def _evaluate_run(run: Run, recipe: Recipe, sources: Sources, trust_code: bool) 
             output_names(splits, len(card.classes), card.classes, f"The network of {run.folder}")
         else:
             _check_same_training_data(record["data"], splits.fingerprints(Ranks()))
-        check_images_suffice(splits, [*recipe.eval.scores, recipe.detector.score], recipe.eval)
+        check_images_suffice(splits, used_scores(recipe), recipe.eval)
         splits.verify(Ranks())
         scores = score_sets(recipe, splits, classifier, card.classes, sources, Ranks(), run)
         trained_on_outliers = record.get("outliers", needs_outliers(recipe.method.views()))
         warnings = foreign_warnings(splits) if imported else data_warnings(splits, trained_on_outliers)
+        warnings += _other_test_files(record["data"], splits.fingerprints(Ranks()))
         metrics = summarise(recipe, splits, scores, record.get("warnings", []) + warnings)
         if imported:
             warn_of_chance(metrics, len(card.classes))
-        if run.finished:
-            _note_changed_detector(run.metrics()["settings"]["detector"], metrics["settings"]["detector"])
+        with suppress(InputError):  # The old results may be missing or damaged.
+            _note_changed_detector(run.metrics(), metrics)
         save_results(run, recipe, scores, metrics)
         write_run_page(run.folder)
     return metrics
@@ -144,8 +146,19 @@ def _check_same_training_data(then: dict[str, str], now: dict[str, str]) -> None
         )
 
 
-def _note_changed_detector(old: dict[str, Any], new: dict[str, Any]) -> None:
+def _other_test_files(then: dict[str, str], now: dict[str, str]) -> list[str]:
+    return [
+        f"{key} is not the file that this run began with, so its figures are of other images."
+        for key in now
+        if then.get(key, now[key]) != now[key] and key.startswith(("data.test", "data.ood.", "data.shifted."))
+    ]
+
+
+def _note_changed_detector(before: dict[str, Any], after: dict[str, Any]) -> None:
     """Each evaluation starts from the run's recipe, so it can undo the last one's overrides."""
+    old, new = before["settings"]["detector"], after["settings"]["detector"]
+    if before["detector"].get("calibrated"):
+        note("The thresholds that `fastood calibrate` set are replaced by those of the validation images.")
     if changes := [
         f"detector.{key} from {old.get(key)} to {new[key]}" for key in new if old.get(key) != new[key]
     ]:

@@ -19,6 +19,7 @@ from fastood.models.foreign_files import StateDicts, read_state_dicts
 from fastood.models.foreign_keys import foreign_classifier
 from fastood.models.weights import ModelCard, read_model, save_model
 from fastood.recipe import Recipe
+from fastood.recipe.schema import used_scores
 from fastood.reporting.page import write_run_page
 from fastood.runs.folder import Run
 from fastood.scores.trial import try_scores
@@ -116,7 +117,7 @@ def save_imported(
 ) -> dict[str, Any]:
     """Evaluate into `recipe.output`. With `anew`, a run of the same weights takes on the new settings."""
     run, ranks, classifier = Run(recipe.output), Ranks(), network.classifier
-    names, fingerprints = [*recipe.eval.scores, recipe.detector.score], splits.fingerprints(ranks)
+    names, fingerprints = used_scores(recipe), splits.fingerprints(ranks)
 
     def check_folder() -> None:
         check_same_weights(run, classifier)
@@ -125,7 +126,7 @@ def save_imported(
 
     with tuned_for_speed(recipe.runtime.threads):
         check_folder()
-        if run.finished and not anew and read_model(run.model_file)[1] == network.card:
+        if run.whole and not anew and read_model(run.model_file)[1] == network.card:
             note(f"{run.folder} is finished, and is left as it is.")
             return run.metrics()
         check_images_suffice(splits, names, recipe.eval)

@@ -14,6 +14,7 @@ from fastood.recipe import Recipe
 from fastood.system.errors import InputError, suggestion
 from fastood.system.host import best_device
 from fastood.system.ranks import Ranks
+from fastood.workflows.normalisation import with_normalisation
 
 
 class Loader:
@@ -25,6 +26,7 @@ class Loader:
     def __init__(
         self, recipe: Recipe, device: str | torch.device = "cpu", *, rank: int = 0, world_size: int = 1
     ) -> None:
+        recipe = with_normalisation(recipe)
         self._splits = splits = Splits(recipe.data, recipe.seed)
         self._sources, self._ranks = Sources(best_device(device), keep=0), Ranks(rank, world_size)
         splits.verify(Ranks())

@@ -1,12 +1,13 @@
 """A finished run as a detector."""
 
+import shlex
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-from fastood.detector.judge import Judge, PathLike
-from fastood.detector.thresholds import Thresholds
+from fastood.detector.judge import Judge, PathLike, Rule
+from fastood.detector.thresholds import RUN, Thresholds
 from fastood.models.weights import load_model
 from fastood.runs.folder import Run
 from fastood.runs.plugins import load_scores
@@ -15,7 +16,6 @@ from fastood.scores.registry import is_registered, needs_statistics, parts_of
 from fastood.scores.scorer import Scorer
 from fastood.scores.statistics import Statistics
 from fastood.system.errors import InputError
-from fastood.system.files import read_versioned
 from fastood.system.host import best_device
 from fastood.system.tensor_files import below_prefix, read_tensors
 
@@ -29,14 +29,15 @@ class Detector(Judge):
     ) -> "Detector":
         """On the GPU if there is one. A run's `model.factory` and `plugins` are imported only on trust."""
         folder, device = Run(Path(run)), best_device(device)
-        folder.require(folder.detector_file)
-        saved = read_versioned(folder.detector_file)
-        score, plugins = saved["score"], saved.get("plugins", [])
-        load_scores([score], plugins, folder.folder, trust_code)
+        saved = folder.detector()
+        folder.require(folder.model_file)
+        gates = {key: saved[key] for key in ("score", "domain_score") if saved.get(key)}
+        plugins = saved.get("plugins", [])
+        load_scores(gates.values(), plugins, folder.folder, trust_code)
         with suppress(InputError):  # The verdict does without the others.
             load_scores(saved["eval"]["scores"], plugins, folder.folder, trust_code)
-        settings = eval_settings(saved["eval"], [score], absent=saved["eval"])
-        names = list(filter(is_registered, (*settings.scores, score)))
+        settings = eval_settings(saved["eval"], gates.values(), absent=saved["eval"])
+        names = list(filter(is_registered, (*settings.scores, *gates.values())))
 
         classifier, card = load_model(folder.model_file, trust_code)
         scorer = Scorer(names, classifier.head, settings, device)
@@ -51,8 +52,9 @@ class Detector(Judge):
                 n for n, each in parts_of(names).items() if each.fit and not below_prefix(n, fitted)
             ]:
                 raise InputError(f"{run} has nothing fitted for {unfitted[0]}. Run: fastood eval {run}")
-        thresholds = Thresholds(saved["upper"], saved["lower"], saved["advice"])
-        return cls(classifier, card, scorer, score, thresholds)
+        advice = saved["advice"] and saved["advice"].replace(RUN, shlex.quote(str(run)))
+        rule = Rule(gates, Thresholds.saved(saved | {"advice": advice}), saved.get("temperature"))
+        return cls(classifier, card, scorer, rule)
 
 
 def _whole_bank(run: Run, names: list[str]) -> list[torch.Tensor]:

@@ -65,5 +65,5 @@ def _complete_data(recipes: Sequence[Recipe]) -> None:
         raise InputError("\n".join(["The study needs these files:", *lines, remedy]))
     for kind in NOISES:
         if kind in data.ood and not data.ood[kind].exists():
-            side = int(Beton(data.train or data.test).shapes[0, 0])
+            side = int(Beton(next(filter(None, needed.values()))).shapes[0, 0])
             write_beton(noise_images(kind, side, NOISE_IMAGES), data.ood[kind])

@@ -1,6 +1,7 @@
 """What a run starts from: its data, its network, and the settings that are measured on that."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -18,6 +19,7 @@ from fastood.system.errors import InputError, listing
 from fastood.system.ranks import Ranks
 from fastood.system.seeds import Stream, generator
 from fastood.system.terminal import note
+from fastood.workflows.normalisation import starting_run
 
 MEASURED_IMAGES = 2048
 
@@ -33,19 +35,19 @@ def model_card(recipe: Recipe, splits: Splits) -> ModelCard:
     steps = Preprocessing(
         framing.preparation, framing.stored, splits.input_shape, data.mean, data.std, data.resize
     )
-    return ModelCard(model.name, model.factory, tuple(splits.classes), steps, recipe.method.feature_length())
+    length = recipe.method.feature_length()
+    return ModelCard(
+        model.name, model.factory, tuple(splits.classes), steps, length, model.freeze, model.layers
+    )
 
 
 def starting_classifier(recipe: Recipe, splits: Splits) -> tuple[Classifier, list[str]]:
     """Also gives warnings of what the network has seen already, where that biases the figures."""
     settings, card = recipe.model, model_card(recipe, splits)
     torch.manual_seed(recipe.seed)
-    if settings.init is None:
+    if (run := starting_run(recipe)) is None:
         return card.build(settings.pretrained), []
 
-    run = Run(settings.init)
-    if not run.started and (of_this_seed := settings.init / f"seed-{recipe.seed}").is_dir():  # Of a sweep.
-        run = Run(of_this_seed)
     try:
         run.require(run.model_file)
     except InputError as error:
@@ -56,7 +58,7 @@ def starting_classifier(recipe: Recipe, splits: Splits) -> tuple[Classifier, lis
         raise InputError(
             f"model.init: {run.folder} is another network. Set {key} to {old.factory or old.name}."
         )
-    classifier = card.build()
+    classifier = replace(card, config=old.config).build()
     # Each class that the old head knew keeps its row; any other starts afresh.
     old_rows = {name: at for at, name in enumerate(old.classes)}
     kept = [at for at, name in enumerate(card.classes) if name in old_rows]
@@ -73,13 +75,13 @@ def _already_seen(recipe: Recipe, splits: Splits, run: Run, old_classes: tuple[s
     if seen := sorted(set(old_classes) & set(splits.levels)):
         yield f"model.init was trained on {listing(seen)}, which this run holds out as novel."
     record = run.record()
-    if (
-        splits.val_file
-        or not len(splits.validation)
-        or record["data"].get("data.train") != splits.train_file.fingerprint
-    ):
+    same_file = record["data"].get("data.train") == splits.train_file.fingerprint
+    if same_file and (recipe.data.test_fraction or 0) > (old.data.test_fraction or 0):
+        yield "model.init was trained on some of this run's test images. Use its data.test_fraction."
+    if splits.val_file or not len(splits.validation) or not same_file:
         return
     same_split = old.seed == recipe.seed and old.data.val_fraction >= recipe.data.val_fraction
+    same_split &= old.data.test_fraction == recipe.data.test_fraction
     if old.data.val or record.get("imported"):
         yield "model.init may have been trained on this run's validation images. Name others with data.val."
     elif not same_split:

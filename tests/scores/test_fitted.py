@@ -7,7 +7,6 @@ from scipy.special import log_softmax, logsumexp, softmax
 from torch.nn.functional import cross_entropy
 
 from fastood.scores.keys import eval_settings
-from fastood.scores.registry import SCORES
 from fastood.scores.scorer import LabelledFeatures, Scorer
 from tests.scores.test_formulas import CLASSES, CPU, HARD_CASES, Case, unit
 
@@ -16,8 +15,11 @@ def scored(name, case, seed=0, **settings):
     head = torch.nn.Linear(*case.weight.T.shape)
     head.load_state_dict({"weight": torch.tensor(case.weight), "bias": torch.tensor(case.bias)})
     features, labels = torch.tensor(case.train).float(), torch.tensor(case.labels)
-    stretches = list(zip(features.split(150), labels.split(150), strict=True))
+    stretches = [
+        ({"features": features[at : at + 150]}, labels[at : at + 150]) for at in range(0, len(labels), 150)
+    ]
     scorer = Scorer([name], head, eval_settings(settings), CPU)
+    scorer.statistics = case.gather()
     scorer.fit(name, LabelledFeatures(len(labels), lambda: stretches), seed)
     return scorer({"features": torch.tensor(case.test).float()})[name]
 
@@ -83,5 +85,5 @@ def test_nnguide_s_sample_follows_the_seed():
 def test_they_stay_finite(change):
     case = Case()
     vars(case).update(change(case))
-    for name in (name for name, score in SCORES.items() if score.fit):
+    for name in ("temp_scaling", "react_val", "nnguide", "energy_knn"):
         assert np.isfinite(scored(name, case)).all(), name

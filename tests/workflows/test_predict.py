@@ -76,7 +76,7 @@ def test_predict_prepares_files_as_conversion_did_and_needs_only_the_run(data, c
         json.loads(line) for line in cli("predict", moved, tmp_path / "images", "--json").out.splitlines()
     ]
     table = np.load(moved / "scores.npz")
-    assert list(lines[0]) == ["path", "class", "score", "verdict"]
+    assert list(lines[0]) == ["path", "class", "score", "verdict", "probability"]
     assert lines[0]["path"] == str(tmp_path / "images/cat/000.png")
     assert [line["class"] for line in lines] == table["prediction"].tolist()
     np.testing.assert_allclose([line["score"] for line in lines], table["msp"], atol=TOLERANCE)

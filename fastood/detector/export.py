@@ -1,0 +1,168 @@
+"""A detector as one ONNX file: normalisation, network, scores and verdict."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from fastood.detector.inputs import cropped, normalised, resizing_steps, unrelated_images
+from fastood.detector.judge import Judge
+from fastood.models.single_pass import Activations
+from fastood.scores.registry import needs_perturbation
+from fastood.system.errors import InputError, TrainingError, first_line
+from fastood.system.files import write_bytes
+
+OUTPUTS = ("class", "verdict", "score", "domain_score")
+ONNX_FORMAT = 1
+MAX_BYTES = 2_000_000_000  # Of one protobuf.
+CHECKED_IMAGES = 12
+TOLERANCE = 2e-3  # Relative to a score's size.
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[..., Any], *owned: nn.Module) -> None:
+        super().__init__()
+        self.function, self.owned = function, nn.ModuleList(owned)
+
+    def forward(self, argument: Any) -> Any:
+        return self.function(argument)
+
+
+def export_onnx(judge: Judge, path: Path) -> None:
+    """`judge` is on the CPU. Nothing is written unless the graph gives its answers."""
+    steps, scorer, single_pass, gates = judge._steps, judge._scorer, judge._pass, judge._rule.gates
+    if judge.thresholds.upper is None:
+        raise InputError(f"This run gives no verdicts to export. {judge.thresholds.advice}")
+    for key, name in gates.items():
+        if needs_perturbation([name]):
+            raise InputError(_refusal(key, name, "It takes a gradient."))
+
+    def answer(images: Tensor) -> tuple[Tensor, ...]:
+        activations = single_pass.forward(normalised(images, steps))
+        table = scorer.at_once(activations, gates.values())
+        score, domain_score = table[gates["score"]], table[gates.get("domain_score", gates["score"])]
+        label = single_pass.network.logits(activations["features"]).argmax(1)
+        return (
+            label,
+            judge.thresholds.verdict_numbers(score, domain_score),
+            score.clone(),
+            domain_score.clone(),
+        )
+
+    pixels = np.stack([cropped(steps, image) for image in unrelated_images()[:CHECKED_IMAGES]])
+    pixels[0] = np.random.default_rng(0).integers(256, size=pixels[0].shape)
+    with torch.no_grad():
+        # This also fits what the scores keep, which the graph then holds as constants.
+        expected = [each.numpy() for each in answer(torch.from_numpy(pixels))]
+        try:
+            model = _converted(
+                Function(answer, single_pass.network), torch.from_numpy(pixels[:3]), "images", OUTPUTS
+            )
+            if model.ByteSize() > MAX_BYTES:
+                raise InputError(
+                    "The graph would pass 2 GB, the limit of one ONNX file. Do without eval.whole_bank."
+                )
+            for key, value in _metadata(judge).items():
+                model.metadata_props.add(key=key, value=value)
+            session = _session(content := model.SerializeToString())
+        except InputError:
+            raise
+        except Exception as error:  # The exporter and the runtime have many exception types.
+            _name_the_cause(judge, single_pass.forward(normalised(torch.from_numpy(pixels[:3]), steps)))
+            raise InputError(f"The network cannot be exported: {_cause(error)}") from None
+    for rows in (slice(None), slice(1)):  # Other sizes than the traced one.
+        _check(session.run(None, {"images": pixels[rows]}), [each[rows] for each in expected], judge)
+    write_bytes(path, content)
+
+
+def _metadata(judge: Judge) -> dict[str, str]:
+    facts = {
+        "format": ONNX_FORMAT,
+        "classes": judge.classes,
+        "verdicts": judge.thresholds.choices,
+        "resize": resizing_steps(judge._steps),
+        "scores": judge._rule.gates,
+        "thresholds": {name: getattr(judge.thresholds, name) for name in ("upper", "lower", "domain")},
+    }
+    return {key: json.dumps(value) for key, value in facts.items()}
+
+
+def _converted(module: nn.Module, example: Any, name: str | None = None, outputs: Any = None) -> Any:
+    batch = {0: torch.export.Dim("N")}
+    shapes = dict.fromkeys(example, batch) if isinstance(example, dict) else batch
+    with _quietly():
+        program = torch.onnx.export(
+            module.eval(),
+            (example,),
+            kwargs={},
+            input_names=name and [name],
+            output_names=outputs,
+            dynamic_shapes=(shapes,),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for each in (
+        *model.graph.node,
+        *model.graph.value_info,
+        *model.graph.input,
+        *model.graph.output,
+        model.graph,
+    ):
+        del each.metadata_props[:]  # Stack traces, with this machine's paths.
+    return model
+
+
+def _session(content: bytes) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
+def _name_the_cause(judge: Judge, activations: Activations) -> None:
+    for key, name in judge._rule.gates.items():
+        try:
+            alone = Function(lambda each, name=name: judge._scorer.at_once(each, [name])[name])
+            _session(_converted(alone, activations).SerializeToString())
+        except Exception as error:
+            raise InputError(_refusal(key, name, _cause(error))) from None
+
+
+def _check(found: list[np.ndarray], expected: list[np.ndarray], judge: Judge) -> None:
+    for at, key in enumerate(OUTPUTS[2:], 2):
+        if not np.allclose(found[at], expected[at], TOLERANCE, TOLERANCE * np.abs(expected[at]).mean()):
+            raise TrainingError(f"The graph gives another {key} than the detector, so nothing was written.")
+    # By the graph's own scores, since one may lie at a threshold.
+    if (found[0] != expected[0]).any() or (found[1] != judge.thresholds.verdict_numbers(*found[2:])).any():
+        raise TrainingError("The graph gives other answers than the detector, so nothing was written.")
+
+
+def _refusal(key: str, name: str, cause: str) -> str:
+    return f"The score {name} cannot be exported. {cause} Choose another: fastood eval RUN detector.{key}=knn"
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return first_line(error)[:200]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,50 @@
+"""What `predict` is given, as a list of single images."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from fastood.images.finding import find_images
+from fastood.images.opening import ImageSource
+from fastood.system.errors import InputError
+
+
+def image_sources(given: Any) -> list[ImageSource]:
+    """`given` is a file, a folder, a file's bytes, a Pillow image or uint8 pixels, or any number of them."""
+    if isinstance(given, str | os.PathLike):
+        if not (path := Path(given)).exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+        return [path / name for name in find_images(path)] if path.is_dir() else [path]
+    if isinstance(given, bytes | bytearray | memoryview):
+        return [bytes(given)]
+    if isinstance(given, Image.Image):
+        return [given]
+    if isinstance(given, torch.Tensor):
+        given = given.detach().cpu().numpy()
+    if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":  # Those hold paths or images.
+        return list(map(_from_pixels, given if given.ndim == 4 else [given]))
+    if hasattr(given, "read"):
+        return [given.read()]
+    if not hasattr(given, "__iter__"):
+        raise InputError(
+            f"Expected a path, bytes, a Pillow image or an array, but got {type(given).__name__}."
+        )
+    return [source for each in given for source in image_sources(each)]
+
+
+def _from_pixels(pixels: np.ndarray) -> Image.Image:
+    if (
+        pixels.dtype != np.uint8
+        or pixels.ndim < 2
+        or pixels.shape[2:] not in ((), (1,), (3,), (4,))
+        or not pixels.size
+    ):
+        raise InputError(
+            f"Expected uint8 pixels [H, W], or [H, W, 3] in the order RGB, but got "
+            f"{pixels.dtype} {list(pixels.shape)}."
+        )
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

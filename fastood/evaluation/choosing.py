@@ -1,0 +1,102 @@
+"""Which score tells a new kind from the known ones, judged without any test image."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.metrics import roc_auc_score
+from torch import Tensor, nn
+
+from fastood.scores.registry import needs_statistics, parts_of
+from fastood.scores.scorer import LabelledFeatures, Scorer
+from fastood.scores.statistics import Statistics
+
+# What `auto` chooses among, beside eval.scores. The first is taken where nothing can be tried.
+CANDIDATES = ("energy_knn", "energy", "knn", "mahalanobis_norm", "rmds_norm", "msp")
+ACCEPTS = (0.8, 0.9, 0.95, 0.99)
+FOLDS = 5
+MIN_CLASSES = 3  # With one left out, a classifier needs two.
+MAX_IMAGES = 20_000
+HEAD_DECAY = 1e-3
+
+Labelled = tuple[Tensor, Tensor]  # Features, and labels as columns of the logits.
+Trial = tuple[dict[str, np.ndarray], dict[str, np.ndarray]]  # Each score of known images, and of novel ones.
+
+
+def forecast(trials: Sequence[Trial], basis: str) -> dict[str, Any]:
+    """The best score by mean AUROC, and the share of new kinds that it caught at each `accept`."""
+    aurocs = {
+        name: float(np.mean([_auroc(known[name], novel[name]) for known, novel in trials]))
+        for name in trials[0][0]
+    }
+    best = max(aurocs, key=aurocs.__getitem__)
+
+    def caught(accept: float) -> float:
+        return float(
+            np.mean([np.mean(novel[best] < np.quantile(known[best], 1 - accept)) for known, novel in trials])
+        )
+
+    shares = [{"accept": accept, "caught": caught(accept)} for accept in ACCEPTS]
+    return {"basis": basis, "score": best, "aurocs": aurocs, "shares": shares}
+
+
+def left_out_trials(
+    scorer: Scorer, names: Sequence[str], training: LabelledFeatures, validation: Labelled, seed: int
+) -> Iterator[Trial]:
+    """Some classes at a time play new kinds. The head is fitted anew: the run's has learnt them."""
+    features, labels = _sample(training)
+    classes = labels.unique()
+    for fold in range(min(FOLDS, len(classes)) if len(classes) >= MIN_CLASSES else 0):
+        kept = classes[torch.arange(len(classes)) % FOLDS != fold]
+        is_known = torch.isin(validation[1], kept)
+        if is_known.all() or not is_known.any():
+            continue
+        own = {"training": _among(kept, (features, labels)), "validation": _among(kept, validation)}
+        trial = Scorer(
+            names, _fitted_head(*own["training"], len(kept), scorer.device), scorer.settings, scorer.device
+        )
+        trial.tuned = scorer.tuned
+        if needs_statistics(names):
+            trial.statistics = Statistics.gather(
+                [own["training"][0]], own["training"][1], len(kept), seed, trial.device
+            )
+        for name, score in parts_of(names).items():
+            if score.fit:
+                trial.fit(name, LabelledFeatures.of(*own[score.fit_on]), seed)
+        yield trial({"features": validation[0][is_known]}), trial({"features": validation[0][~is_known]})
+
+
+def _auroc(known: np.ndarray, novel: np.ndarray) -> float:
+    scores = np.concatenate([known, novel])
+    return roc_auc_score(np.arange(len(scores)) < len(known), scores) if np.isfinite(scores).all() else 0.0
+
+
+def _sample(images: LabelledFeatures) -> Labelled:
+    step = -(-images.count // MAX_IMAGES)
+    parts = [(each["features"][::step].clone(), labels[::step]) for each, labels in images.stretches()]
+    return torch.cat([features for features, _ in parts]), torch.cat([labels for _, labels in parts])
+
+
+def _among(classes: Tensor, images: Labelled) -> Labelled:
+    """The images of `classes`, labelled by their positions in it."""
+    rows = torch.isin(images[1], classes)
+    return images[0][rows], torch.searchsorted(classes, images[1][rows])
+
+
+def _fitted_head(features: Tensor, labels: Tensor, classes: int, device: torch.device) -> nn.Linear:
+    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
+        head = nn.Linear(features.shape[1], classes).to(device)
+        nn.init.zeros_(head.weight), nn.init.zeros_(head.bias)
+        features, labels = features.to(device, copy=True), labels.to(device, copy=True)
+        decay = HEAD_DECAY * features.var(0).mean()  # The same fit at any scale of the features.
+        optimizer = torch.optim.LBFGS(head.parameters(), max_iter=60, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            value = nn.functional.cross_entropy(head(features), labels) + decay * head.weight.square().sum()
+            value.backward()
+            return value.detach()
+
+        optimizer.step(loss)
+    return head

@@ -1,0 +1,119 @@
+"""`fastood build`: from a folder of class folders to a detector."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fastood.beton.reader import Beton
+from fastood.converters.folder import folder_images, unlabelled_images
+from fastood.converters.writer import ImageSet, write_beton
+from fastood.data.views import needs_outliers
+from fastood.recipe.keys import flattened
+from fastood.recipe.reading import Tree, apply_overrides, merge, read_recipe
+from fastood.recipe.schema import Recipe, recipe_from_tree, training_recipe
+from fastood.runs.folder import Run
+from fastood.system.errors import InputError, listing
+from fastood.system.preparation import Preparation
+from fastood.system.settings import absolute
+from fastood.workflows.fit import fit
+
+DEFAULTS = "parts/_build"
+HEAD_STEPS = 600  # The head needs as many from a few images as from many.
+EPOCHS = 5, 100
+RESERVED_OUTLIERS = 0.2
+SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+
+
+@dataclass(frozen=True)
+class Folders:
+    photos: Path
+    unrelated: Path | None = None
+    novel: Path | None = None
+    hierarchy: Path | None = None
+
+
+def build(
+    folders: Folders, output: Path, size: int, overrides: Sequence[str], skip_bad: bool
+) -> dict[str, Any]:
+    """An ordinary run, with its betons in its own `data/`. The same call resumes it."""
+    run, sets = Run(absolute(output)), {"photos": _known_images(folders)}
+    for name, folder in (("unrelated", folders.unrelated), ("novel", folders.novel)):
+        if folder:
+            sets[name] = unlabelled_images(folder)
+    for folder in filter(None, (folders.photos, folders.unrelated, folders.novel)):
+        if run.folder.resolve().is_relative_to(folder.resolve()):
+            raise InputError(
+                f"{output} lies in {folder}, where it would pass for images. Name a folder beside it."
+            )
+    recipe = _recipe(run, sets, overrides)
+    if not run.started:
+        run.check_same(recipe, {})  # Refuses a folder that belongs to anything else.
+    for name, images in sets.items():
+        _convert(
+            images,
+            recipe.data.root / f"{name}.beton",
+            Preparation(size, "crop", shorter_side=size),
+            run,
+            skip_bad,
+        )
+    return fit(recipe)
+
+
+def _known_images(folders: Folders) -> ImageSet:
+    images = folder_images(folders.photos, folders.hierarchy)
+    names = [path[-1] for path in images.paths]
+    if len(names) < 2:
+        raise InputError(f"{folders.photos} should hold a folder of images for each of two or more classes.")
+    splits = [name for name in names if name.casefold() in SPLIT_NAMES]
+    if len(splits) > 1:  # One alone may be a class of railway trains.
+        raise InputError(
+            f"{listing(splits)} in {folders.photos} look like splits, not classes. Name the one to train on, "
+            f"such as {folders.photos / min(splits, key=lambda name: 'train' not in name.casefold())}"
+        )
+    return images
+
+
+def _recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) -> Recipe:
+    typed = flattened(apply_overrides({}, overrides))
+    if fixed := [key for key in ("output", "data.root", "data.train") if key in typed]:
+        raise InputError(
+            f"{fixed[0]} follows from the two folders that `fastood build` is given. Leave it out."
+        )
+    own: Tree = {"output": str(run.folder), "data": {"root": str(run.folder / "data")}}
+    tree = merge(read_recipe(DEFAULTS), own)
+    if "model.name" in typed or "model.factory" in typed:  # The layers are the default backbone's.
+        tree["model"].pop("layers", None)
+    if "model.factory" in typed:
+        tree["model"]["pretrained"] = False
+    if "data.test" in typed:
+        tree["data"].pop("test_fraction")
+    if "novel" in sets:
+        tree["data"]["val_ood"] = {"novel": "novel.beton"}
+    asked = recipe_from_tree(apply_overrides(tree, overrides))
+    if not asked.model.freeze:
+        tree["optim"]["backbone_lr_scale"] = 0.05  # The head's rate would wipe out what it has learnt.
+    if "unrelated" in sets and needs_outliers(asked.method.views()):
+        tree["data"] |= {"outliers": "unrelated.beton", "outlier_val_fraction": RESERVED_OUTLIERS}
+    elif "unrelated" in sets:
+        tree["detector"]["calibration"] = "unrelated.beton"
+    epochs = math.ceil(HEAD_STEPS * asked.optim.batch_size / sets["photos"].count)
+    tree["optim"]["epochs"] = min(max(epochs, EPOCHS[0]), EPOCHS[1])
+    return training_recipe(apply_overrides(tree, overrides))
+
+
+def _convert(images: ImageSet, path: Path, preparation: Preparation, run: Run, skip_bad: bool) -> None:
+    """A run that has begun keeps the images that it began with."""
+    if not (run.started and path.exists()):
+        write_beton(images, path, preparation, skip_bad=skip_bad)
+        return
+    again = path.with_suffix(".again.beton")
+    try:
+        write_beton(images, again, preparation, skip_bad=skip_bad)
+        if Beton(again).fingerprint != Beton(path).fingerprint:
+            raise InputError(
+                f"{run.folder} was built from other images, or at another --size. Name a new folder."
+            )
+    finally:
+        again.unlink(missing_ok=True)

@@ -1,0 +1,92 @@
+"""New thresholds for a finished run, from its folder and perhaps some new images."""
+
+import math
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from fastood.detector.calibration import Calibration, gate_columns
+from fastood.detector.thresholds import Thresholds
+from fastood.reporting.page import write_run_page
+from fastood.runs.folder import Run
+from fastood.studies.results import Result
+from fastood.system.errors import InputError
+from fastood.system.files import FORMAT, write_json, write_npz
+from fastood.workflows.predict import Detector
+from fastood.workflows.results import verdict_counts
+
+
+def calibrate(
+    folder: Path,
+    known: Path | None,
+    unrelated: Path | None,
+    accept: float | None,
+    skip_bad: bool,
+    trust_code: bool,
+) -> dict[str, Any]:
+    """What is not given stays as it was. Returns what metrics.json then holds."""
+    if known is None and unrelated is None and accept is None:
+        raise InputError("There is nothing to change. Give --known, --unrelated or --accept.")
+    if accept is not None and not 0 < accept <= 1:
+        raise InputError(f"--accept is {accept:g}, but should be a share above 0 and at most 1, such as 0.9.")
+    (run := Run(folder)).require(run.detector_file)
+    with run.locked():
+        result, saved = Result(folder), run.detector()
+        metrics, gates = result.metrics, (saved["score"], saved.get("domain_score"))
+        settings = metrics["settings"]["detector"] | ({"accept": accept} if accept else {})
+        calibration = _kept(run)
+        if folders := {role: path for role, path in (("known", known), ("unrelated", unrelated)) if path}:
+            detector = Detector.load(folder, trust_code=trust_code)
+            detector._advice = None  # It is of the thresholds that are about to go.
+            new = {role: _scored(detector, path, skip_bad) for role, path in folders.items()}
+            calibration = replace(calibration, **new)
+        if not len(calibration.known) and (accept or saved["upper"] is None):
+            raise InputError(
+                f"{folder} keeps no scores of validation images. Give known images that were not trained on: "
+                "--known FOLDER"
+            )
+        thresholds = _completed(calibration, Thresholds.saved(saved)).thresholds(
+            settings["accept"], settings["reject"]
+        )
+        facts = asdict(thresholds) | {"acceptance": calibration.acceptance(thresholds), "calibrated": True}
+        tested = gate_columns({name: result.column(name) for name in gates if name}, *gates)
+        metrics["confusion"] = verdict_counts(thresholds, tested, result.members)
+        metrics["detector"] |= facts
+        metrics["settings"]["detector"] = settings
+        with run.replacing_results() as replacement:
+            write_npz(replacement.calibration_file, asdict(calibration))
+            write_json(replacement.detector_file, saved | facts | {"format": FORMAT})
+            write_json(replacement.metrics_file, metrics)
+        write_run_page(folder)
+    return metrics
+
+
+def _kept(run: Run) -> Calibration:
+    if not run.calibration_file.exists():  # A run of format 1.
+        return Calibration(np.empty((0, 1)), np.empty((0, 1)))
+    try:
+        with np.load(run.calibration_file, allow_pickle=False) as arrays:
+            return Calibration(arrays["known"], arrays["unrelated"])
+    except (KeyError, ValueError, EOFError, BadZipFile):
+        raise InputError(
+            f"{run.calibration_file} is damaged. Write it again: fastood eval {run.folder}"
+        ) from None
+
+
+def _scored(detector: Detector, folder: Path, skip_bad: bool) -> np.ndarray:
+    rows = [row for row in detector.predict(folder, skip_bad=skip_bad) if "error" not in row]
+    if not rows:
+        raise InputError(f"None of the images in {folder} can be used.")
+    return np.array([[row[key] for key in ("score", "domain_score") if key in row] for row in rows])
+
+
+def _completed(calibration: Calibration, old: Thresholds) -> Calibration:
+    """Where the scores were not kept, the one score that gives the old threshold again stands in for them."""
+    if not len(calibration.known):
+        calibration = replace(calibration, known=np.array([[old.upper]]))
+    if not len(calibration.unrelated) and old.lower is not None:
+        calibration = replace(calibration, unrelated=np.array([[math.nextafter(old.lower, -math.inf)]]))
+    return calibration

@@ -1,0 +1,24 @@
+# What `fastood build` starts from. It adds the folders, and the epochs that suit the number of images.
+data:
+  train: photos.beton
+  test_fraction: 0.15
+  val_fraction: 0.2
+model:
+  name: hf:facebook/dinov2-small
+  pretrained: true
+  freeze: true
+  layers: [3, 6, 9]
+optim:
+  name: adamw
+  batch_size: 32
+  lr: 0.002
+  weight_decay: 0.01
+  schedule: cosine
+eval:
+  scores: [msp, energy, knn, energy_knn]
+  knn_k: 5  # The usual 50 would reach past a small class.
+detector:
+  score: auto
+  domain_score: knn
+checkpoint:
+  every: 10
