@@ -35,6 +35,7 @@ from fastood.workflows.start import open_splits, starting_classifier
 
 BANK = 45_000  # CIFAR-10's training split.
 VALIDATION = 1000
+# Those of the last layer's features.
 ALL_BUT_ODIN = [
     name for name in score_names() if not (needs_perturbation([name]) or needs_early_features([name]))
 ]

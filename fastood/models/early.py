@@ -1,4 +1,4 @@
-"""Features from a network's first layers, which still show what its classes have no use for."""
+"""Features from a network's first layer, which still show what its classes have no use for."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,13 +10,11 @@ from fastood.models.classifier import Classifier
 from fastood.system.errors import InputError
 from fastood.system.preparation import Shape
 
-LAYERS = slice(1, 4)  # Of the convolutions and linear layers, as they are called. The first is given pixels.
 
+class EarlyLayer:
+    """Each channel's mean and deviation over the image, as the second convolution or linear layer gets it.
 
-class EarlyLayers:
-    """Each channel's mean and deviation over the image, at the inputs of some layers.
-
-    Inputs, since those stay the same when BatchNorm is folded in.
+    Its input, since that stays the same when BatchNorm is folded in. `network` is in evaluation mode.
     """
 
     def __init__(self, network: Classifier, crop: Shape) -> None:
@@ -24,13 +22,11 @@ class EarlyLayers:
         with ExitStack() as hooks, torch.no_grad():
             for layer in network.backbone.modules():
                 if isinstance(layer, nn.Conv2d | nn.Linear):
-                    hooks.enter_context(
-                        layer.register_forward_pre_hook(lambda layer, _: called.append(layer))
-                    )
+                    hooks.enter_context(layer.register_forward_pre_hook(lambda own, _: called.append(own)))
             network.features(probe)
-        if not (layers := list(dict.fromkeys(called))[LAYERS]):
+        if len(layers := list(dict.fromkeys(called))) < 2:
             raise InputError("This network has too few layers for early features. Choose another score.")
-        self.layers = layers
+        self._layer = layers[1]
         with self.watched() as pooled, torch.no_grad():
             network.features(probe)
         self.width = sum(each.shape[1] for each in pooled)
@@ -42,12 +38,11 @@ class EarlyLayers:
 
         def pool(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             values = inputs[0].detach()
-            values = (values.movedim(1, -1) if isinstance(layer, nn.Conv2d) else values)[:, None].flatten(
-                1, -2
-            )
-            pooled.extend([values.mean(1), values.var(1, correction=0).sqrt()])
+            if isinstance(layer, nn.Conv2d):
+                values = values.movedim(1, -1)
+            values = values[:, None].flatten(1, -2)  # [images, places, channels]
+            means = values.mean(1, keepdim=True)
+            pooled.extend([means[:, 0], (values - means).square().mean(1).sqrt()])
 
-        with ExitStack() as hooks:
-            for layer in self.layers:
-                hooks.enter_context(layer.register_forward_pre_hook(pool))
+        with self._layer.register_forward_pre_hook(pool):
             yield pooled

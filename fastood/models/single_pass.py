@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fastood.models.classifier import Classifier
-from fastood.models.early import EarlyLayers
+from fastood.models.early import EarlyLayer
 from fastood.models.folding import for_scoring
 from fastood.system.host import free_memory
 from fastood.system.preparation import Shape
@@ -49,7 +49,7 @@ class SinglePass:
         early: bool = False,
     ) -> None:
         self.network = for_scoring(classifier, crop, device)
-        self.early = EarlyLayers(self.network, crop) if early else None
+        self.early = EarlyLayer(self.network, crop) if early else None
         self.std = torch.tensor(std, device=device).view(1, 3, 1, 1)
 
     def forward(self, images: Tensor) -> Activations:

@@ -19,6 +19,8 @@ TINY = 1e-12  # The least length that is divided by.
 # Similarities held at a time: 16 and 256 MiB.
 SEARCH_BLOCK = {"cpu": 2**22, "cuda": 2**26}
 OPENOOD_BATCH = 200
+EARLY_BANK = 8192  # Images.
+EARLY_RIDGE = 1e-6  # As a share of the mean variance.
 
 
 @register_score(
@@ -90,6 +92,32 @@ def nnguide(outputs: Outputs) -> Tensor:
     blocks = [queries] if torch.compiler.is_exporting() else queries.split(rows)
     guidance = torch.cat([(block @ guides.T).topk(k, sorted=False).values.mean(1) for block in blocks])
     return outputs.logits.logsumexp(1) * guidance
+
+
+def _fit_early(training: TrainingSet) -> dict[str, Tensor]:
+    import torch
+
+    chosen, start, parts = torch.randperm(training.count) < EARLY_BANK, 0, []
+    for outputs, labels in training:
+        rows = chosen[start : (start := start + len(labels))].nonzero()[:, 0].to(labels.device)
+        parts.append((outputs.early_features[rows], labels[rows]))
+    features, labels = (torch.cat(each) for each in zip(*parts, strict=True))
+    members = (labels[:, None] == labels.unique()).double()
+    offsets = features - members @ (members.T @ features / members.sum(0)[:, None])
+    variances, axes = torch.linalg.eigh((offsets.T @ offsets / len(offsets)).nan_to_num(0, 0, 0))
+    whitening = axes / (variances.clamp_min(0) + EARLY_RIDGE * variances.mean() + TINY).sqrt()
+    return {"whitening": whitening, "bank": features @ whitening}
+
+
+@register_score("early_knn", settings={"early_knn_k": (PositiveInt, 5)}, needs="early", fit=_fit_early)
+def early_knn(outputs: Outputs) -> Tensor:
+    """-distance to the k-th nearest training image, by early features, whitened within the classes."""
+    import torch
+
+    bank, points = outputs.fitted["bank"], outputs.early_features @ outputs.fitted["whitening"]
+    closeness = points @ bank.T - bank.square().sum(1) / 2
+    kth = closeness.topk(min(outputs.settings.early_knn_k, len(bank))).indices[:, -1]
+    return -torch.linalg.vector_norm(points - bank[kth], dim=1)
 
 
 def unit_length(features: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from fastood.recipe import Recipe
 from fastood.recipe.reading import shipped_recipes
 from fastood.reporting.page import write_study_page
 from fastood.reporting.terminal_tables import print_table
+from fastood.reporting.verdict_tables import right_share
 from fastood.runs.folder import Run
 from fastood.system.terminal import note
 from fastood.workflows.demo_data import write_demo_data
@@ -27,6 +28,13 @@ COMPARISONS = {
     ("id", "true_ood"): "Known vs True OOD (digits, noise)",
     ("semantic_ood", "true_ood"): "Semantic vs True",
 }
+RIGHT_VERDICTS = {
+    "id": "Known clothes called known",
+    "semantic_ood": "Held-out clothes called a new kind",
+    "true_ood": "Digits and noise called something else",
+}
+# The last layer of so small a network has forgotten all that its classes have in common.
+DOMAIN_SCORE = "early_knn"
 EXAMPLES_PER_SET = 2
 
 
@@ -48,6 +56,10 @@ def run_demo(output: Path) -> None:
 def _recipe(method: str, output: Path) -> Recipe:
     settings = {"output": str(output / "runs" / method), "data.root": str(output / "data")}
     overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    run = Run(output / "runs" / method)
+    # A run that has begun keeps the gates that it began with, so that it is found finished.
+    if not run.started or run.recipe().detector.domain_score:
+        overrides.append(f"detector.domain_score={DOMAIN_SCORE}")
     return Recipe.from_yaml(shipped_recipes()[f"fashion-mnist/{method}"], overrides)
 
 
@@ -71,6 +83,11 @@ def _print_comparison(recipes: dict[str, Recipe], results: dict[str, dict[str, A
     print_table(
         "Fashion-MNIST, one seed: accuracy, then AUROC", ["", "Score", *results], [overview, *sections], 2
     )
+    shares = [
+        [title, *(f"{right_share(metrics, name):.1%}" for metrics in results.values())]
+        for name, title in RIGHT_VERDICTS.items()
+    ]
+    print_table("Right verdicts", ["", *results], [shares])
 
 
 def _print_verdicts(recipe: Recipe, folder: Path) -> None:

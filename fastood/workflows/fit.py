@@ -18,7 +18,7 @@ from fastood.evaluation.fitting import check_images_suffice
 from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
 from fastood.models.classifier import Classifier
-from fastood.models.early import EarlyLayers
+from fastood.models.early import EarlyLayer
 from fastood.models.weights import save_model
 from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
@@ -76,7 +76,7 @@ def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict
         inherited += normalisation_warnings(recipe)
         try_scores(used_scores(recipe), classifier.head, recipe.eval, device)
         if needs_early_features(used_scores(recipe)):
-            EarlyLayers(copy_of(classifier).eval(), splits.input_shape)
+            EarlyLayer(copy_of(classifier).eval(), splits.input_shape)
         splits.verify(ranks)
         sources = sources or Sources(device)
         method = measured_method(recipe, splits, classifier, sources)

@@ -109,3 +109,26 @@ def test_a_fault_is_named_with_its_remedy(data, override, message):
     with pytest.raises(InputError) as error:
         make_splits(data, override)
     assert message in str(error.value)
+
+
+def test_a_test_fraction_splits_each_class_and_keeps_copies_on_one_side(data, tmp_path):
+    distinct = random_images(40)
+    images = np.concatenate([distinct, distinct[:20], distinct[:5]])
+    labels = np.r_[np.arange(40) % 2, np.arange(20) % 2, 1 - np.arange(5) % 2]  # The last are misfiled.
+    file = write_images(tmp_path / "all.beton", images, labels, [("a",), ("b",)])
+    keys = f"data.train={file}", "data.test=null", "data.test_fraction=0.25", "data.holdout={}"
+    one, other = (Splits(toy_recipe(data, *keys).data, seed) for seed in (0, 1))
+    parts = one.train, one.validation, one.test_sets["id"][0]
+    assert sorted(np.concatenate([part.indices for part in parts])) == list(range(65))
+    shown = [{images[at].tobytes() for at in part.indices} for part in parts]
+    assert list(map(len, shown)) == [24, 6, 10] and len(set.union(*shown)) == 40
+    assert np.bincount(labels[parts[2].indices[parts[2].indices < 40]]).tolist() == [5, 5]
+    assert other.test_sets["id"][0].fingerprint == parts[2].fingerprint
+    assert other.validation.fingerprint != one.validation.fingerprint
+
+
+def test_with_a_test_fraction_a_held_out_class_is_tested_whole_and_once(data):
+    sets = Splits(toy_recipe(data, "data.test=null", "data.test_fraction=0.2").data, 0).test_sets
+    assert [sum(map(len, sets[name])) for name in ("id", "L1", "L2")] == [24, 30, 30]
+    with pytest.raises(InputError, match="takes the place of"):
+        toy_recipe(data, "data.test_fraction=0.2")

@@ -87,3 +87,15 @@ def test_they_stay_finite(change):
     vars(case).update(change(case))
     for name in ("temp_scaling", "react_val", "nnguide", "energy_knn"):
         assert np.isfinite(scored(name, case)).all(), name
+
+
+def test_energy_knn_is_the_sum_of_its_standardised_parts():
+    case = Case()
+
+    def parts(features):
+        distances = np.linalg.norm(unit(features)[:, None] - unit(case.train), axis=2)
+        return np.stack([logsumexp(logits(case, features), 1), -np.sort(distances)[:, 4]], 1)
+
+    seen = parts(case.train)
+    expected = ((parts(case.test) - seen.mean(0)) / seen.std(0)).sum(1)
+    np.testing.assert_allclose(scored("energy_knn", case, knn_k=5), expected, 1e-4, 1e-4)
