@@ -68,7 +68,7 @@ def report(
         typer.Option(metavar="FILE", help="Write only the tables for a paper, to a .tex or .md file."),
     ] = None,
 ) -> None:
-    """Compare runs: means over seeds, 95% intervals and paired differences from a baseline."""
+    """Show one run's verdicts and mistakes, or compare runs: means over seeds and 95% intervals."""
     from fastood.reporting import formats
     from fastood.studies.study import load_study
     from fastood.system.terminal import note

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fastood.evaluation.metrics import ID
@@ -12,7 +12,8 @@ from fastood.reporting.markdown import markdown
 from fastood.reporting.paper_layouts import intra_class_tables, ternary_tables
 from fastood.reporting.paper_tables import paper_tables
 from fastood.reporting.published_tables import beside_published
-from fastood.reporting.terminal_tables import print_table
+from fastood.reporting.run_text import run_blocks
+from fastood.reporting.terminal_tables import print_lines, print_table
 from fastood.studies.study import MEAN, Comparison, Figure, Study
 from fastood.system.errors import InputError, listing
 from fastood.system.files import write_bytes
@@ -28,17 +29,19 @@ PAPER_SUFFIXES = (".md", ".tex")
 
 
 def print_study(study: Study) -> None:
-    for block in _blocks(study, in_full=False):
+    for block in (*_opening(study, in_full=False), *_blocks(study, in_full=False)):
         print_block(block)
     if any(len(comparison.scores) > 1 and comparison.pairs for comparison in study.comparisons):
         print_block("For another score by set, pass --score. A file from --output has them all.")
 
 
-def print_block(block: Table | str) -> None:
+def print_block(block: Table | str | list[str]) -> None:
     if isinstance(block, Table):
         print_table(block.title, block.header, block.sections, block.labels)
         if block.note:
             console().print(printable(block.note), soft_wrap=True)
+    elif isinstance(block, list):
+        print_lines("", *block)
     else:
         console().print(f"\n{printable(block)}", soft_wrap=True)
 
@@ -72,8 +75,10 @@ def write_study(study: Study, path: Path) -> None:
         write_bytes(path, render_page(study).encode())
     elif path.suffix.lower() == ".csv":
         write_bytes(path, comma_separated(study).encode())
+    elif path.suffix.lower() == ".md":
+        write_bytes(path, markdown([*_opening(study, in_full=True), *_blocks(study, in_full=True)]).encode())
     else:
-        _write_blocks(list(_blocks(study, in_full=True)), path)
+        _write_blocks([*_warnings(study), *_blocks(study, in_full=True)], path)
 
 
 def write_paper_tables(study: Study, path: Path) -> None:
@@ -93,8 +98,15 @@ def _write_blocks(blocks: list[Table | str], path: Path) -> None:
     )
 
 
+def _warnings(study: Study) -> list[str]:
+    return [f"Warning: {warning}" for warning in study.warnings]
+
+
+def _opening(study: Study, in_full: bool) -> Iterable[Table | str | list[str]]:
+    return run_blocks(run, _warnings(study), in_full) if (run := study.only_run) else _warnings(study)
+
+
 def _blocks(study: Study, in_full: bool) -> Iterator[Table | str]:
-    yield from (f"Warning: {warning}" for warning in study.warnings)
     for comparison in study.comparisons:
         if len(study.comparisons) > 1:
             yield part_title(study, comparison)

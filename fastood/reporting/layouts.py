@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fastood.evaluation.metrics import ID, METRICS
+from fastood.evaluation.metrics import ID, METRICS, SEMANTIC_OOD, TRUE_OOD
 from fastood.reporting.terminal_tables import comparison_name
 from fastood.studies.grouping import Group, partition
 from fastood.studies.intervals import Interval
@@ -12,6 +12,10 @@ from fastood.studies.study import MEAN, Comparison, Figure, Study
 
 OTHER_METRICS = [metric for metric in METRICS if metric != "auroc"]
 MISSING = "-"
+POOLS = {
+    SEMANTIC_OOD: f"{SEMANTIC_OOD}, the pool of the levels",
+    TRUE_OOD: f"{TRUE_OOD}, the pool of data.ood",
+}
 
 
 class Best(str):
@@ -152,10 +156,11 @@ def reading_notes(comparison: Comparison) -> list[str]:
             "difference in 20 lies beyond noise by chance."
         )
     if comparison.example.levels:
-        notes.append(
-            "L1, L2, ... are the held-out classes by level, coarsest first. The mean over sets is "
-            "unweighted, and leaves out the pools: semantic_ood, of the levels, and true_ood, of the rest."
-        )
+        notes.append("L1, L2, ... are the held-out classes by level, coarsest first.")
+    if comparison.headline == MEAN and comparison.pairs:
+        pools = [text for pool, text in POOLS.items() if (ID, pool) in comparison.distinct_pairs]
+        without = f", and leaves out {', and '.join(pools)}" if pools else ""
+        notes.append(f"The mean over sets is unweighted{without}.")
     if comparison.ood_groups:
         notes.append(ood_groups_note(comparison))
     if comparison.pairs and (trapezoid := [each.label for each in comparison.groups if _trapezoid(each)]):

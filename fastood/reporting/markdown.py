@@ -7,8 +7,14 @@ from fastood.reporting.layouts import Best, Table
 from fastood.system.terminal import printable
 
 
-def markdown(blocks: Iterable[Table | str]) -> str:
-    return "\n\n".join(_table(each) if isinstance(each, Table) else _text(each) for each in blocks) + "\n"
+def markdown(blocks: Iterable[Table | str | list[str]]) -> str:
+    return "\n\n".join(map(_block, blocks)) + "\n"
+
+
+def _block(block: Table | str | list[str]) -> str:
+    if isinstance(block, list):
+        return "\n".join(f"- {_text(line)}" for line in block)
+    return _table(block) if isinstance(block, Table) else _text(block)
 
 
 def _table(table: Table) -> str:

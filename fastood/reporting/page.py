@@ -10,13 +10,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from fastood import __version__
-from fastood.reporting import layouts, paper_layouts, plots
+from fastood.reporting import layouts, paper_layouts, plots, run_tables
 from fastood.reporting.layouts import Best, Table, headline_name, pair_name, part_title, range_text, sets_name
 from fastood.reporting.paper_tables import paper_tables
 from fastood.reporting.published_tables import beside_published
-from fastood.reporting.thumbnails import galleries
+from fastood.reporting.run_lead import run_lead
+from fastood.reporting.thumbnails import known_galleries, novel_galleries
 from fastood.studies.grouping import IMPORTED, Group
 from fastood.studies.intervals import Interval
+from fastood.studies.outcomes import Outcomes
 from fastood.studies.results import Result
 from fastood.studies.study import MEAN, Comparison, Figure, Study, load_study, study_of
 from fastood.system.files import write_bytes
@@ -87,6 +89,7 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
         "accuracy": layouts.accuracy_table(comparison),
         "tuned": layouts.tuned_table(comparison),
         "groups": [_group(group) for group in comparison.groups],
+        "run": study.only_run and _only_run(Outcomes(study.only_run)),
         "detection": None,
     }
     if comparison.figures:
@@ -191,21 +194,49 @@ def _forests(comparison: Comparison) -> list[tuple[str, bytes]]:
     return found
 
 
+def _only_run(outcomes: Outcomes) -> dict[str, Any]:
+    matrix = outcomes.class_matrix(run_tables.MOST_CLASSES)
+    return {
+        "lead": run_lead(outcomes),
+        "novel": run_tables.novel_tables(outcomes),
+        "matrix": matrix,
+        "matrix_title": run_tables.MATRIX_TITLE,
+        "matrix_ends": run_tables.matrix_ends(matrix),
+        "matrix_note": run_tables.matrix_note(matrix),
+        "mistakes": run_tables.mistakes_table(outcomes) if matrix.partial and matrix.classes else None,
+        "galleries": known_galleries(outcomes),
+    }
+
+
+def _histograms(result: Result) -> list[tuple[str, bytes]]:
+    """One for each gate, in the order that an image meets them."""
+    cuts, score = result.thresholds, result.detector_score
+    if result.domain_score:
+        gates = [
+            ("First gate: the same sort of thing?", result.domain_score, {"domain": cuts.domain}),
+            ("Second gate: a known class?", score, {"upper": cuts.upper}),
+        ]
+    else:
+        gates = [("The detector's score", score, {"lower": cuts.lower, "upper": cuts.upper})]
+    return [
+        (caption, plots.histograms(result, name, {key: at for key, at in lines.items() if at is not None}))
+        for caption, name, lines in gates
+    ]
+
+
 def _group(group: Group) -> dict[str, Any]:
     """Scores, thresholds and images belong to one network, so the first seed stands for its group."""
     result = group.results[0]
-    inputs, confusion = result.run.inputs_file, result.metrics["confusion"]
-    rows = [[name, *(f"{count:,}" for count in counts.values())] for name, counts in confusion.items()]
+    inputs, outcomes = result.run.inputs_file, Outcomes(result)
     recipe = result.recipe.model_dump(mode="json") | result.settings
-    verdicts = f"Verdicts by {result.detector_score}"
     return {
         "name": _run_name(group),
         "imported": bool(result.imported),
-        "advice": result.metrics["detector"]["advice"],
-        "histograms": plots.histograms(result),
+        "advice": result.advice,
+        "histograms": _histograms(result),
         "margins": plots.margins(result),
-        "verdicts": Table(verdicts, ["Set", *confusion["id"]], [rows]) if confusion else None,
-        "galleries": galleries(result),
+        "verdicts": run_tables.verdicts_by_set(outcomes),
+        "galleries": novel_galleries(outcomes),
         "inputs": inputs.read_bytes() if inputs.is_file() else None,
         "views": "" if result.imported else ", ".join(result.views),
         "recipe": yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True),

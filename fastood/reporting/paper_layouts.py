@@ -117,7 +117,9 @@ def ternary_tables(comparison: Comparison) -> list[Table]:
 
     found = []
     if levels := comparison.example.levels:
-        columns = {level: (ID, level) for level in levels} | {"All": (ID, SEMANTIC_OOD)}
+        columns = {level: (ID, level) for level in levels}
+        if len(levels) > 1:
+            columns["All"] = ID, SEMANTIC_OOD
         found.append(table("Hierarchical AUROC / FPR95 (TernaryMixOE, Table II)", "levels", columns))
     if SEMANTIC_VS_TRUE in comparison.pairs:
         columns = {"AUROC / FPR95": SEMANTIC_VS_TRUE}

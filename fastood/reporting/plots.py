@@ -101,10 +101,9 @@ def roc(comparison: Comparison, pair: Pair, scores: Mapping[Result, np.ndarray])
     return _svg(axes)
 
 
-def histograms(result: Result) -> bytes:
-    """The detector's score for each kind of image, and its thresholds."""
-    axes, scores = _axes(4.4, 3.0, top=0.3), result.column(result.detector_score)
-    cuts = {name: cut for name in ("lower", "upper") if (cut := result.metrics["detector"][name]) is not None}
+def histograms(result: Result, score: str, cuts: Mapping[str, float]) -> bytes:
+    """A gate's score for each kind of image, and its thresholds by name."""
+    axes, scores = _axes(4.4, 3.0, top=0.3), result.column(score)
     low, high = min([scores.min(), *cuts.values()]), max([scores.max(), *cuts.values()])
     edges = np.linspace(low, high, 51) if high - low > 1e-12 * abs(high) else np.array([low - 1, high + 1])
     for name, colour, rows in _kinds(result):
@@ -115,11 +114,11 @@ def histograms(result: Result) -> bytes:
         axes.axvline(cut, color=INK, linewidth=0.9, linestyle="dashed")
         side = "right" if cut > (low + high) / 2 else "left"
         place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "bbox": _backing()}
-        axes.text(cut, 0.86 + 0.08 * at, f"\xa0{name}\xa0", ha=side, zorder=1.9, **place)
+        axes.text(cut, 0.86 + 0.08 * at, f"\xa0{name} {cut:.4g}\xa0", ha=side, zorder=1.9, **place)
     # Softmax scores pile up in the last bin, which would flatten the rest on a linear scale.
     axes.set_yscale("function", functions=(lambda share: np.sqrt(np.abs(share)), np.square))
     axes.set_yticks([tick for tick in (0, 1, 5, 10, 25, 50, 100) if tick <= axes.get_ylim()[1]])
-    axes.set(xlabel=result.detector_score, ylabel="Images, % (square-root scale)", ylim=(0, None))
+    axes.set(xlabel=printable(score), ylabel="Images, % (square-root scale)", ylim=(0, None))
     _legend(axes)
     return _svg(axes)
 

@@ -1,9 +1,10 @@
-"""The novel images that a run most took for known ones, read back from their betons."""
+"""The images that a run got most wrong, read back from their betons."""
 
 import hashlib
 import io
 import zlib
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ from PIL import Image
 
 from fastood.beton.reader import Beton
 from fastood.data.splits import Subset
-from fastood.studies.results import Result
+from fastood.evaluation.metrics import ID
+from fastood.studies.outcomes import Outcomes
 from fastood.system.errors import InputError
 
-PER_SET = 8
+PER_SET, KNOWN_SHOWN = 8, 16
 MAX_SIDE = 128
 
 
@@ -25,43 +27,77 @@ class Thumbnail:
     label: str
     prediction: str
     score: float
-    accepted: bool | None  # None without a threshold.
+    verdict: str | None  # None without thresholds.
 
 
 @dataclass(frozen=True)
 class Gallery:
-    name: str
+    title: str
+    note: str
     thumbnails: list[Thumbnail]
     problem: str | None  # Why there are no pictures.
 
 
-def galleries(result: Result) -> list[Gallery]:
-    """One for each novel set, by the detector's score."""
-    files, indices, labels, predictions = map(result.column, ("file", "index", "label", "prediction"))
-    scores, upper = result.column(result.detector_score), result.metrics["detector"]["upper"]
-    found = []
-    for name in result.novel_sets:
-        rows = result.members[name]
-        top = rows[np.argsort(-scores[rows], kind="stable")[:PER_SET]]
-        pictures: list[tuple[bytes | None, str]]
+class _Images:
+    """Of one set. Its betons are checked once, and only when a picture or a name is needed from them."""
+
+    def __init__(self, outcomes: Outcomes, set_name: str, pictures: bool = True) -> None:
+        self.outcomes, self.set_name, self.pictures = outcomes, set_name, pictures
+        self.files, self.indices = map(outcomes.result.column, ("file", "index"))
+        self.rows = outcomes.result.members[set_name]
+
+    def gallery(self, title: str, note: str, rows: np.ndarray) -> Gallery:
+        names = self.outcomes.result.file_names()
+        found: list[tuple[bytes | None, str]] = [(None, "" if names is None else names[row]) for row in rows]
+        problem = None
         try:
-            betons = _unchanged(files[rows], indices[rows], result.fingerprints[name])
-            pictures, problem = [_picture(betons[files[row]], int(indices[row])) for row in top], None
+            if self.pictures or names is None:
+                found = [_picture(self._betons[self.files[row]], int(self.indices[row])) for row in rows]
         except (InputError, OSError):
-            pictures = [(None, f"image {indices[row]}") for row in top]
-            paths = " or ".join(dict.fromkeys(files[rows].tolist()))
+            paths = " or ".join(dict.fromkeys(self.files[self.rows].tolist()))
             problem = f"No pictures: {paths} is gone, or has changed since the run was evaluated."
-        thumbnails = [
-            Thumbnail(
-                *picture,
-                str(labels[row]),
-                str(predictions[row]),
-                float(scores[row]),
-                None if upper is None else bool(scores[row] >= upper),
-            )
-            for row, picture in zip(top, pictures, strict=True)
-        ]
-        found.append(Gallery(name, thumbnails, problem))
+        thumbnails = [self._thumbnail(row, *each) for row, each in zip(rows, found, strict=True)]
+        return Gallery(title, note, thumbnails, problem)
+
+    @cached_property
+    def _betons(self) -> dict[str, Beton]:
+        fingerprint = self.outcomes.result.fingerprints[self.set_name]
+        return _unchanged(self.files[self.rows], self.indices[self.rows], fingerprint)
+
+    def _thumbnail(self, row: int, png: bytes | None, name: str) -> Thumbnail:
+        outcomes = self.outcomes
+        return Thumbnail(
+            png,
+            str(name) or f"image {self.indices[row]}",
+            str(outcomes.labels[row]),
+            str(outcomes.predictions[row]),
+            float(outcomes.scores[row]),
+            str(outcomes.verdicts[row]) if outcomes.choices else None,
+        )
+
+
+def novel_galleries(outcomes: Outcomes) -> list[Gallery]:
+    """One for each novel set."""
+    found = []
+    for name in outcomes.result.novel_sets:
+        rows = outcomes.most_known_first(outcomes.result.members[name])
+        title, passed = f"The images of {name} that look most like known ones", outcomes.passed[rows].sum()
+        note = f"{passed:,} of {len(rows):,} passed as known." if outcomes.choices else ""
+        found.append(_Images(outcomes, name).gallery(title, note, rows[:PER_SET]))
+    return found
+
+
+def known_galleries(outcomes: Outcomes, most: int = KNOWN_SHOWN, pictures: bool = True) -> list[Gallery]:
+    """One for each of the two kinds of mistake, if it was made."""
+    found, images = [], _Images(outcomes, ID, pictures)
+    for title, rows, order in (
+        ("Known images that were given a wrong class", outcomes.misclassified, "most confident mistakes"),
+        ("Known images that were wrongly rejected", outcomes.rejected, "most firmly rejected"),
+    ):
+        if len(rows):
+            note = f"{len(rows):,} of {len(outcomes.known):,} known images."
+            note += f" These are the {most} {order}." if len(rows) > most else ""
+            found.append(images.gallery(title, note, rows[:most]))
     return found
 
 
@@ -85,4 +121,4 @@ def _picture(beton: Beton, index: int) -> tuple[bytes, str]:
         image = Image.frombytes("RGB", tuple(beton.shapes[index, ::-1].tolist()), content)
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     image.save(png := io.BytesIO(), "PNG")
-    return png.getvalue(), provenance.name(index) if provenance else f"image {index}"
+    return png.getvalue(), provenance.name(index) if provenance else ""

@@ -1,5 +1,6 @@
 """Finished runs, found and read."""
 
+import shlex
 import zlib
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 
 from fastood.data.settings import RESERVED_SET_NAMES
 from fastood.data.views import view_names
-from fastood.detector.thresholds import Thresholds
+from fastood.detector.thresholds import RUN, Thresholds
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD, group_rows
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
@@ -86,10 +87,27 @@ class Result:
     def thresholds(self) -> Thresholds:
         return Thresholds.saved(self.metrics["detector"])
 
+    @property
+    def gates(self) -> list[str]:
+        """The scores that the verdicts come from."""
+        return list(filter(None, (self.detector_score, self.domain_score)))
+
+    @property
+    def advice(self) -> str | None:
+        """Its commands name this run, and work from any folder."""
+        advice = self.thresholds.advice
+        return advice and advice.replace(RUN, shlex.quote(str(self.run.folder.absolute())))
+
+    def file_names(self) -> np.ndarray | None:
+        """Older runs did not keep them."""
+        try:
+            return self.column("name")
+        except InputError:
+            return None
+
     def verdicts(self) -> np.ndarray:
         """Row for row with `column`. They are None where the run has no thresholds."""
-        gates = filter(None, (self.detector_score, self.domain_score))
-        return np.array(self.thresholds.verdicts(*map(self.column, gates)))
+        return np.array(self.thresholds.verdicts(*map(self.column, self.gates)))
 
     def accuracy(self) -> Measure:
         return proportion(ID, (self.column("label") == self.column("prediction"))[self.members[ID]])

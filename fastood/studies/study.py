@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastood.evaluation.metrics import ID, METRICS, SEMANTIC_OOD, TRUE_OOD
+from fastood.evaluation.metrics import ID, METRICS, repeated_pools
 from fastood.studies.grouping import Group, group_results, matching, partition
 from fastood.studies.intervals import Interval, Measure, difference, interval, mean_of
 from fastood.studies.published import PaperStudy, study_with
@@ -84,8 +84,8 @@ class Comparison:
     @property
     def distinct_pairs(self) -> list[Pair]:
         """Without the pools that hold a single set."""
-        sizes = {(ID, SEMANTIC_OOD): len(self.example.levels), (ID, TRUE_OOD): len(self.example.true_sets)}
-        return [pair for pair in self.pairs if sizes.get(pair) != 1]
+        repeats = {(ID, pool) for pool in repeated_pools(self.example.counts)}
+        return [pair for pair in self.pairs if pair not in repeats]
 
     @property
     def description(self) -> str:
@@ -147,6 +147,12 @@ class Comparison:
 class Study:
     comparisons: list[Comparison]
     warnings: list[str]
+
+    @property
+    def only_run(self) -> Result | None:
+        """None if there are several."""
+        first, *others = (run for comparison in self.comparisons for run in comparison.results)
+        return None if others else first
 
 
 def load_study(paths: Iterable[Path], baseline: str | None = None, score: str | None = None) -> Study:

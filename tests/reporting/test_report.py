@@ -20,8 +20,9 @@ import fastood
 from fastood.recipe import Recipe
 from fastood.reporting.page import write_run_page, write_study_page
 from fastood.reporting.paper_layouts import held_out_table, intra_class_tables, mean_aurocs, ternary_tables
-from fastood.reporting.thumbnails import galleries
+from fastood.reporting.thumbnails import novel_galleries
 from fastood.runs.folder import Run
+from fastood.studies.outcomes import Outcomes
 from fastood.studies.results import Result
 from fastood.studies.study import load_study
 from fastood.workflows.sweep import run_sweep
@@ -249,12 +250,13 @@ def test_thumbnails_are_the_top_images_of_an_unchanged_file(cli, study, tmp_path
     assert cli("eval", run, f"data.ood.dark={file}").status == 0
     table = np.load(run / "scores.npz")
     top = np.argmax(table["msp"][table["set"] == "dark"])
-    first = galleries(Result(run))[-1].thumbnails[0]
+    first = novel_galleries(Outcomes(Result(run)))[-1].thumbnails[0]
     assert first.source == f"{top}.png"
     assert np.abs(np.array(Image.open(io.BytesIO(first.png)), int) - images[top]).max() <= (3 if jpeg else 0)
 
     write_images(file, images[::-1], jpeg=jpeg)
-    assert [each.problem is None for each in galleries(Result(run))] == [True, True, True, False]
+    galleries = novel_galleries(Outcomes(Result(run)))
+    assert [each.problem is None for each in galleries] == [True, True, True, False]
     file.unlink()
     assert f"No pictures: {file} is gone" in Page(write_run_page(run)).text
 
@@ -285,7 +287,7 @@ def test_names_stay_text_in_every_format(cli, data, tmp_path):
 
     page = Page(tmp_path / "a.html")
     assert not page.tags & {"script", "i"} and NASTY in page.text and str(run) in page.text
-    assert NASTY in "".join(ElementTree.fromstring(page.images("svg")[0]).itertext())
+    assert any(NASTY in "".join(ElementTree.fromstring(svg).itertext()) for svg in page.images("svg"))
     assert r"| =&lt;script&gt;a\|b\_&amp;%\#\$\\frac\$\[red\]\*名\\x1b |" in (tmp_path / "a.md").read_text()
     latex = (tmp_path / "a.tex").read_text()
     assert r"\textgreater{}a\textbar{}b\_\&\%\#\$\textbackslash{}frac\${[}red{]}{*}" in latex

@@ -1,0 +1,36 @@
+"""The part that only the report of one run has, for the terminal and for Markdown."""
+
+from collections.abc import Iterator
+
+from fastood.reporting import run_tables
+from fastood.reporting.layouts import MISSING, Table
+from fastood.reporting.run_lead import run_lead
+from fastood.reporting.thumbnails import KNOWN_SHOWN, Gallery, known_galleries
+from fastood.studies.outcomes import Outcomes
+from fastood.studies.results import Result
+
+# What fits a terminal.
+FEW_CLASSES, FEW_IMAGES = 10, 5
+
+
+def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[Table | str | list[str]]:
+    outcomes = Outcomes(result)
+    lead, most = run_lead(outcomes), run_tables.MOST_CLASSES if in_full else FEW_CLASSES
+    yield from filter(None, (lead.headline, lead.counts, lead.note, lead.expectations, lead.advice))
+    yield from warnings
+    if len(result.levels) > 1 and (by_set := run_tables.verdicts_by_set(outcomes)):
+        yield by_set
+    yield from run_tables.novel_tables(outcomes, most)
+    if (matrix := outcomes.class_matrix(most)).classes:
+        yield run_tables.matrix_table(matrix)
+        if matrix.partial:
+            yield run_tables.mistakes_table(outcomes, most)
+    galleries = known_galleries(outcomes, KNOWN_SHOWN if in_full else FEW_IMAGES, pictures=False)
+    yield from map(_file_table, galleries)
+
+
+def _file_table(gallery: Gallery) -> Table:
+    rows = [
+        [each.source, each.label, each.prediction, each.verdict or MISSING] for each in gallery.thumbnails
+    ]
+    return Table(gallery.title, ["File", "Class", "Class given", "Verdict"], [rows], 4, gallery.note)
