@@ -3,6 +3,9 @@
 import re
 import shlex
 import sys
+import threading
+from http.client import HTTPConnection
+from http.server import HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +13,11 @@ import pytest
 import torch
 from PIL import Image
 
+import fastood
 from fastood import Recipe, methods
 from fastood.recipe.keys import dotted
 from fastood.scores.keys import declared_keys
+from tests.hub_models import save_model
 from tests.support import ROOT, random_images
 
 DOCS = ROOT / "docs"
@@ -45,14 +50,37 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
     for title, text in blocks("tutorial.md", "csv") + blocks("tutorial.md", "yaml"):
         Path(title).write_text(text)
 
+    save_model(tmp_path / "hub")
+
     def run_commands(page):
         for command in "".join(text for _, text in blocks(page, "sh")).splitlines():
-            outcome = cli(*shlex.split(command)[1:])
+            # In place of the default backbone, which is a download.
+            tiny = ["model.name=hf:hub", "model.layers=1", "optim.epochs=5"] * command.startswith(
+                "fastood build"
+            )
+            outcome = cli(*shlex.split(command)[1:], *tiny)
             assert outcome.status == 0, outcome.err
         return outcome
 
     outcome = run_commands("tutorial.md")
-    assert len(re.findall(r"^new-photos/\d.jpg +(apple|hammer|saw) +(known|ood) ", outcome.out, re.M)) == 6
+    assert (
+        len(
+            re.findall(
+                r"^new-photos/\d.jpg +(apple|hammer|saw) +(known|semantic_ood|true_ood) ", outcome.out, re.M
+            )
+        )
+        == 6
+    )
+
+    run_commands("detector.md")
+    exec(dict(blocks("detector.md", "python"))["serve.py"], service := {"__name__": "serve"})
+    with HTTPServer(("127.0.0.1", 0), service["Detect"]) as server:
+        for answer in fastood.Detector.load("runs/mine", "cpu").predict(["photos/test/pear", "textures"]):
+            threading.Thread(target=server.handle_request).start()
+            (client := HTTPConnection(*server.server_address)).request(
+                "POST", "/", Path(answer["path"]).read_bytes()
+            )
+            assert client.getresponse().read().decode().split() == [answer["class"], answer["verdict"]]
 
     threads = torch.get_num_threads()
     for page in ("methods.md", "metrics.md", "detector.md", "importing.md", "beton.md"):
@@ -85,3 +113,6 @@ def test_every_recipe_key_is_documented():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]

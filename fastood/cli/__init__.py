@@ -66,7 +66,7 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
     from fastood.system.ranks import leave_job
     from fastood.workflows.fit import fit
 
-    print_metrics(fit(settings))
+    print_metrics(fit(settings), settings.output)
     leave_job()
 
 
@@ -83,7 +83,7 @@ def evaluate(
     from fastood.workflows.evaluate import evaluate_runs
 
     for metrics in evaluate_runs(run, overrides or [], trust_code):
-        print_metrics(metrics)
+        print_metrics(metrics, run)
 
 
 @app.command()

@@ -37,9 +37,8 @@ def build(
     from fastood.workflows.build import Folders
     from fastood.workflows.build import build as build_run
 
-    print_detector(
-        build_run(Folders(photos, unrelated, novel, hierarchy), run, size, overrides or [], skip_bad)
-    )
+    folders = Folders(photos, unrelated, novel, hierarchy)
+    print_detector(build_run(folders, run, size, overrides or [], skip_bad), run)
     note(f"See {run / 'report.html'}. To judge images: fastood predict {shlex.quote(str(run))} FOLDER")
 
 
@@ -77,7 +76,7 @@ def calibrate(
     from fastood.reporting.verdict_tables import print_detector
     from fastood.workflows.calibrate import calibrate as calibrate_run
 
-    print_detector(calibrate_run(run, known, unrelated, accept, skip_bad, trust_code))
+    print_detector(calibrate_run(run, known, unrelated, accept, skip_bad, trust_code), run)
 
 
 def export(

@@ -38,7 +38,7 @@ def import_weights(
     from fastood.reporting.verdict_tables import print_metrics
     from fastood.workflows.importing import import_checkpoint
 
-    print_metrics(import_checkpoint(checkpoint, settings, names, key))
+    print_metrics(import_checkpoint(checkpoint, settings, names, key), settings.output)
 
 
 def openood(

@@ -1,6 +1,8 @@
 """The thresholds that turn scores into a verdict."""
 
 import math
+import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -89,6 +91,10 @@ class Thresholds:
         if self.upper is None:
             return [None] * len(scores)
         return np.array(self.choices)[self.verdict_numbers(scores, domain_scores)].tolist()
+
+
+def advice_for(run: os.PathLike[str] | str, advice: str | None) -> str | None:
+    return advice and advice.replace(RUN, shlex.quote(str(run)))
 
 
 def gate_count(share: float, total: int) -> int:

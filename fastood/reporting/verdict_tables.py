@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from fastood.data.settings import LEVEL
-from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD
+from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD, advice_for
 from fastood.evaluation.metrics import ID, repeated_pools
 from fastood.reporting.terminal_tables import print_lines, print_scores, print_table
 
@@ -32,12 +33,12 @@ def right_share(metrics: Metrics, name: str) -> float:
     return counts[right_verdict(name, counts)] / sum(counts.values())
 
 
-def print_metrics(metrics: dict[str, Any]) -> None:
+def print_metrics(metrics: dict[str, Any], run: Path) -> None:
     print_scores(metrics)
-    print_detector(metrics)
+    print_detector(metrics, run)
 
 
-def print_detector(metrics: Metrics) -> None:
+def print_detector(metrics: Metrics, run: Path) -> None:
     detector, repeats = metrics["detector"], repeated_pools(metrics["sets"])
     if confusion := metrics["confusion"]:
         rows = [
@@ -51,7 +52,9 @@ def print_detector(metrics: Metrics) -> None:
         f"Accuracy {100 * metrics['accuracy']:.2f}% on {metrics['sets'][ID]['count']:,} known test images."
     )
     warnings = (f"Warning: {warning}" for warning in metrics["warnings"])
-    print_lines("", accuracy, *expectations(metrics), *filter(None, [detector["advice"]]), *warnings)
+    print_lines(
+        "", accuracy, *expectations(metrics), *filter(None, [advice_for(run, detector["advice"])]), *warnings
+    )
 
 
 def expectations(metrics: Metrics) -> Iterator[str]:

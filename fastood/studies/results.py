@@ -1,6 +1,5 @@
 """Finished runs, found and read."""
 
-import shlex
 import zlib
 from collections.abc import Iterable
 from functools import cached_property
@@ -12,7 +11,7 @@ import numpy as np
 
 from fastood.data.settings import RESERVED_SET_NAMES
 from fastood.data.views import view_names
-from fastood.detector.thresholds import RUN, Thresholds
+from fastood.detector.thresholds import Thresholds, advice_for
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD, group_rows
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
@@ -95,8 +94,7 @@ class Result:
     @property
     def advice(self) -> str | None:
         """Its commands name this run, and work from any folder."""
-        advice = self.thresholds.advice
-        return advice and advice.replace(RUN, shlex.quote(str(self.run.folder.absolute())))
+        return advice_for(self.run.folder.absolute(), self.thresholds.advice)
 
     def file_names(self) -> np.ndarray | None:
         """Older runs did not keep them."""

@@ -1,13 +1,12 @@
 """A finished run as a detector."""
 
-import shlex
 from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from fastood.detector.judge import Judge, PathLike, Rule
-from fastood.detector.thresholds import RUN, Thresholds
+from fastood.detector.thresholds import Thresholds, advice_for
 from fastood.models.weights import load_model
 from fastood.runs.folder import Run
 from fastood.runs.plugins import load_scores
@@ -52,7 +51,7 @@ class Detector(Judge):
                 n for n, each in parts_of(names).items() if each.fit and not below_prefix(n, fitted)
             ]:
                 raise InputError(f"{run} has nothing fitted for {unfitted[0]}. Run: fastood eval {run}")
-        advice = saved["advice"] and saved["advice"].replace(RUN, shlex.quote(str(run)))
+        advice = advice_for(run, saved["advice"])
         rule = Rule(gates, Thresholds.saved(saved | {"advice": advice}), saved.get("temperature"))
         return cls(classifier, card, scorer, rule)
 

@@ -1,0 +1,67 @@
+import json
+import shutil
+
+import pytest
+
+import fastood
+from tests.support import PATHS, coloured_images, random_images
+from tests.workflows.test_predict import save_all
+
+SMALL = "--size", 16, "model.name=small-cnn", "model.pretrained=false", "optim.epochs=10", "optim.lr=0.02"
+
+
+@pytest.fixture
+def photos(tmp_path):
+    images, labels = coloured_images(PATHS[:4], 20, 0)
+    for label, (_, name) in enumerate(PATHS[:4]):
+        save_all(tmp_path / "photos" / name, images[labels == label].repeat(2, axis=1))
+    return tmp_path / "photos"
+
+
+def test_it_makes_an_ordinary_run_with_two_gates(photos, cli, tmp_path):
+    run = tmp_path / "run"
+    outcome = cli("build", photos, run, *SMALL, "data.holdout.class=oak")
+    assert outcome.status == 0 and "The thresholds come from 9 known images" in outcome.out
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert {name: each["count"] for name, each in metrics["sets"].items()} == {"id": 9, "L1": 20}
+    assert (
+        metrics["detector"]["forecast"]["basis"] == "left_out"
+        and "semantic_ood " not in outcome.out.split("Right")[1]
+    )
+    assert "is finished" in cli("build", photos, run, *SMALL, "data.holdout.class=oak").err
+    assert cli("train", run / "recipe.yaml", f"output={tmp_path / 'other'}", "optim.epochs=1").status == 0
+
+    before = (run / "data/photos.beton").read_bytes()
+    (photos / "cat/000.png").unlink()
+    assert "was built from other images" in cli("build", photos, run, *SMALL).err
+    assert [each.read_bytes() for each in (run / "data").iterdir()] == [before]
+    shutil.rmtree(run / "data")
+    assert {each["verdict"] for each in fastood.Detector.load(run).predict(random_images(5))} == {"true_ood"}
+
+
+@pytest.mark.parametrize(("method", "key"), [("erm", "calibration"), ("oe", "outliers")])
+def test_unrelated_and_novel_folders_may_have_any_layout(photos, cli, tmp_path, method, key):
+    unrelated, novel = save_all(tmp_path / "unrelated", random_images(9)), tmp_path / "novel"
+    save_all(unrelated / "more", random_images(3, 1)), save_all(novel / "a/b", random_images(4, 2))
+    options = "--unrelated", unrelated, "--novel", novel, f"method.name={method}"
+    outcome = cli("build", photos, tmp_path / "run", *SMALL, *options)
+    assert outcome.status == 0 and "your examples of new kinds" in outcome.out
+    assert f"{key}: {tmp_path}/run/data/unrelated.beton" in (tmp_path / "run/recipe.yaml").read_text()
+
+
+def test_two_classes_are_too_few_to_choose_a_score(photos, cli, tmp_path):
+    outcome = cli("build", photos, tmp_path / "run", *SMALL, "data.holdout.class=[oak, fox]")
+    assert outcome.status == 0 and "No score could be tried" in outcome.out
+
+
+def test_a_mistake_is_refused_before_any_work(photos, cli, tmp_path):
+    for split in ("train", "test"):
+        shutil.copytree(photos, tmp_path / "download" / split)
+    for arguments, message in {
+        (tmp_path / "download", tmp_path / "run"): f"such as {tmp_path}/download/train",
+        (photos / "cat", tmp_path / "run"): "two or more classes",
+        (photos, photos / "run"): "would pass for images",
+        (photos, tmp_path / "run", "detector.acept=0.9"): "Did you mean 'accept'?",
+    }.items():
+        outcome = cli("build", *arguments)
+        assert outcome.status == 2 and message in outcome.err and not arguments[1].exists()
