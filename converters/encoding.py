@@ -14,12 +14,11 @@ from PIL import Image, ImageFile
 
 from fastood.beton import reader
 from fastood.beton.catalog import HASH_BYTES, UNLABELLED
-from fastood.images.opening import BadImage, ImageSource, open_rgb, resize, resize_shorter_side
+from fastood.images.opening import JPEG_START, BadImage, ImageSource, open_rgb, resize, resize_shorter_side
 from fastood.images.rendering import DARK
 from fastood.system.preparation import Preparation
 
 MAX_SIDE = 4096
-JPEG_START = b"\xff\xd8\xff"
 PLAIN_COLOURS = ("Gray", "YCbCr", "RGB")  # FFCV cannot decode CMYK.
 # For a plain original that cannot be stored as it is. Evaluation resizes to this side in any case.
 FALLBACK_SIDE = 256

@@ -16,7 +16,9 @@ from fastood.system.names import canonical
 DELIMITERS = ",;\t|"
 # Soft hyphens, zero-width spaces and marks of direction, which come along with pasted text.
 INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-INDEX_NAMES = re.compile(r"|#|id|idx|index|no\.?|nr\.?|number|row|unnamed: \d+", re.IGNORECASE)
+PANDAS_NAMES = re.compile(r"|index|unnamed: \d+", re.IGNORECASE)
+ID_NAMES = re.compile(r"#|id|idx|no\.?|nr\.?|number|row", re.IGNORECASE)
+NOTE_NAMES = re.compile(r"(note|comment|remark)s?", re.IGNORECASE)
 
 Rows = list[tuple[int, ClassPath]]  # Line numbers and cells.
 
@@ -26,8 +28,8 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
     rows = _rows(table)
     if not rows:
         raise InputError(f"{table} is empty. It needs a header of level names and a row for each class.")
-    rows = _without_row_numbers(rows)
     _check_class_column(table, rows, classes)
+    rows = _without_row_numbers(rows)
     (header_line, levels), *entries = rows
     levels = tuple(map(_as_it_reads, levels))
     if not all(levels) or len(set(levels)) < len(levels):
@@ -35,6 +37,8 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
             f"{table}, line {header_line}: the first row must give each column a level name of its own, "
             f"but it reads {listing(levels)}."
         )
+    if notes := [level for level in levels[:-1] if NOTE_NAMES.fullmatch(level)]:
+        raise InputError(f"{table}: column {notes[0]!r} would count as a level. Remove it if it holds notes.")
     by_class: dict[str, ClassPath] = {}
     alike: dict[str, str] = {}
     spellings: dict[ClassPath, str] = {}
@@ -80,16 +84,21 @@ def _bare(name: str) -> str:
 
 
 def _without_row_numbers(rows: Rows) -> Rows:
-    """pandas and spreadsheets put them first. They are no level, since no two classes share one."""
-    header, numbers = rows[0][1], [cells[0] for _, cells in rows[1:]]
-    distinct = all(re.fullmatch(r"[0-9]+(\.0?)?", each) for each in numbers) and len(set(numbers)) == len(
-        numbers
-    )
-    is_index = len(header) > 2 or (len(header) == 2 and INDEX_NAMES.fullmatch(header[0]))
-    return (
-        _without_row_numbers([(line, cells[1:]) for line, cells in rows])
-        if len(numbers) > 1 and distinct and is_index
-        else rows
+    """pandas, R and spreadsheets put them first. They are no level, since no two classes share one."""
+    (header_line, header), *entries = rows
+    numbers = [_as_it_reads(cells[0]) for _, cells in entries]
+    if len(numbers) < 2 or not all(re.fullmatch(r"[0-9]+(\.0?)?", each) for each in numbers):
+        return rows
+    distinct = len(set(numbers)) == len(numbers)
+    if distinct and all(len(cells) == len(header) + 1 for _, cells in entries):  # R gives them no heading.
+        header = ("", *header)
+    title = _as_it_reads(header[0])
+    # Tables that pandas has joined repeat their row numbers.
+    is_index = PANDAS_NAMES.fullmatch(title) or (distinct and (len(header) > 2 or ID_NAMES.fullmatch(title)))
+    if len(header) < 2 or not is_index:
+        return rows
+    return _without_row_numbers(
+        [(line, cells[1:] or ("",)) for line, cells in [(header_line, header), *entries]]
     )
 
 
@@ -97,7 +106,7 @@ def _check_class_column(table: Path, rows: Rows, classes: Sequence[str]) -> None
     header, wanted = rows[0][1], set(map(_bare, classes))
     columns = zip_longest(*(cells for _, cells in rows[1:]), fillvalue="")
     holders = [at for at, column in enumerate(columns) if wanted <= set(map(_bare, column))]
-    if holders and holders[-1] < len(header) - 1:
+    if wanted and holders and holders[-1] < len(header) - 1:
         raise InputError(
             f"{table}: the class folders are named in column {header[holders[-1]]!r}, which must be the "
             f"last. Move {listing(header[holders[-1] + 1 :])} before it if that is a coarser level, or "

@@ -85,8 +85,8 @@ def _objects(annotation: Path) -> list[ElementTree.Element]:
     try:
         root = ElementTree.fromstring(read_text(annotation))
         for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]  # Some editors add a namespace.
-        return root.findall("object")
+            element.tag = element.tag.rpartition("}")[2].lower()  # Some editors add a namespace.
+        return list(root.iter("object"))
     except InputError:
         raise _BadAnnotation("it cannot be read as UTF-8 text") from None
     except ElementTree.ParseError as error:

@@ -38,9 +38,12 @@ class BadImage(Exception):
 def as_seen(file: Image.Image) -> Image.Image:
     if file.format == "TIFF" and file.mode == "I":
         raise BadImage("it holds signed or 32-bit integers, so white is unknown")
+    # Pillow keeps only the high byte of a 16-bit colour, and only its decoder's name shows that.
+    deep_colour = file.format in ("PNG", "TIFF") and ";16" in str(getattr(file, "tile", ""))
     file.load()  # This turns a TIFF or a HEIC, and reads what a PNG says after its pixels.
     image, profile = _eight_bit(file), file.info.get("icc_profile")
-    dark = image is not file and np.max(np.asarray(image)) < NEARLY_BLACK and np.any(np.asarray(file))
+    deep = np.any(np.asarray(file)) if image is not file else deep_colour
+    dark = deep and np.max(np.asarray(image.convert("RGB"))) < NEARLY_BLACK
     if (turn := _turn(file)) is not None:
         image = image.transpose(turn)
     alpha = None
@@ -83,12 +86,12 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     white = 1 if image.mode == "F" else 2 ** int(np.ravel(tags.get(ExifTags.Base.BitsPerSample, 16))[0]) - 1
     darkest, brightest = values.min(), values.max()
     # Some writers put the image's own extremes, or a stale 255, in this tag. A depth that holds is believed.
-    declared = int(np.ravel(tags.get(ExifTags.Base.MaxSampleValue, 0))[0])
-    if declared > 255 and declared & (declared + 1) == 0 and brightest <= declared < white:
-        white = declared
+    declared = np.ravel(tags.get(ExifTags.Base.MaxSampleValue, 0)).tolist()[0]
+    if declared in [2**bits - 1 for bits in range(9, 16)] and brightest <= declared < white:
+        white = int(declared)
     if not (darkest >= -white and brightest <= 2 * white):
         raise BadImage(f"its values run from {darkest} to {brightest}, not 0 to {white}, so white is unknown")
-    levels = values * (255 / white)
+    levels = values * np.float64(255 / white)
     if tags.get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO:
         levels = 255 - levels
     if (clear := image.info.get("transparency")) is not None:

@@ -51,8 +51,11 @@ def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Clas
     backbone = copy_of(network).cpu().float()
     images = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
     linear_names = {layer: name for name, layer in backbone.named_modules() if isinstance(layer, nn.Linear)}
-    called: list[nn.Linear] = []
-    hooks = [layer.register_forward_hook(lambda layer, *_: called.append(layer)) for layer in linear_names]
+    called: list[tuple[nn.Linear, Tensor]] = []
+    hooks = [
+        layer.register_forward_hook(lambda layer, _, output: called.append((layer, output)))
+        for layer in linear_names
+    ]
     logits = _probe(backbone, images, "The model")
     for hook in hooks:
         hook.remove()
@@ -60,21 +63,42 @@ def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Clas
         raise InputError(f"The model gives {logits.shape[1]} logits, but there are {classes} known classes.")
     if isinstance(backbone, Classifier):
         return backbone
-    if called and linear_names[head := called[-1]]:
+    # An auxiliary head may be called after the one whose output is returned.
+    heads = [layer for layer, output in called if output is logits] or [layer for layer, _ in called]
+    if heads and linear_names[head := heads[-1]]:
         backbone.set_submodule(linear_names[head], nn.Identity())
-        with suppress(InputError), torch.no_grad():  # Two heads' outputs no longer fit together.
+        # Without that layer, two heads' outputs no longer fit together, or the network misses its weight.
+        with suppress(InputError, AttributeError), torch.no_grad():
             features, mode = _probe(backbone, images, "The model"), head.training
             fits = features.shape[1] == head.in_features and torch.allclose(
                 head.eval()(features), logits, atol=1e-5
             )
             if fits:
                 classifier = _with_layout(Classifier(backbone, head.train(mode)), shape)
-                classifier.may_skip_layers = True
+                classifier.may_skip_layers, classifier.cut_at = True, shape
                 return classifier
     raise InputError(
         "The model's output must be that of one nn.Linear, with no softmax or scaling after it and no "
         "second head beside it, since the scores read that layer's input."
     )
+
+
+def check_trainable(classifier: Classifier) -> None:
+    """A network that was cut before its head has so far been tried only as it evaluates."""
+    if (shape := classifier.cut_at) is None or classifier.frozen:
+        return
+    trial = copy_of(classifier).cpu().train()
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            trial(torch.randn(2, 3, *shape))
+    except InputError:
+        raise
+    except (RuntimeError, AssertionError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"The model evaluates {shape[1]}x{shape[0]} images, but fails on them in training mode: "
+            f"{first_line(error)} If an auxiliary head runs only then, give it the image size that it "
+            "needs, or switch it off: fastood trains only the main output."
+        ) from error
 
 
 def _with_layout(classifier: Classifier, shape: Shape) -> Classifier:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fastood.system.errors import InputError
+from fastood.system.preparation import Shape
 
 CHUNK_LOGITS = 1 << 22
 TINY = 1e-7  # Added to a length before dividing by it.
@@ -34,6 +35,7 @@ class Classifier(nn.Module):
         self.feature_length: float | None = None
         self.frozen = False
         self.may_skip_layers = False  # Of a network that others wrote, a step may leave a parameter unused.
+        self.cut_at: Shape | None = None  # The input with which a whole network was cut before its head.
 
     @property
     def device(self) -> torch.device:

@@ -30,7 +30,9 @@ NAMED_GROUPS = [
 ]
 
 BACKSLASHES = "in double quotes, a backslash begins an escape. Write a path with forward slashes."
-MANGLED_PATH = re.compile(r"^[A-Za-z]:[\x00-\x1f]|[\x00-\x1f].*\.(beton|ya?ml|py)$", re.DOTALL)
+ESCAPED = re.compile("[\0-\x1f\x85\u2028\u2029]")  # What `\t`, `\n`, `\L` and the like stand for.
+LIKE_A_PATH = re.compile(r"^[A-Za-z]:\W|\.(beton|ya?ml|py)$")
+FOLDER_KEYS = ("output", "root", "init", "extends")
 NO_TEXT = re.compile("[\0\ud800-\udfff]")
 
 Tree = dict[str, Any]
@@ -127,23 +129,26 @@ def _layers(path: Path, opened: list[Path]) -> Iterator[Tree]:
         yield tree
 
 
-def _checked_text(node: yaml.ScalarNode, origin: str) -> str:
+def _checked_text(node: yaml.ScalarNode, origin: str, key: str = "") -> str:
     text, place = node.value, f"{origin}, line {node.start_mark.line + 1}"
-    if node.style == '"' and MANGLED_PATH.search(text):
-        raise InputError(f"{place}: {BACKSLASHES}")
+    # A path from the root is not Windows', and may be in a run's own recipe.
+    is_path = (key in FOLDER_KEYS or LIKE_A_PATH.search(text)) and not text.startswith("/")
     if NO_TEXT.search(text):
-        raise InputError(f"{place}: {text!r} holds a NUL or is not Unicode text. Remove that character.")
+        remedy = f"Remove it; {BACKSLASHES}" if is_path else "Remove it."
+        raise InputError(f"{place}: {text!r} holds a NUL or a character that is not Unicode text. {remedy}")
+    if node.style == '"' and is_path and ESCAPED.search(text):
+        raise InputError(f"{place}: {BACKSLASHES}")
     return text
 
 
 def _parse(text: str, origin: str) -> Any:
     budget = iter(range(MAX_VALUES))  # Aliases can make a short file stand for billions of values.
 
-    def plain(node: yaml.Node, depth: int) -> Any:
+    def plain(node: yaml.Node, depth: int, name: str = "") -> Any:
         if depth > MAX_DEPTH or next(budget, None) is None:
             raise RecursionError
         if isinstance(node, yaml.ScalarNode):
-            return _checked_text(node, origin)
+            return _checked_text(node, origin, name)
         if isinstance(node, yaml.SequenceNode):
             return [plain(item, depth + 1) for item in node.value]
         group: Tree = {}
@@ -164,26 +169,29 @@ def _parse(text: str, origin: str) -> Any:
                 raise InputError(
                     f"{origin}, line {key.start_mark.line + 1}: {key.value!r} is given twice. Keep one."
                 )
-            group[_checked_text(key, origin)] = plain(value, depth + 1)
+            group[_checked_text(key, origin)] = plain(value, depth + 1, key.value)
         return merged | group
 
     try:
         # YAML refuses a tab after a value, which no editor shows.
         root = yaml.compose("\n".join(line.rstrip(" \t") for line in text.split("\n")), yaml.BaseLoader)
         return "" if root is None else plain(root, 0)
+    except InputError:
+        raise
     except RecursionError:
         raise InputError(
             f"{origin} is past the limit of {MAX_DEPTH} levels of nesting or {MAX_VALUES:,} values."
         ) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        if "double-quoted" in (error.context or "") and "escape" in (error.problem or ""):
+        unclosed = "quoted scalar" in (error.context or "") and '\\"' in text  # A path's last backslash.
+        if unclosed or ("double-quoted" in (error.context or "") and "escape" in (error.problem or "")):
             raise InputError(f"{origin}{line}: {BACKSLASHES}") from None
         raise InputError(
             f"{origin}{line} is not valid YAML: {error.problem}. "
             "Indent with spaces, and put text with special characters in quotes."
         ) from None
-    except OverflowError:  # An escape past the last character.
+    except (OverflowError, ValueError):  # An escape past the last character.
         raise InputError(f"{origin}: {BACKSLASHES}") from None
     except yaml.YAMLError:
         raise InputError(f"{origin} holds control characters. Save it as plain UTF-8 text.") from None

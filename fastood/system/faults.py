@@ -14,7 +14,7 @@ NO_MEMORY = re.compile(
 )
 LESS_MEMORY = (
     "Memory ran out. Lower optim.batch_size (optim.accumulate makes up for it) or eval.batch_size, set "
-    "data.source=streamed, or use smaller images."
+    "data.source=streamed, or use smaller images. For `fastood convert`, set LOKY_MAX_CPU_COUNT=1."
 )
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fastood.data.batches import Batch
 from fastood.methods import Method
+from fastood.models.building import check_trainable
 from fastood.models.classifier import Classifier
 from fastood.recipe.training import OptimSettings, RuntimeSettings
 from fastood.system.errors import InputError
@@ -34,6 +35,7 @@ class Stepper:
         runtime: RuntimeSettings,
         accelerator: Accelerator,
     ) -> None:
+        check_trainable(classifier)
         self.accelerator, self.device = accelerator, accelerator.device
         self.ranks = Ranks(accelerator.process_index, accelerator.num_processes)
         self.classifier = classifier.placed_on(self.device).train()

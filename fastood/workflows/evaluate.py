@@ -126,7 +126,9 @@ def _evaluate_run(run: Run, recipe: Recipe, sources: Sources, trust_code: bool) 
         metrics = summarise(recipe, splits, scores, record.get("warnings", []) + warnings)
         if imported:
             warn_of_chance(metrics, len(card.classes))
-        with suppress(InputError):  # The old results may be missing or damaged.
+        with suppress(
+            InputError, KeyError, TypeError, AttributeError
+        ):  # The old results may be missing or damaged.
             _note_changed_detector(run.metrics(), metrics)
         save_results(run, recipe, scores, metrics)
         write_run_page(run.folder)

@@ -64,6 +64,7 @@ def _check_files_exist(recipes: Sequence[Recipe]) -> None:
     needed = {
         path: key
         for recipe in recipes
+        if not Run(recipe.output).whole  # A finished run that lacks a file must not hold up the others.
         for key, path in dotted(recipe).items()
         if path and Mark.FILE in marks_of(Recipe, key)
     }

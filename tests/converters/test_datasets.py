@@ -200,6 +200,19 @@ def test_a_bad_ship_annotation_is_refused_or_skipped(source, out, old, new, mess
     assert len(Beton(out / "val.beton")) == left
 
 
+def test_an_xml_namespace_loses_no_ships(source, out):
+    annotations = layouts.ships(source) / "VOC_Format/Annotations"
+    convert("ships", source, out, "--size", 8)
+    clean = (out / "val.beton").read_bytes()
+    edit(annotations / "val_0.xml", "<annotation>", '<annotation xmlns="urn:voc">')
+    prefixed = re.sub(r"<(/?)(?=\w)", r"<\1v:", (annotations / "val_1.xml").read_text())
+    (annotations / "val_1.xml").write_text(
+        prefixed.replace("annotation>", 'annotation xmlns:v="urn:voc">', 1)
+    )
+    convert("ships", source, out, "--size", 8)
+    assert (out / "val.beton").read_bytes() == clean
+
+
 def test_a_listed_ship_image_needs_its_annotation(source, out):
     (layouts.ships(source) / "VOC_Format/Annotations/val_3.xml").unlink()
     with refused(r"val_3.xml: .*does not exist"):
@@ -347,6 +360,14 @@ def test_imglist_names_classes_by_their_digits(source, out):
     beton = Beton(out / "list.beton")
     assert (beton.catalog.classes, class_names(beton)) == (("2", "10"), ["10", "2", None, "10"])
     assert np.array_equal(pixels(beton, 1), noise("a/two words 2.png", 8, 8, 3))
+
+
+def test_a_backslash_in_a_list_parts_folders_unless_a_file_is_so_named(source, out):
+    image_list(source).write_text("a\\one.png 0\n.\\a\\two words 2.png 1\nodd\\name.png 1\n")
+    save_image(source / "odd\\name.png", noise("odd", 8, 8, 3))
+    convert("imglist", source / "list.txt", source, out / "list.beton")
+    for at, name in enumerate(["a/one.png", "a/two words 2.png", "odd"]):
+        assert np.array_equal(pixels(Beton(out / "list.beton"), at), noise(name, 8, 8, 3))
 
 
 @pytest.mark.parametrize(

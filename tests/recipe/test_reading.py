@@ -157,3 +157,38 @@ def test_a_fault_exits_with_2_and_one_line(tmp_path):
     done = run_command("train", tmp_path / "recipe.yaml")
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr == "Error: Unknown key 'sead'. Did you mean 'seed'?\n"
+
+
+def test_the_merge_key_works_as_in_yaml(read):
+    text = "  ood: &far {a: a.beton, b: b.beton}\n  shifted: &near {a: n.beton, c: c.beton}\n"
+    data = read(MINIMAL + text + "  val_ood:\n    b: own.beton\n    <<: [*near, *far]\n").data
+    assert {name: path.stem for name, path in data.val_ood.items()} == {"a": "n", "b": "own", "c": "c"}
+    assert read(MINIMAL + "optim:\n  <<: {epochs: 3, lr: 1}\n  lr: 2\n", "seed=1").optim.lr == 2
+    with pytest.raises(InputError, match="line 6: `<<` takes a group"):
+        read(MINIMAL + "optim:\n  <<: 3\n")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        r"C:\Users\me",
+        r"D:\data",
+        r"C:\temp\new",
+        r"data\train",
+        r"..\new\tests",
+        r"C:\Leaves",
+        r"\U00110000",
+        "C:\\temp\\",
+    ],
+)
+def test_a_windows_path_in_double_quotes_is_told_about_its_backslashes(read, path):
+    with pytest.raises(InputError, match=r"recipe.yaml.*: in double quotes, a backslash"):
+        read(f'{MINIMAL}  root: "{path}"\n')
+
+
+@pytest.mark.parametrize("line", [r'output: "a\0b"', r'output: "a\ud800"', r'"\udc80": 1', "output: a\0b"])
+def test_what_is_not_text_is_refused(read, line):
+    with pytest.raises(InputError, match=r"NUL|control characters"):
+        read(MINIMAL.replace("output: runs/a", line))
+    with pytest.raises(InputError, match="not UTF-8"):
+        read(MINIMAL, "output=\udce9")

@@ -30,7 +30,9 @@ TERNARY = "method.name=ternary_mixoe", "optim.batch_size=17"
 
 
 def without_batch_norm(classes):
-    return nn.Sequential(nn.Flatten(), nn.Linear(300, 8), nn.Tanh(), nn.Linear(8, classes))
+    network = nn.Sequential(nn.Flatten(), nn.Linear(300, 8), nn.Tanh(), nn.Linear(8, classes))
+    network[2].unused = nn.Linear(2, 2)  # Processes must not wait for a gradient that never comes.
+    return network
 
 
 def failing_on_rank_1(classes):

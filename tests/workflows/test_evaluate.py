@@ -178,3 +178,25 @@ def test_a_user_s_own_module_is_evaluated_and_left_as_it_is(data):
         fastood.evaluate(ByColour(colours, lambda logits: logits.softmax(1)), recipe)
     with pytest.raises(fastood.InputError, match="gives 3 logits, but there are 4"):
         fastood.evaluate(ByColour(colours[:3]), recipe)
+
+
+def test_another_test_file_is_noted_with_the_images_that_it_shares(cli, data, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    images, labels = coloured_images(PATHS, 5, 7)
+    images[0] = coloured_images(PATHS, 30, 1)[0][60]  # A held-out fox of data.train, here called a cat.
+    other = write_images(tmp_path / "other.beton", images, labels, PATHS, LEVELS)
+    for test_file, notes in [
+        (other, ["'id' has 1 images that test set 'L2' has too", "data.test is not the file that this run"]),
+        (shutil.copy(data / "test.beton", tmp_path), []),
+    ]:
+        status, out, err = cli("eval", run, "eval.scores=[msp]", f"data.test={test_file}")
+        warnings = json.loads((run / "metrics.json").read_text())["warnings"]
+        assert status == 0 and len(warnings) == len(notes)
+        assert all(note in "".join(warnings) and note in " ".join((out + err).split()) for note in notes)
+
+
+def test_a_second_evaluation_says_that_it_forgets_the_first_ones_detector(cli, trained, tmp_path):
+    words = "eval", shutil.copytree(trained, tmp_path / "run"), "eval.scores=[msp,energy]"
+    assert cli(*words, "detector.score=energy").status == 0
+    assert "detector.score from energy to msp" in cli(*words).err
+    assert "detector changes" not in cli(*words).err

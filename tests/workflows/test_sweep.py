@@ -73,6 +73,8 @@ def test_a_list_is_one_value_and_a_value_is_one_folder(data):
         (["--seeds", "0,4294967296"], "seed is '4294967296'"),
         (["--seeds", "0,1", "seed=3"], "Keep --seeds"),
         (["--minutes", "nan"], "above 0"),
+        (["--vary", "data.test=test.beton,gone.beton"], "gone.beton"),
+        (["--vary", "data.ood.dark=dark.beton,gone.beton"], "gone.beton"),
         (["missing.yaml"], "no recipe file missing.yaml"),
         (["cifar10/erm", "cifar10/erm.yaml"], "named twice"),
     ],
@@ -122,11 +124,21 @@ def test_data_is_loaded_once_and_runs_are_as_if_alone(cli, data, tmp_path, monke
 
 
 def test_a_failed_run_is_reported_and_the_rest_go_on(cli, data, tmp_path):
-    varied = "--vary", "optim.lr=1e30,0.05", "--vary", "data.test=gone.beton,test.beton"
+    varied = "--vary", "optim.lr=1e30,0.05", "--vary", "data.holdout.class=elk,fox"
     status, _, err = cli("sweep", data / "recipe.yaml", QUICK, f"output={tmp_path}", *varied)
     summary = err.partition("3 of 4 runs failed.")[2]
-    assert status == 1 and "gone.beton does not exist" in summary and "lower optim.lr" in summary
-    assert finished(tmp_path) == ["recipe/data.test=test.beton/optim.lr=0.05/seed-0"]
+    assert status == 1 and "'elk'" in summary and "lower optim.lr" in summary
+    assert finished(tmp_path) == ["recipe/data.holdout.class=fox/optim.lr=0.05/seed-0"]
+
+
+def test_a_finished_run_that_has_lost_a_file_does_not_hold_up_the_rest(cli, data, tmp_path):
+    for name in "ab":
+        (tmp_path / name).symlink_to(data / "test.beton")
+    words = "sweep", data / "recipe.yaml", QUICK, "optim.epochs=1", f"output={tmp_path}/runs", "--vary"
+    assert cli(*words, f"data.test={tmp_path}/a").status == 0
+    (tmp_path / "a").unlink()
+    assert "1 of 2 runs failed" in cli(*words, f"data.test={tmp_path}/a,{tmp_path}/b").err
+    assert len(finished(tmp_path)) == 2
 
 
 @pytest.mark.slow
