@@ -16,6 +16,7 @@ from fastood.system.seeds import Stream, generator
 
 # BatchNorm has no statistics of a single row.
 MIN_ROWS = 2
+LEAST_ALPHA = 1e-6  # Lambda is 0 or 1 by then, and far below it numba's draw never returns.
 QUARTER_TURNS = (
     0,
     col.TRANSPOSED | col.UPSIDE_DOWN,
@@ -116,7 +117,10 @@ class Sampler:
                 draws.batch_partners(anchors, groups, self.bounds, partners)
             self._draw_known(random, partners, partner_draws)
         runs = self.bounds if mixing.lambda_per == "batch" else np.arange(len(rows) + 1)
-        alphas = float(mixing.alpha), float(mixing.partner_alpha or mixing.alpha)
+        alphas = (
+            max(float(mixing.alpha), LEAST_ALPHA),
+            max(float(mixing.partner_alpha or mixing.alpha), LEAST_ALPHA),
+        )
         draws.draw_mixes(random, runs, alphas, mixing.mix == "cut", self.splits.input_shape, rows)
 
     def _draw_known(self, random: Generator, positions: np.ndarray, out: np.ndarray) -> None:

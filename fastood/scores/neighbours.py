@@ -62,7 +62,7 @@ def _fit_guides(training: TrainingSet) -> dict[str, Tensor]:
     if settings.nnguide_images == "first":  # The whole batches that exceed the share.
         chosen = torch.arange(count) < (share // OPENOOD_BATCH + 1) * OPENOOD_BATCH
     else:
-        chosen = torch.randperm(count) < max(share, settings.nnguide_k)
+        chosen = torch.randperm(count) < min(max(share, settings.nnguide_k), count)
     guides, start = [], 0
     for outputs, _ in training:
         rows = chosen[start : start + len(outputs.features)].nonzero()[:, 0].to(outputs.features.device)

@@ -40,14 +40,16 @@ def raw_bytes(tensor: Tensor) -> memoryview:
     return flat.as_strided([len(flat)], [1]).view(torch.uint8).numpy().data
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(
+    path: Path, remedy: str = "Restore it from a copy."
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """What `write_tensors` wrote."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             facts = json.loads((file.metadata() or {})["fastood"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     except (safetensors.SafetensorError, KeyError, ValueError, OSError):
-        raise InputError(f"{path} is missing, damaged or not fastood's. Restore it from a copy.") from None
+        raise InputError(f"{path} is missing, damaged or not fastood's. {remedy}") from None
     if facts.pop("format") > FORMAT:
         raise InputError(f"{path} was written by a later release. Upgrade fastood to read it.")
     return tensors, facts

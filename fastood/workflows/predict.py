@@ -41,11 +41,12 @@ class Detector(Judge):
         classifier, card = load_model(folder.model_file, trust_code)
         scorer = Scorer(names, classifier.head, settings, device)
         scorer.tuned = saved.get("tuned", {})
+        remedy = f"Write it again: fastood eval {run}"
         if needs_statistics(names):
-            scorer.statistics = Statistics(read_tensors(folder.statistics_file)[0], device)
+            scorer.statistics = Statistics(read_tensors(folder.statistics_file, remedy)[0], device)
             scorer.statistics.whole = _whole_bank(folder, saved.get("bank", []))
         if scorer.fits:
-            fitted = read_tensors(folder.fitted_file)[0] if folder.fitted_file.exists() else {}
+            fitted = read_tensors(folder.fitted_file, remedy)[0] if folder.fitted_file.exists() else {}
             scorer.fitted = {name: each.to(device) for name, each in fitted.items()}
             if unfitted := [
                 n for n, each in parts_of(names).items() if each.fit and not below_prefix(n, fitted)

@@ -63,7 +63,9 @@ def starting_classifier(recipe: Recipe, splits: Splits) -> tuple[Classifier, lis
     old_rows = {name: at for at, name in enumerate(old.classes)}
     kept = [at for at, name in enumerate(card.classes) if name in old_rows]
     for key, fresh in classifier.head.state_dict(prefix="head.").items():
-        if key in weights and weights[key].shape[1:] == fresh.shape[1:]:
+        # A head with `weight_norm` or `spectral_norm` also has tensors that do not go by class.
+        by_class = key in weights and weights[key].shape == (len(old.classes), *fresh.shape[1:])
+        if by_class and fresh.shape[:1] == (len(card.classes),):
             fresh[kept] = weights[key][[old_rows[card.classes[at]] for at in kept]]
             weights[key] = fresh.clone()
     load_weights(classifier, weights, run.model_file)

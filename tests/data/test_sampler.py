@@ -204,3 +204,10 @@ def test_mixoe_s_lambda_can_follow_an_uneven_beta(data):
     method = "method={name: mixoe, mix: linear, alpha: 0.5, outlier_alpha: 2, lambda_per: sample}"
     floats = rows_of(make_sampler(data, method), "in_out", 20).view(np.float32)
     assert stats.kstest(floats[:, col.LAMBDA], stats.beta(0.5, 2).cdf).pvalue > 0.001
+
+
+def test_a_vanishing_alpha_gives_one_image_or_the_other(data):
+    floats = rows_of(make_sampler(data, "method={name: inter_mixup, alpha: 1e-300}"), "in_in", 3).view(
+        np.float32
+    )
+    assert set(floats[:, col.LAMBDA].round(3)) == {0, 1}

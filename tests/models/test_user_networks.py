@@ -13,8 +13,9 @@ from fastood import Detector
 from fastood.models.building import build_classifier, check_trainable
 from fastood.models.weights import load_model
 from fastood.training.loop import Trainer
+from fastood.workflows.start import open_splits, starting_classifier
 from tests.beton.test_reader import pixels_of
-from tests.support import assert_same_weights
+from tests.support import assert_same_weights, toy_recipe
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -112,3 +113,13 @@ def test_what_cannot_be_trained_is_refused_first_and_for_its_true_reason(
     status, _, err = cli(*training(data, tmp_path / "run", factory))
     assert status == 2 and reason in err and "another size" not in err
     assert not (tmp_path / "run").exists()
+
+
+def test_model_init_copies_a_head_whose_tensors_do_not_all_go_by_class(cli, data, tmp_path):
+    assert cli(*training(data, tmp_path, "old_spectral_norm")).status == 0
+    settings = f"model.factory={__name__}:old_spectral_norm", f"model.init={tmp_path}"
+    recipe = toy_recipe(data, *settings)
+    started, _ = starting_classifier(recipe, open_splits(recipe))
+    torch.testing.assert_close(
+        started.state_dict(), load_model(tmp_path / "model.safetensors", True)[0].state_dict()
+    )

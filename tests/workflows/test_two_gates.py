@@ -14,6 +14,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import fastood
+from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.probability import class_temperature
 from fastood.models.classifier import Classifier
 from tests.evaluation.test_tuning import KNOWN_PATHS, NOVEL, VALIDATION
@@ -167,16 +168,8 @@ def test_a_broken_image_can_be_skipped(gated, cli, tmp_path):
 
 
 def test_advice_is_given_once_and_can_be_followed(run, cli, capsys):
-    cli(
-        "eval",
-        run,
-        "detector.accept=1",
-        "detector.reject=1",
-        "detector.score=cos",
-        "detector.calibration=null",
-    )
     saved = json.loads((run / "detector.json").read_text())
-    advice = fastood.detector.thresholds.Thresholds.fit(np.ones(1), np.ones(1), 1, 1).advice
+    advice = Thresholds.fit(np.ones(1), np.ones(1), 1, 1).advice
     (run / "detector.json").write_text(json.dumps(saved | {"lower": None, "advice": advice}))
     detector = fastood.Detector.load(run)
     detector.predict(MIXED[0]), detector.predict(MIXED[0])
