@@ -6,6 +6,9 @@ from itertools import combinations
 import numpy as np
 
 from fastood.data.splits import Splits, Subset
+from fastood.system.errors import listing
+
+FEW_IMAGES = 5
 
 
 def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
@@ -24,6 +27,8 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
                     f"with {role}, such as {shared[0]}. Remove them, or its figures will be biased."
                 )
     found += _shared_by_test_sets(splits)
+    if splits.data.test_fraction:
+        found += _split_warnings(splits)
     if splits.val_file and (shared := shared_images(splits.validation, splits.train)):
         found.append(
             f"data.val shares {len(shared):,} of its {len(splits.validation):,} images with the training "
@@ -33,6 +38,23 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
         if unlabelled := len(file) - len(file.catalog.buckets.members):
             found.append(f"{key} has {unlabelled:,} unlabelled images, which are left out.")
     return found + list(_framing_warnings(splits))
+
+
+def _split_warnings(splits: Splits) -> Iterator[str]:
+    """Of one folder that was split for the user."""
+    counts = zip(splits.classes, splits.train_buckets.counts, strict=True)
+    tested = set(splits.test_sets["id"][0].class_names)
+    if small := [name for name, count in counts if count < FEW_IMAGES or name not in tested]:
+        yield (
+            f"{listing(small)}: fewer than {FEW_IMAGES} training images, or none to test on. Such a class "
+            "is often rejected, and the figures say little of it. Add images."
+        )
+    if provenance := splits.train_file.catalog.provenance:
+        hashes, labels = provenance.content_hashes.view(np.uint64)[:, 0], splits.train_file.labels
+        _, firsts, which = np.unique(hashes, return_index=True, return_inverse=True)
+        if len(misfiled := np.flatnonzero(labels != labels[firsts[which]])):
+            one, other = (provenance.name(at) for at in (firsts[which[misfiled[0]]], misfiled[0]))
+            yield f"{len(misfiled):,} images are in two classes, such as {one} and {other}. Keep each in one."
 
 
 def _shared_by_test_sets(splits: Splits) -> Iterator[str]:

@@ -243,6 +243,11 @@ class Splits:
         train, validation, test = (
             Subset(file, known[mask[known]]) for mask in (~tested & ~validated, validated, tested)
         )
+        if lost := sorted(set(self.classes) - set(train.class_names)):
+            raise InputError(
+                f"The images of {listing(lost)} are all copies of other classes' images, so none is "
+                "left to train on. Keep each image in one class."
+            )
         if not len(test):
             raise InputError(
                 f"data.test_fraction leaves no test image, since the classes of {file.path} are so small. "

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -98,12 +99,11 @@ def _metadata(judge: Judge) -> dict[str, str]:
 
 def _converted(module: nn.Module, example: Any, name: str | None = None, outputs: Any = None) -> Any:
     batch = {0: torch.export.Dim("N")}
-    shapes = dict.fromkeys(example, batch) if isinstance(example, dict) else batch
+    shapes = [batch] * len(example) if isinstance(example, list) else batch
     with _quietly():
         program = torch.onnx.export(
             module.eval(),
             (example,),
-            kwargs={},
             input_names=name and [name],
             output_names=outputs,
             dynamic_shapes=(shapes,),
@@ -130,10 +130,13 @@ def _session(content: bytes) -> Any:
 
 
 def _name_the_cause(judge: Judge, activations: Activations) -> None:
+    def score(name: str, tensors: list[Tensor]) -> Tensor:
+        return judge._scorer.at_once(dict(zip(activations, tensors, strict=True)), [name])[name]
+
     for key, name in judge._rule.gates.items():
         try:
-            alone = Function(lambda each, name=name: judge._scorer.at_once(each, [name])[name])
-            _session(_converted(alone, activations).SerializeToString())
+            alone = Function(partial(score, name))
+            _session(_converted(alone, list(activations.values())).SerializeToString())
         except Exception as error:
             raise InputError(_refusal(key, name, _cause(error))) from None
 

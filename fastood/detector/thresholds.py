@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from fastood.scores.cuts import cut_below, gate_count, share_count
+
 KNOWN, SEMANTIC_OOD, TRUE_OOD, OOD = "known", "semantic_ood", "true_ood", "ood"
 RUN = "RUN"  # In advice, the run's folder, which may move.
 NO_VALIDATION = (
@@ -39,13 +41,13 @@ class Thresholds:
         """From one score of validation images and of outliers that were never trained on."""
         if not len(known):
             return cls(advice=NO_VALIDATION)
-        upper = float(np.sort(known)[-_count(accept, len(known))])
+        upper = float(np.sort(known)[-share_count(accept, len(known))])
         remedy = f"For three, add a second gate: fastood eval {RUN} detector.domain_score=knn"
         if not len(outliers):
             return cls(
                 upper, advice=f"Verdicts are known or ood, since detector.calibration is not set. {remedy}"
             )
-        lower = math.nextafter(float(np.sort(outliers)[_count(reject, len(outliers)) - 1]), math.inf)
+        lower = math.nextafter(float(np.sort(outliers)[share_count(reject, len(outliers)) - 1]), math.inf)
         if lower >= upper:
             return cls(
                 upper,
@@ -73,6 +75,11 @@ class Thresholds:
                 f"will be true_ood. Give others (fastood calibrate {RUN} --unrelated FOLDER), or try another "
                 "detector.domain_score."
             )
+        elif upper <= domain and np.array_equal(known, known_domain):
+            advice = (
+                "Both gates have one score and one threshold, so no image will be semantic_ood. "
+                f"Choose another: fastood eval {RUN} detector.score=energy_knn"
+            )
         return cls(upper, None, advice, domain)
 
     @property
@@ -95,21 +102,3 @@ class Thresholds:
 
 def advice_for(run: os.PathLike[str] | str, advice: str | None) -> str | None:
     return advice and advice.replace(RUN, shlex.quote(str(run)))
-
-
-def gate_count(share: float, total: int) -> int:
-    """How many of `total` must pass for `share` of fresh images to: one more would be among total + 1."""
-    return min(_count(share, total + 1), total)
-
-
-def cut_below(scores: np.ndarray, count: int) -> float:
-    """Lets the highest `count` pass. It lies in a gap, so that no rounding can flip one of these verdicts."""
-    last = np.sort(scores)[-count]
-    below, above = scores[scores < last], scores[scores > last]
-    gap = last - below.max() if len(below) else above.min() - last if len(above) else 0.0
-    return float(last - gap / 2)
-
-
-def _count(share: float, total: int) -> int:
-    """The fewest of `total` that make up `share`, with no extra one for the rounding of the product."""
-    return max(1, math.ceil(share * total - 1e-9))

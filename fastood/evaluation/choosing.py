@@ -8,6 +8,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
+from fastood.scores.cuts import cut_below, gate_count
 from fastood.scores.registry import needs_statistics, parts_of
 from fastood.scores.scorer import LabelledFeatures, Scorer
 from fastood.scores.statistics import Statistics
@@ -33,8 +34,9 @@ def forecast(trials: Sequence[Trial], basis: str) -> dict[str, Any]:
     best = max(aurocs, key=aurocs.__getitem__)
 
     def caught(accept: float) -> float:
+        cuts = (cut_below(known[best], gate_count(accept, len(known[best]))) for known, _ in trials)
         return float(
-            np.mean([np.mean(novel[best] < np.quantile(known[best], 1 - accept)) for known, novel in trials])
+            np.mean([np.mean(novel[best] < cut) for (_, novel), cut in zip(trials, cuts, strict=True)])
         )
 
     shares = [{"accept": accept, "caught": caught(accept)} for accept in ACCEPTS]

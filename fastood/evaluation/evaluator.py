@@ -89,7 +89,8 @@ class Evaluator:
                 on_training = find_score(name).fit_on == "training"
                 scorer.fit(name, training.features if on_training else validation, splits.seed)
 
-        choices = Tuner(store, scorer, held, fit).run() if self.settings.tune else {}
+        # New kinds say nothing of the domain gate's settings.
+        choices = Tuner(store, scorer, held, fit).run(spared=self._domain) if self.settings.tune else {}
         store.ranks.on_first(lambda: fit(*parts_of(scorer.names)))
         names = [*self.candidates, *self._domain]
         if scorer.odin_step(names) == step:

@@ -32,7 +32,7 @@ class Tuner:
             *(self._pass(name, each, None) for name, each in store.splits.val_ood.items()),
         ]
 
-    def run(self) -> dict[str, dict[str, Any]]:
+    def run(self, spared: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
         """Sets `scorer.tuned`. Returns the `settings` and validation `auroc` of each score with a grid."""
         choices = {}
         step: dict[str, Any] = {}
@@ -41,7 +41,11 @@ class Tuner:
             # The images take one step, so the first score that needs it chooses it for all.
             fixed = step if perturbed else {}
             self.scorer.tuned[name] = fixed
-            if grid := {key: each for key, each in self._grid(score).items() if key not in fixed}:
+            if grid := {
+                key: each
+                for key, each in self._grid(score).items()
+                if key not in fixed and name not in spared
+            }:
                 choices[name] = self._search(name, grid, fixed)
                 self.scorer.tuned[name] = fixed | choices[name]["settings"]
             if perturbed:

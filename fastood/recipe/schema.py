@@ -185,6 +185,10 @@ def training_recipe(tree: Tree) -> Recipe:
 def recorded_recipe(path: Path, overrides: Iterable[str] = ()) -> Recipe:
     """A run's recipe.yaml. It imports no plug-in: what the file itself names may be absent."""
     tree = make_movable(read_recipe(path), Recipe)
+    data, own = tree.get("data"), absolute(path.parent / "data")
+    # Where `fastood build` keeps a run's betons, so that they move with it.
+    if isinstance(data, dict) and data.get("root") == f"{tree.get('output')}/data" and own.is_dir():
+        data["root"] = str(own)
     method, evaluation, detector = (
         group if isinstance(group := tree.get(key), dict) else {} for key in ("method", "eval", "detector")
     )

@@ -71,7 +71,16 @@ class Result:
             raise self._damaged(file) from None
         if len(values) != sum(self.counts.values()):
             raise self._damaged(file)
-        return values
+        return self._moved_with_the_run(values) if name == "file" else values
+
+    def _moved_with_the_run(self, files: np.ndarray) -> np.ndarray:
+        distinct, which = np.unique(files, return_inverse=True)
+        own = (self.run.folder / "data" / Path(file).name for file in distinct)
+        places = [
+            str(new) if new.exists() and not Path(old).exists() else old
+            for old, new in zip(distinct, own, strict=True)
+        ]
+        return np.array(places)[which]
 
     @cached_property
     def members(self) -> dict[str, np.ndarray]:

@@ -17,6 +17,7 @@ from fastood.system.errors import TrainingError
 from fastood.system.host import has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
 from fastood.system.ranks import Ranks
 from fastood.system.terminal import console, note, progress_bar
+from fastood.training.frozen import trains_on_features
 from fastood.training.launch import start_accelerator
 from fastood.training.step import Stepper
 from fastood.workflows.start import measured_method, open_splits, starting_classifier
@@ -84,6 +85,13 @@ def images_per_second(work: Callable[[], int], seconds: float) -> float:
 
 
 def print_bench(recipe: Recipe) -> None:
+    if trains_on_features(recipe):
+        console().print(
+            "This recipe passes each image through its frozen backbone once, and trains the head on the "
+            "features. That pass takes nearly all the time; only a smaller input or backbone shortens it.",
+            soft_wrap=True,
+        )
+        return
     with tuned_for_speed(recipe.runtime.threads), progress_bar(transient=True) as bar:
         bench = Workbench(recipe)
         works: dict[str, Callable[[], int]] = {

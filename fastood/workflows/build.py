@@ -1,7 +1,8 @@
 """`fastood build`: from a folder of class folders to a detector."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,19 @@ from fastood.beton.reader import Beton
 from fastood.converters.folder import folder_images, unlabelled_images
 from fastood.converters.writer import ImageSet, write_beton
 from fastood.data.views import needs_outliers
-from fastood.recipe.keys import flattened
+from fastood.models.backbones import BACKBONES
+from fastood.recipe.keys import flattened, marks_of
 from fastood.recipe.reading import Tree, apply_overrides, merge, read_recipe
 from fastood.recipe.schema import Recipe, recipe_from_tree, training_recipe
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError, listing
+from fastood.system.files import write_bytes
 from fastood.system.preparation import Preparation
-from fastood.system.settings import absolute
+from fastood.system.settings import NULLS, Mark, absolute
 from fastood.workflows.fit import fit
 
 DEFAULTS = "parts/_build"
+MARKER = ".from-fastood-build"
 HEAD_STEPS = 600  # The head needs as many from a few images as from many.
 EPOCHS = 5, 100
 RESERVED_OUTLIERS = 0.2
@@ -81,18 +85,24 @@ def _recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) -> Re
         raise InputError(
             f"{fixed[0]} follows from the two folders that `fastood build` is given. Leave it out."
         )
+    overrides = [*overrides, *_from_the_working_directory(typed)]
     own: Tree = {"output": str(run.folder), "data": {"root": str(run.folder / "data")}}
     tree = merge(read_recipe(DEFAULTS), own)
-    if "model.name" in typed or "model.factory" in typed:  # The layers are the default backbone's.
+    # The layers are the default backbone's.
+    if typed.get("model.name", tree["model"]["name"]) != tree["model"]["name"] or "model.factory" in typed:
         tree["model"].pop("layers", None)
     if "model.factory" in typed:
         tree["model"]["pretrained"] = False
+    elif typed.get("model.name") in BACKBONES:  # They have no pretrained weights to keep.
+        tree["model"] |= {"pretrained": False, "freeze": False}
     if "data.test" in typed:
         tree["data"].pop("test_fraction")
     if "novel" in sets:
         tree["data"]["val_ood"] = {"novel": "novel.beton"}
     asked = recipe_from_tree(apply_overrides(tree, overrides))
-    if not asked.model.freeze:
+    if not (asked.data.val_fraction or asked.data.val):
+        tree["eval"]["scores"].remove("energy_knn")  # It is fitted on validation images.
+    if not asked.model.freeze and (asked.model.pretrained or asked.model.factory):
         tree["optim"]["backbone_lr_scale"] = 0.05  # The head's rate would wipe out what it has learnt.
     if "unrelated" in sets and needs_outliers(asked.method.views()):
         tree["data"] |= {"outliers": "unrelated.beton", "outlier_val_fraction": RESERVED_OUTLIERS}
@@ -103,17 +113,31 @@ def _recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) -> Re
     return training_recipe(apply_overrides(tree, overrides))
 
 
+def _from_the_working_directory(typed: Tree) -> Iterator[str]:
+    """In a recipe, a beton's path starts at data.root, which here is a folder that the user has not seen."""
+    for key, path in typed.items():
+        if Mark.FILE in marks_of(Recipe, key) and isinstance(path, str) and path not in NULLS:
+            yield f"{key}={json.dumps(str(absolute(Path(path))), ensure_ascii=False)}"
+
+
 def _convert(images: ImageSet, path: Path, preparation: Preparation, run: Run, skip_bad: bool) -> None:
-    """A run that has begun keeps the images that it began with."""
-    if not (run.started and path.exists()):
+    """A run that has begun keeps the images that it began with, and a file of the user's own is kept too."""
+    marker = path.with_name(MARKER)
+    if not run.started:
+        if path.exists() and not marker.exists():
+            raise InputError(
+                f"{path} is not from `fastood build`, and would be replaced. Name another folder."
+            )
+        write_bytes(marker, b"")
         write_beton(images, path, preparation, skip_bad=skip_bad)
         return
     again = path.with_suffix(".again.beton")
     try:
         write_beton(images, again, preparation, skip_bad=skip_bad)
-        if Beton(again).fingerprint != Beton(path).fingerprint:
+        if Beton(again).fingerprint not in run.record()["data"].values():
             raise InputError(
                 f"{run.folder} was built from other images, or at another --size. Name a new folder."
             )
+        again.replace(path)
     finally:
         again.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """New thresholds for a finished run, from its folder and perhaps some new images."""
 
 import math
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -8,15 +9,24 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from fastood.converters.encoding import Encoder, Sample
+from fastood.data.splits import Splits
 from fastood.detector.calibration import Calibration, gate_columns
 from fastood.detector.thresholds import Thresholds
+from fastood.images.finding import find_images
+from fastood.images.rendering import BadImage
+from fastood.recipe import Recipe
 from fastood.reporting.page import write_run_page
 from fastood.runs.folder import Run
 from fastood.studies.results import Result
 from fastood.system.errors import InputError
 from fastood.system.files import FORMAT, write_json, write_npz
+from fastood.system.preparation import Preparation
+from fastood.system.terminal import note
 from fastood.workflows.predict import Detector
 from fastood.workflows.results import verdict_counts
+
+CHECKED_IMAGES = 64
 
 
 def calibrate(
@@ -39,6 +49,8 @@ def calibrate(
         settings = metrics["settings"]["detector"] | ({"accept": accept} if accept else {})
         calibration = _kept(run)
         if folders := {role: path for role, path in (("known", known), ("unrelated", unrelated)) if path}:
+            if known:
+                _warn_of_training_images(result.recipe, known)
             detector = Detector.load(folder, trust_code=trust_code)
             detector._advice = None  # It is of the thresholds that are about to go.
             new = {role: _scored(detector, path, skip_bad) for role, path in folders.items()}
@@ -74,6 +86,21 @@ def _kept(run: Run) -> Calibration:
         raise InputError(
             f"{run.calibration_file} is damaged. Write it again: fastood eval {run.folder}"
         ) from None
+
+
+def _warn_of_training_images(recipe: Recipe, folder: Path) -> None:
+    """Only where the training file is at hand, and by some of the images."""
+    with suppress(InputError, BadImage):
+        train, names = Splits(recipe.data, recipe.seed).train, find_images(folder)
+        if provenance := train.beton.catalog.provenance:
+            seen, encoder = (
+                set(map(bytes, provenance.content_hashes[train.indices])),
+                Encoder(Preparation(1), None),
+            )
+            for name in names[:: -(-len(names) // CHECKED_IMAGES)]:
+                if encoder.encode(Sample(name, folder / name)).content_hash in seen:
+                    note(f"Warning: {folder / name} was trained on. Such images set too strict thresholds.")
+                    return
 
 
 def _scored(detector: Detector, folder: Path, skip_bad: bool) -> np.ndarray:

@@ -4,10 +4,10 @@ import shutil
 import pytest
 
 import fastood
-from tests.support import PATHS, coloured_images, random_images
+from tests.support import PATHS, coloured_images, random_images, write_images
 from tests.workflows.test_predict import save_all
 
-SMALL = "--size", 16, "model.name=small-cnn", "model.pretrained=false", "optim.epochs=10", "optim.lr=0.02"
+SMALL = "--size", 16, "model.name=small-cnn", "model.freeze=true", "optim.epochs=10", "optim.lr=0.02"
 
 
 @pytest.fixture
@@ -34,8 +34,14 @@ def test_it_makes_an_ordinary_run_with_two_gates(photos, cli, tmp_path):
     before = (run / "data/photos.beton").read_bytes()
     (photos / "cat/000.png").unlink()
     assert "was built from other images" in cli("build", photos, run, *SMALL).err
-    assert [each.read_bytes() for each in (run / "data").iterdir()] == [before]
+    assert [each.read_bytes() for each in (run / "data").glob("*.beton")] == [before]
+
+    run = run.rename(tmp_path / "moved")
+    assert cli("eval", run).status == 0
+    assert "was trained on" in cli("calibrate", run, "--known", photos).err
+    assert cli("eval", run).status == 0 and "frozen backbone once" in cli("bench", run / "recipe.yaml").out
     shutil.rmtree(run / "data")
+    assert cli("build", photos, run, *SMALL).status == 2 and not any((run / "data").iterdir())
     assert {each["verdict"] for each in fastood.Detector.load(run).predict(random_images(5))} == {"true_ood"}
 
 
@@ -65,3 +71,20 @@ def test_a_mistake_is_refused_before_any_work(photos, cli, tmp_path):
     }.items():
         outcome = cli("build", *arguments)
         assert outcome.status == 2 and message in outcome.err and not arguments[1].exists()
+
+
+def test_small_classes_and_misfiled_copies_are_named_and_a_typed_beton_is_found(
+    photos, cli, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    save_all(photos / "rare", random_images(2))
+    shutil.copy(photos / "cat/000.png", photos / "dog/copy.png")
+    write_images(tmp_path / "noise.beton", random_images(5, 3))
+    outcome = cli("build", photos, "run", *SMALL, "data.ood.noise=noise.beton")
+    assert "'rare': fewer than 5 training images" in outcome.out and "noise " in outcome.out
+    assert "in two classes, such as cat/000.png and dog/copy.png" in outcome.out
+
+
+def test_a_beton_of_the_user_s_own_is_not_replaced(photos, cli, tmp_path):
+    before = write_images(own := tmp_path / "run/data/photos.beton", random_images(2)).read_bytes()
+    assert cli("build", photos, tmp_path / "run", *SMALL).status == 2 and own.read_bytes() == before
