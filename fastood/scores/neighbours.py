@@ -20,6 +20,7 @@ TINY = 1e-12  # The least length that is divided by.
 SEARCH_BLOCK = {"cpu": 2**22, "cuda": 2**26}
 OPENOOD_BATCH = 200
 EARLY_BANK = 8192  # Images.
+EARLY_NEAREST = 0.01  # Added to a distance, which is 0 for a training image.
 EARLY_RIDGE = 1e-6  # As a share of the mean variance.
 
 
@@ -111,13 +112,14 @@ def _fit_early(training: TrainingSet) -> dict[str, Tensor]:
 
 @register_score("early_knn", settings={"early_knn_k": (PositiveInt, 5)}, needs="early", fit=_fit_early)
 def early_knn(outputs: Outputs) -> Tensor:
-    """-distance to the k-th nearest training image, by early features, whitened within the classes."""
+    """1 / the distance to the k-th nearest training image, by early features whitened within classes."""
     import torch
 
     bank, points = outputs.fitted["bank"], outputs.early_features @ outputs.fitted["whitening"]
     closeness = points @ bank.T - bank.square().sum(1) / 2
     kth = closeness.topk(min(outputs.settings.early_knn_k, len(bank))).indices[:, -1]
-    return -torch.linalg.vector_norm(points - bank[kth], dim=1)
+    # Not the negative: far outliers would drag the domain threshold, midway to them, past nearer ones.
+    return 1 / (torch.linalg.vector_norm(points - bank[kth], dim=1) + EARLY_NEAREST)
 
 
 def unit_length(features: Tensor) -> Tensor:

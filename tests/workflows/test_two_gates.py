@@ -116,7 +116,7 @@ def test_early_knn_equals_its_formula(data, run, cli):
     within = np.cov((train - np.array([train[labels == each].mean(0) for each in labels])).T, bias=True)
     inverse = np.linalg.inv(within + 1e-6 * np.trace(within) / len(within) * np.eye(len(within)))
     table = np.load(run / "scores.npz")
-    expected = -np.sort(cdist(test, train, "mahalanobis", VI=inverse))[:, 4]
+    expected = 1 / (0.01 + np.sort(cdist(test, train, "mahalanobis", VI=inverse))[:, 4])
     np.testing.assert_allclose(table["early_knn"][table["set"] == "L2"], expected, 2e-2)
 
 
