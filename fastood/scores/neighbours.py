@@ -33,10 +33,13 @@ EARLY_RIDGE = 1e-6  # As a share of the mean variance.
 )
 def knn(outputs: Outputs) -> Tensor:
     """-|u - u_k|, where u = h / |h| and u_k is its k-th nearest among the bank's (Sun et al., deep k-NN)."""
+    return outputs.shared(_knn, outputs.settings.knn_k)
+
+
+def _knn(outputs: Outputs, k: int) -> Tensor:
     import torch
 
-    queries, pieces = outputs.shared(unit_features), outputs.training.pieces
-    k, start = outputs.settings.knn_k, 0
+    queries, pieces, start = outputs.shared(unit_features), outputs.training.pieces, 0
     if torch.compiler.is_exporting():  # A graph has no loop over blocks.
         bank = torch.cat(pieces)
         units = unit_length(bank)

@@ -70,3 +70,16 @@ def test_an_imported_run_keeps_its_chosen_settings_and_its_whole_bank(tmp_path, 
     moved = f"data.root={BETONS}", f"data.val_ood.shapes={ROOT / 'tests/fixtures/v2/plain.beton'}"
     assert cli("eval", run, *moved, "--trust-code").status == 0
     assert json.loads((run / "metrics.json").read_text())["tuned"]["knn"] == before["tuned"]["knn"]
+
+
+@pytest.mark.slow
+@pytest.mark.pages
+def test_a_built_run_of_a_transformers_model_keeps_its_verdicts(tmp_path, cli):
+    run = shutil.copytree(ROOT / "tests/fixtures/v2/built-run", tmp_path / "run")
+    table, before = dict(np.load(run / "scores.npz")), json.loads((run / "metrics.json").read_text())
+    answers = fastood.Detector.load(run).predict(pixels_of(run / "data/photos.beton")[table["index"]])
+    np.testing.assert_allclose([each["domain_score"] for each in answers], table["knn"], rtol=10 * TOLERANCE)
+    assert [each["verdict"] for each in answers].count("known") == before["confusion"]["id"]["known"]
+    for arguments in (["calibrate", run, "--accept", 0.95], ["eval", run]):
+        assert cli(*arguments).status == 0
+        assert json.loads((run / "metrics.json").read_text())["confusion"] == before["confusion"]
