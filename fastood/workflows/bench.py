@@ -41,7 +41,8 @@ class Workbench:
         self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks())
         self._method = measured_method(recipe, splits, self._classifier, sources)
         self.stepper = Stepper(self._classifier, self._method, recipe.optim, recipe.runtime, accelerator)
-        self._stream = (batch for epoch in count() for batch in self.batches.epoch(epoch))
+        # It must not refer to `self`, or its decoding threads would outlive this object.
+        self._stream = (batch for epoch in map(self.batches.epoch, count()) for batch in epoch)
         self._cached = next(self._stream)
 
     def loader_alone(self) -> int:
