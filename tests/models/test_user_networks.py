@@ -17,7 +17,7 @@ from fastood.workflows.start import open_splits, starting_classifier
 from tests.beton.test_reader import pixels_of
 from tests.support import assert_same_weights, toy_recipe
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
 
 def normalised(norm):

@@ -7,6 +7,8 @@ import fastood
 from tests.support import PATHS, coloured_images, random_images, write_images
 from tests.workflows.test_predict import save_all
 
+pytestmark = pytest.mark.slow
+
 SMALL = "--size", 16, "model.name=small-cnn", "model.freeze=true", "optim.epochs=10", "optim.lr=0.02"
 
 

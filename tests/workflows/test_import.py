@@ -14,6 +14,8 @@ import fastood
 from fastood.models.backbones import small_cnn
 from tests.support import KNOWN, random_images, toy_recipe
 
+pytestmark = pytest.mark.slow
+
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 NOISE = (torch.from_numpy(random_images(23, 4)).permute(0, 3, 1, 2)[..., 1:11, 1:11] / 255 - MEAN) / STD
 
