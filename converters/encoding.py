@@ -14,8 +14,9 @@ from PIL import Image, ImageFile
 
 from fastood.beton import reader
 from fastood.beton.catalog import HASH_BYTES, UNLABELLED
-from fastood.images.opening import JPEG_START, BadImage, ImageSource, open_rgb, resize, resize_shorter_side
+from fastood.images.opening import BadImage, ImageSource, open_rgb, resize, resize_shorter_side
 from fastood.images.rendering import DARK
+from fastood.images.stripping import JPEG_START
 from fastood.system.preparation import Preparation
 
 MAX_SIDE = 4096

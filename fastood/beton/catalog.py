@@ -62,6 +62,15 @@ class Catalog:
     provenance: Provenance | None = None  # None in a beton from FFCV's own writer.
 
     @cached_property
+    def originals(self) -> np.ndarray | None:
+        """For each image, the first one with the same pixels. None where there are no hashes to tell by."""
+        if self.provenance is None:
+            return None
+        hashes = self.provenance.content_hashes.view(np.uint64)[:, 0]
+        _, firsts, which = np.unique(hashes, return_index=True, return_inverse=True)
+        return firsts[which]
+
+    @cached_property
     def classes(self) -> tuple[str, ...]:
         return tuple(path[-1] for path in self.paths)
 

@@ -49,12 +49,10 @@ def _split_warnings(splits: Splits) -> Iterator[str]:
             f"{listing(small)}: fewer than {FEW_IMAGES} training images, or none to test on. Such a class "
             "is often rejected, and the figures say little of it. Add images."
         )
-    if provenance := splits.train_file.catalog.provenance:
-        hashes, labels = provenance.content_hashes.view(np.uint64)[:, 0], splits.train_file.labels
-        _, firsts, which = np.unique(hashes, return_index=True, return_inverse=True)
-        if len(misfiled := np.flatnonzero(labels != labels[firsts[which]])):
-            one, other = (provenance.name(at) for at in (firsts[which[misfiled[0]]], misfiled[0]))
-            yield f"{len(misfiled):,} images are in two classes, such as {one} and {other}. Keep each in one."
+    file, originals = splits.train_file, splits.train_file.catalog.originals
+    if originals is not None and len(misfiled := np.flatnonzero(file.labels != file.labels[originals])):
+        one, other = Subset(file, np.array([originals[misfiled[0]], misfiled[0]])).source_names
+        yield f"{len(misfiled):,} images are in two classes, such as {one} and {other}. Keep each in one."
 
 
 def _shared_by_test_sets(splits: Splits) -> Iterator[str]:

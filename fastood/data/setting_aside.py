@@ -14,11 +14,8 @@ def set_aside(members: np.ndarray, keys: np.ndarray, share: float) -> tuple[np.n
 
 def set_aside_with_copies(beton: Beton, among: np.ndarray, keys: np.ndarray, share: float) -> np.ndarray:
     """A mask of `share` of each class's distinct images `among` these, and of all their copies."""
-    originals, provenance = np.arange(len(beton)), beton.catalog.provenance
-    if provenance is not None:
-        hashes = provenance.content_hashes.view(np.uint64)[:, 0]
-        _, firsts, which = np.unique(hashes, return_index=True, return_inverse=True)
-        originals = firsts[which]
+    if (originals := beton.catalog.originals) is None:
+        originals = np.arange(len(beton))
     aside = np.zeros(len(beton), bool)
     for label in range(len(beton.catalog.classes)):
         members = beton.catalog.buckets[label]

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from fastood.reporting.layouts import MISSING, Table
+from fastood.reporting.layouts import MISSING, Table, spread_text
+from fastood.studies.study import Figure
 
 Metrics = Mapping[str, Any]  # A run's metrics.json.
 COLUMNS = {
@@ -72,8 +71,7 @@ def _cell(runs: Sequence[Metrics], score: str, row: str, metric: str) -> str:
 
 def _spread(values: Sequence[float]) -> str:
     """With the population's deviation, as OpenOOD has it."""
-    deviation = f" ± {100 * np.std(values):.2f}" if len(values) > 1 else ""
-    return f"{100 * np.mean(values):.2f}{deviation}"
+    return spread_text(Figure(tuple(values), population=True))
 
 
 def _chosen(runs: Sequence[Metrics], score: str) -> str:

@@ -78,8 +78,7 @@ def angle_cells(mean_in: float, std_in: float, mean_out: float, std_out: float) 
 
 def across_sets(means: Sequence[float]) -> str:
     """The paper's deviation divides by the number of sets, as its appendix's Average rows show."""
-    spread = f" ± {100 * np.std(means):.2f}" if len(means) > 1 else ""
-    return f"{100 * np.mean(means):.2f}{spread}"
+    return spread_text(Figure(tuple(means), population=True))
 
 
 def mean_aurocs(comparisons: Sequence[Comparison]) -> dict[str, dict[str, float]]:

@@ -80,7 +80,9 @@ def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict
         splits.verify(ranks)
         sources = sources or Sources(device)
         method = measured_method(recipe, splits, classifier, sources)
-        make_batches, stepper = _training_parts(recipe, splits, classifier, method, sources, accelerator)
+        make_batches, stepper = _training_parts(
+            recipe, splits, classifier, method, sources, accelerator, ranks
+        )
 
         def claim_folder() -> None:
             held.enter_context(run.locked())
@@ -118,10 +120,10 @@ def _training_parts(
     method: Method,
     sources: Sources,
     accelerator: Accelerator,
+    ranks: Ranks,
 ) -> tuple[Callable[[], TrainingBatches | FeatureBatches], Stepper]:
     """The batches are put off, since a frozen backbone's features go into the run's folder."""
     views, batch_size = list(method.views()), recipe.optim.batch_size
-    ranks = Ranks(accelerator.process_index, accelerator.num_processes)
     if not trains_on_features(recipe):
         batches = TrainingBatches(splits, views, batch_size, sources, ranks)
         return lambda: batches, Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator)

@@ -25,7 +25,7 @@ def with_normalisation(recipe: Recipe) -> Recipe:
     if not recipe.model.pretrained or not open_keys:
         return recipe
     if (run := Run(recipe.output)).started:
-        figures = {key: getattr(run.recipe().data, key) for key in KEYS}
+        figures = run.recipe().data.model_dump(include=set(KEYS))
     elif own := _of_the_weights(recipe):
         figures = dict(zip(KEYS, own, strict=True))
     else:
