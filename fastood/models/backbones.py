@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from fastood.models.fast_cnn import fast_cnn
 from fastood.models.hub import HUB, hub_normalisation
 from fastood.system.errors import InputError, first_line, suggestion
 from fastood.system.preparation import Shape
@@ -29,7 +30,7 @@ def resnet18_cifar() -> nn.Module:
     return network
 
 
-BACKBONES = {"small-cnn": small_cnn, "resnet18-cifar": resnet18_cifar}
+BACKBONES = {"small-cnn": small_cnn, "fast-cnn": fast_cnn, "resnet18-cifar": resnet18_cifar}
 TORCHVISION = "torchvision:"
 
 
