@@ -21,9 +21,9 @@ from fastood.images.opening import (
 )
 from fastood.images.photo_crops import photo_crops
 from fastood.images.rendering import DARK, dark_note
-from fastood.models.weights import Preprocessing
 from fastood.system.errors import InputError
 from fastood.system.host import own_cores
+from fastood.system.preparation import Preprocessing
 from fastood.system.terminal import note
 
 UNRELATED_IMAGES = 64  # Only their median counts.

@@ -11,21 +11,9 @@ from fastood.models.building import build_classifier, classifier_from_factory
 from fastood.models.classifier import Classifier
 from fastood.models.hub import TransformersBackbone
 from fastood.system.errors import InputError
-from fastood.system.preparation import Preparation, Shape
+from fastood.system.preparation import Preprocessing
 from fastood.system.tensor_files import read_tensors, write_tensors
 from fastood.system.user_code import TRUST
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """From an image file to the network's input: prepare, `resize`, take the central `crop`, normalise."""
-
-    preparation: Preparation
-    stored: Shape | None  # None where the training images kept their shapes.
-    crop: Shape
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    resize: int | None = None  # The shorter side. Without it, every image is brought to `stored`.
 
 
 @dataclass(frozen=True)
@@ -60,12 +48,8 @@ def save_model(path: Path, classifier: Classifier, card: ModelCard) -> None:
 
 def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
     weights, facts = read_tensors(path)
-    steps = facts["preprocessing"]
-    preparation = Preparation(**steps.pop("preparation"))
-    steps = {key: tuple(value) if isinstance(value, list) else value for key, value in steps.items()}
-    preprocessing = Preprocessing(preparation, **steps)
     facts |= {key: tuple(facts.get(key, ())) for key in ("classes", "layers")}  # Format 1 has fewer keys.
-    facts["preprocessing"] = preprocessing
+    facts["preprocessing"] = Preprocessing.saved(facts["preprocessing"])
     return weights, ModelCard(**facts)
 
 

@@ -31,6 +31,23 @@ class Preparation:
         return {k: v for k, v in asdict(self).items() if v or k not in ("shorter_side", "plain")}
 
 
+@dataclass(frozen=True)
+class Preprocessing:
+    """From an image file to the network's input: prepare, `resize`, take the central `crop`, normalise."""
+
+    preparation: Preparation
+    stored: Shape | None  # None where the training images kept their shapes.
+    crop: Shape
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    resize: int | None = None  # The shorter side. Without it, every image is brought to `stored`.
+
+    @classmethod
+    def saved(cls, facts: dict[str, Any]) -> "Preprocessing":
+        fields = {key: tuple(value) if isinstance(value, list) else value for key, value in facts.items()}
+        return cls(**fields | {"preparation": Preparation(**facts["preparation"])})
+
+
 def with_shorter_side(shape: Shape, side: int) -> Shape:
     """As torchvision's `Resize(side)`, which rounds the longer one down."""
     return shape[0] * side // min(shape), shape[1] * side // min(shape)

@@ -12,10 +12,11 @@ from fastood.data.splits import Splits, Subset
 from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
 from fastood.models.classifier import Classifier
-from fastood.models.weights import ModelCard, Preprocessing, load_weights, read_model
+from fastood.models.weights import ModelCard, load_weights, read_model
 from fastood.recipe import Recipe
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError, listing
+from fastood.system.preparation import Preprocessing
 from fastood.system.ranks import Ranks
 from fastood.system.seeds import Stream, generator
 from fastood.system.terminal import note
