@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import PositiveInt
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 TINY = 1e-12  # The least length that is divided by.
 # Similarities held at a time: 16 and 256 MiB.
 SEARCH_BLOCK = {"cpu": 2**22, "cuda": 2**26}
+# At a distance d the similarity is 1 - d^2 / 2, so float32 tells distances apart only to about 1e-7 / d.
+NEAR = 0.1
 OPENOOD_BATCH = 200
 EARLY_BANK = 8192  # Images.
 EARLY_NEAREST = 0.01  # Added to a distance, which is 0 for a training image.
@@ -39,23 +42,40 @@ def knn(outputs: Outputs) -> Tensor:
 def _knn(outputs: Outputs, k: int) -> Tensor:
     import torch
 
-    queries, pieces, start = outputs.shared(unit_features), outputs.training.pieces, 0
-    if torch.compiler.is_exporting():  # A graph has no loop over blocks.
-        bank = torch.cat(pieces)
-        units = unit_length(bank)
-        closeness = queries.float() @ units.T - units.square().sum(1) / 2
-        kth = closeness.topk(min(k, len(bank))).indices[:, -1]
-        return -(queries - unit_length(bank[kth].double())).norm(dim=1)
+    queries, training = outputs.shared(unit_features), outputs.training
+    if torch.compiler.is_exporting():  # A graph has no loop over blocks, and no branch.
+        return -_kth_distance(queries, [torch.cat(training.pieces).double()], k)
+    distances = _kth_distance_in_float32(queries, training, k)
+    if len(near := (distances < NEAR).nonzero()[:, 0]):
+        distances[near] = _kth_distance(queries[near], training.bank_blocks(), k)
+    return -distances
+
+
+def _kth_distance(queries: Tensor, blocks: Iterable[Tensor], k: int) -> Tensor:
+    """In float64, from each of `queries` to the rows of `blocks`, brought to length 1."""
+    import torch
+
+    best: list[Tensor] = []
+    for units in map(unit_length, blocks):
+        closeness = torch.cat([*best, queries @ units.T - units.square().sum(1) / 2], 1)
+        best = [closeness.topk(min(k, closeness.shape[1])).values]
+    return (queries.square().sum(1) - 2 * best[0][:, -1]).clamp_min(0).sqrt()
+
+
+def _kth_distance_in_float32(queries: Tensor, training: Statistics, k: int) -> Tensor:
+    """Faster, and far faster on most GPUs, but it may take the wrong one of two neighbours within `NEAR`."""
+    import torch
+
+    pieces, start = training.pieces, 0
     best = queries.new_empty(len(queries), 0, dtype=torch.float32)
     places = best.long()
-    for piece, scaling in zip(pieces, outputs.training.cached(_scalings), strict=True):
+    for piece, scaling in zip(pieces, training.cached(_scalings), strict=True):
         similarities, own_places = _nearest(queries.float(), piece.to(queries.device), *scaling, k)
         best, places = torch.cat([best, similarities], 1), torch.cat([places, start + own_places], 1)
         best, order = best.topk(min(k, best.shape[1]), sorted=False)
         places, start = places.gather(1, order), start + len(piece)
     kth = places.gather(1, best.argmin(1, keepdim=True))[:, 0]
-    # Measured afresh, since a short distance is lost in a float32 similarity near 1.
-    return -(queries - unit_length(_rows(pieces, kth).double())).norm(dim=1)
+    return (queries - unit_length(_rows(pieces, kth).double())).norm(dim=1)
 
 
 def _fit_guides(training: TrainingSet) -> dict[str, Tensor]:

@@ -323,6 +323,19 @@ def test_knn_with_a_small_bank_that_holds_a_zero_row(k):
     )
 
 
+@pytest.mark.parametrize("spread", [1e-4, 1e-3, 1e-2, 1e-1, 1])
+@pytest.mark.parametrize("k", [1, 5, 50])
+def test_knn_finds_the_right_neighbour_among_features_that_almost_coincide(k, spread, monkeypatch):
+    monkeypatch.setattr(statistics, "BLOCK", 32)
+    case = Case()
+    for name, labels in (("train", case.labels), ("test", np.arange(40) % CLASSES)):
+        features = case.centres[labels] + case.random.normal(0, spread, (len(labels), WIDTH))
+        setattr(case, name, features.astype(np.float32).astype(float))
+    case.test[0] = case.novel[0]
+    distances = np.sort(norm(unit(case.test)[:, None] - unit(case.train), axis=2))
+    np.testing.assert_allclose(SCORES["knn"](case.outputs(knn_k=k)), -distances[:, k - 1], 3e-5)
+
+
 def test_overflowed_features_show_in_the_scores_and_raise_nothing():
     case = Case()
     case.train[0, 0] = np.inf
