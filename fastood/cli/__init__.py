@@ -9,6 +9,7 @@ from fastood import __version__
 from fastood.cli import convert, detector, imported, studies
 from fastood.cli.arguments import Overrides, RecipeName, TrustCode, overrides_like
 from fastood.cli.exits import short_errors
+from fastood.system.linux import own_process
 
 app = typer.Typer(
     help="Train image classifiers that know when an image is none of their classes.",
@@ -120,5 +121,5 @@ app.command()(studies.reproduce)
 
 
 def main() -> None:
-    with short_errors():
+    with own_process(), short_errors():
         app()

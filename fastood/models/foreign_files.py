@@ -3,10 +3,9 @@
 import argparse
 import pickle
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor
 
 from fastood.system.errors import InputError, first_line
+from fastood.system.warning_filters import ignoring_warnings
 
 MAX_DEPTH = 4
 # Each dictionary of tensors in a file, by the dotted keys that lead to it.
@@ -40,22 +40,34 @@ def read_state_dicts(path: Path) -> StateDicts:
 
 
 def _unpickled(path: Path) -> Any:
-    with torch.serialization.safe_globals(_plain_data_types()), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # On TorchScript and pickle protocols, ahead of the error itself.
+    # On leaving, torch forgets all that it was given, even what the program had allowed before.
+    allowed = set(_harmless_types()) - set(torch.serialization.get_safe_globals())
+    # torch warns of TorchScript and of pickle protocols, ahead of the error itself.
+    with (
+        torch.serialization.safe_globals(list(allowed)),
+        ignoring_warnings(".*(TorchScript|pickle protocol)"),
+    ):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def _plain_data_types() -> list[Any]:
+def _harmless_types() -> list[Any]:
     """What training scripts save beside the weights: their arguments, and an accuracy from NumPy."""
     makers = {"scalar": np.float64(0).__reduce__()[0], "_reconstruct": np.zeros(1).__reduce__()[0]}
     numpy_1 = [(maker, f"numpy.core.multiarray.{name}") for name, maker in makers.items()]
     dtypes = {type(np.dtype(code)) for code in "?bBhHiIlLefd"}
+    # Python 3.13 keeps them in a module of its own. Pure paths can be made on any system.
+    paths = [
+        (stand_in, f"{module}.{prefix}{system}Path")
+        for module in ("pathlib", "pathlib._local")
+        for prefix in ("", "Pure")
+        for system, stand_in in (("Posix", PurePosixPath), ("Windows", PureWindowsPath))
+    ]
     return [
         argparse.Namespace,
-        PosixPath,
         defaultdict,
         np.ndarray,
         np.dtype,
+        *paths,
         *makers.values(),
         *numpy_1,
         *dtypes,

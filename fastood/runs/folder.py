@@ -14,7 +14,7 @@ from fastood.system.files import FORMAT, lock, read_versioned, write_bytes, writ
 from fastood.system.settings import Mark
 
 
-class _Result:
+class _ResultPath:
     """The path of one of the files that an evaluation replaces together."""
 
     def __init__(self, name: str) -> None:
@@ -37,19 +37,17 @@ class Run:
         self.checkpoints = folder / "checkpoints"
         self.tensorboard = folder / "tensorboard"
         self.trackers = folder / "trackers"
-        self._arriving = folder / ".results"  # Whole new results, on their way to their places.
-        if self._arriving.is_dir():
-            # They are read where they lie if another process is moving them, or the folder is read-only.
-            with suppress(InputError, OSError), self.locked():
-                pass
+        self._arriving = (
+            folder / ".results"
+        )  # New results on their way to their places. Readers look here first.
 
-    metrics_file = _Result("metrics.json")
-    scores_file = _Result("scores.npz")
-    margins_file = _Result("margins.npz")
-    calibration_file = _Result("calibration.npz")
-    detector_file = _Result("detector.json")
-    statistics_file = _Result("statistics.safetensors")
-    fitted_file = _Result("fitted.safetensors")
+    metrics_file = _ResultPath("metrics.json")
+    scores_file = _ResultPath("scores.npz")
+    margins_file = _ResultPath("margins.npz")
+    calibration_file = _ResultPath("calibration.npz")
+    detector_file = _ResultPath("detector.json")
+    statistics_file = _ResultPath("statistics.safetensors")
+    fitted_file = _ResultPath("fitted.safetensors")
 
     @property
     def started(self) -> bool:
@@ -61,9 +59,11 @@ class Run:
         return self.started and self.metrics_file.exists()
 
     @property
-    def whole(self) -> bool:
+    def intact(self) -> bool:
         """Finished, and nothing that training would write again has been lost since."""
         return self.finished and self.model_file.exists() and self.detector_file.exists()
+
+    whole = intact
 
     def record(self) -> dict[str, Any]:
         return read_versioned(self.record_file)
@@ -112,6 +112,12 @@ class Run:
             self._place_results()
             yield
 
+    def settle(self) -> None:
+        """Put in place the results that a killed process left on their way, if the folder can be had."""
+        if self._arriving.is_dir():
+            with suppress(InputError, OSError), self.locked():
+                pass
+
     @contextmanager
     def replacing_results(self) -> Iterator["Run"]:
         """For a process that has the lock. What it writes to the given run arrives whole or not at all."""
@@ -159,14 +165,12 @@ class Run:
             f"  {key}: the file has changed" for key in data if data[key] != recorded.get(key)
         ]
         if changes:
-            train_on = (
-                f" To train on from its weights, choose another output and set model.init={self.folder}"
-            )
-            raise InputError(
-                "\n".join([f"{self.folder} holds a run with other settings:", *changes])
-                + "\nChoose another output, or delete that folder. "
-                "To change only the evaluation, use `fastood eval`." + train_on * self.finished
-            )
+            remedy = "Choose another output, or delete that folder. "
+            remedy += "To change only the evaluation, use `fastood eval`."
+            if self.finished:
+                remedy += " To train on from its weights, choose another output and set "
+                remedy += f"model.init={self.folder}"
+            raise InputError("\n".join([f"{self.folder} holds a run with other settings:", *changes, remedy]))
 
     def begin(self, recipe: Recipe, record: dict[str, Any]) -> None:
         earlier = self.record() if self.started else {}

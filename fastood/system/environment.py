@@ -2,7 +2,6 @@
 
 import platform
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,9 +13,7 @@ def environment(device: torch.device, processes: int) -> dict[str, Any]:
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     else:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-        name = models[0] if models else platform.machine()
+        name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     packages = {package: version(package) for package in ("torch", "numpy", "numba", "accelerate", "timm")}
     return {
         "versions": {"fastood": __version__, "python": platform.python_version(), **packages},

@@ -1,14 +1,14 @@
 """Writes that leave either the old file or the whole new one."""
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 from zipfile import ZIP_DEFLATED, ZipFile
 
+import filelock
 import numpy as np
 
 from fastood.system.errors import InputError
@@ -19,12 +19,9 @@ FORMAT = 2
 
 def lock(file: IO[Any], refusal: str) -> None:
     """Hold `file` until it is closed or the process dies, so that no lock is ever stale."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InputError(refusal) from None
-    except OSError:
-        pass  # Some cluster file systems are mounted without locks.
+    with suppress(OSError):  # Some cluster file systems are mounted without locks.
+        if not filelock.lock_descriptor(file.fileno(), blocking=False):
+            raise InputError(refusal)
 
 
 @contextmanager

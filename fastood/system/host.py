@@ -1,19 +1,15 @@
 """This process's share of the machine's cores and memory."""
 
-import ctypes
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import psutil
 import torch
 from joblib import cpu_count
 
 from fastood.system.errors import InputError
-
-CGROUPS = Path("/sys/fs/cgroup")
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4  # From malloc.h.
+from fastood.system.linux import keeping_freed_memory, memory_limits
 
 
 def processes_here() -> int:
@@ -28,20 +24,7 @@ def own_cores(physical: bool = False) -> int:
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    return min([psutil.virtual_memory().available, *_cgroup_limits()]) // processes_here()
-
-
-def _cgroup_limits() -> list[int]:
-    """A container's or a Slurm job's limits, of which the system's own figure knows nothing."""
-    limits = []
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
-        for folder in (Path(group.lstrip("/")), *Path(group.lstrip("/")).parents):
-            for name in ("memory.max", "memory.limit_in_bytes"):
-                file = CGROUPS / controllers / folder / name
-                if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                    limits.append(int(text))
-    return limits
+    return min([psutil.virtual_memory().available, *memory_limits()]) // processes_here()
 
 
 def best_device(wanted: str | torch.device | None = None) -> torch.device:
@@ -56,7 +39,7 @@ def best_device(wanted: str | torch.device | None = None) -> torch.device:
 
 def has_fast_bfloat16() -> bool:
     """Whether the CPU has instructions for it. Emulated, it is slower than float32."""
-    return bool({"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16")))
 
 
 @contextmanager
@@ -78,27 +61,10 @@ def tuned_for_speed(threads: int | None) -> Iterator[None]:
         torch.backends.cudnn.benchmark = timing
 
 
-@contextmanager
-def reusing_heap(device: torch.device) -> Iterator[None]:
+def reusing_heap(device: torch.device) -> AbstractContextManager[None]:
     """For a network's passes on the CPU: glibc would return each large activation to the system, and the
     next pass would fault its pages in again.
 
     Only for work that repeats its sizes. Anything else splinters a heap that never shrinks.
     """
-    if device.type != "cpu":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_MAX, 0)
-    libc.mallopt(M_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:
-        # glibc's default, and the thresholds at which its own tuning settles.
-        for option, value in (
-            (M_MMAP_MAX, 65536),
-            (M_MMAP_THRESHOLD, 32 << 20),
-            (M_TRIM_THRESHOLD, 64 << 20),
-        ):
-            libc.mallopt(option, value)
-        libc.malloc_trim(0)
+    return keeping_freed_memory() if device.type == "cpu" else nullcontext()

@@ -1,6 +1,6 @@
 """The terminal: results go to standard output, notes and progress to standard error."""
 
-import os
+import sys
 
 from rich.console import Console
 from rich.progress import (
@@ -14,8 +14,10 @@ from rich.progress import (
 
 
 def console(stderr: bool = False) -> Console:
-    """A console that reads no markup in users' names, and is silent on every rank but the first."""
-    quiet = os.environ.get("RANK", "0") != "0"
+    """A console that reads no markup in users' names, and is silent on every rank of a job but the first."""
+    # Not by RANK, which a cluster also sets for programs that join no job. Without torch there is no job.
+    job = sys.modules.get("torch.distributed")
+    quiet = job is not None and job.is_initialized() and job.get_rank() > 0
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, quiet=quiet)
 
 

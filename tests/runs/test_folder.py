@@ -51,9 +51,10 @@ def test_a_kill_at_any_moment_leaves_the_old_results_or_the_new(cli, run, tmp_pa
     for copy in copies:
         if (copy / "metrics.json").exists() and (copy / "metrics.json").read_bytes() == old[0]:
             assert (copy / "detector.json").read_bytes() == old[4]  # For a script that opens the files.
-        with monkeypatch.context() as patch:  # As a reader that may not write to the folder.
-            patch.setattr(Run, "_place_results", lambda run: None)
-            states.append([old, new].index(results(copy)))
+        files = sorted(copy.rglob("*"))
+        states.append([old, new].index(results(copy)))
+        assert sorted(copy.rglob("*")) == files  # A reader changes nothing.
+        Run(copy).settle()
         assert results(copy) == [old, new][states[-1]] and not (copy / ".results").exists()
     assert states == sorted(states) and set(states) == {0, 1}
     for copy in copies[states.index(1) - 1 :][:2]:
