@@ -14,13 +14,14 @@ from PIL import Image, ImageFile
 
 from fastood.beton import reader
 from fastood.beton.catalog import HASH_BYTES, UNLABELLED
-from fastood.images.opening import BadImage, ImageSource, open_rgb, resize, resize_shorter_side
+from fastood.images.opening import BadImage, ImageSource, open_rgb
 from fastood.images.rendering import DARK
+from fastood.images.resizing import resized
 from fastood.images.stripping import JPEG_START
-from fastood.system.preparation import Preparation
+from fastood.system.preparation import Preparation, Step
 
 MAX_SIDE = 4096
-PLAIN_COLOURS = ("Gray", "YCbCr", "RGB")  # FFCV cannot decode CMYK.
+DECODABLE_COLOURS = ("Gray", "YCbCr", "RGB")  # FFCV cannot decode CMYK.
 # For a plain original that cannot be stored as it is. Evaluation resizes to this side in any case.
 FALLBACK_SIDE = 256
 
@@ -61,12 +62,12 @@ class Encoder:
         # Hashed before resizing, so that one image is recognised in files of any size or quality.
         shown = struct.pack("<II", image.height, image.width) + image.tobytes()
         content_hash = hashlib.blake2b(shown, digest_size=HASH_BYTES).digest()
-        whole, keeps_shape = image.size, self.preparation.fit == "keep"
-        image = resize(image, self.preparation)
+        source_size, keeps_shape = image.size, self.preparation.fit == "keep"
+        image = resized(image, self.preparation.steps)
         if keeps_shape and self.preparation.plain:  # Nothing is encoded anew, so nothing is lost.
             if _can_be_kept(image) and (original := _original_jpeg(sample.image, image)):
                 return Encoded(original, image.height, image.width, content_hash, is_jpeg=True)
-            image = resize_shorter_side(image, min(FALLBACK_SIDE, *image.size))
+            image = resized(image, [Step("shorter_side_at_most", FALLBACK_SIDE)])
         if keeps_shape and not _can_be_kept(image):
             raise BadImage(
                 f"a stored image has at most {MAX_SIDE**2:,} pixels and {reader.MAX_SIDE:,} a side, "
@@ -76,7 +77,7 @@ class Encoder:
             raise BadImage(f"a stored image is at most {MAX_SIDE} pixels a side, so it needs --size")
         if self.jpeg_quality is None:
             return Encoded(image.tobytes(), image.height, image.width, content_hash)
-        if keeps_shape and image.size == whole and (original := _original_jpeg(sample.image, image)):
+        if keeps_shape and image.size == source_size and (original := _original_jpeg(sample.image, image)):
             return Encoded(original, image.height, image.width, content_hash, is_jpeg=True)
         buffer = io.BytesIO()
         image.info.clear()
@@ -112,9 +113,9 @@ def _original_jpeg(source: ImageSource, seen: Image.Image) -> bytes | None:
         return None
     content = source if isinstance(source, bytes) else source.read_bytes()
     with suppress(ValueError):
-        if content.startswith(JPEG_START) and simplejpeg.decode_jpeg_header(content)[2] in PLAIN_COLOURS:
-            plain, wanted = simplejpeg.decode_jpeg(content), np.asarray(seen)
+        if content.startswith(JPEG_START) and simplejpeg.decode_jpeg_header(content)[2] in DECODABLE_COLOURS:
+            decoded, wanted = simplejpeg.decode_jpeg(content), np.asarray(seen)
             # Applying an sRGB profile moves a few pixels by one level.
-            if plain.shape == wanted.shape and np.abs(plain.astype(np.int16) - wanted).max() <= 1:
+            if decoded.shape == wanted.shape and np.abs(decoded.astype(np.int16) - wanted).max() <= 1:
                 return content
     return None

@@ -58,7 +58,8 @@ def write_beton(
         dark = []
         for sample, encoded in encoded_samples:
             if not isinstance(encoded, BadImage):
-                dark += [sample.name] * encoded.is_dark
+                if encoded.is_dark:
+                    dark.append(sample.name)
                 pages.append(sample, encoded)
             elif skip_bad:
                 note(f"Left out {_origin(sample)}: {encoded}.")

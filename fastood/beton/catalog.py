@@ -74,6 +74,11 @@ class Catalog:
     def classes(self) -> tuple[str, ...]:
         return tuple(path[-1] for path in self.paths)
 
+    @property
+    def present_classes(self) -> list[str]:
+        """Those that have images."""
+        return [name for name, count in zip(self.classes, self.buckets.counts, strict=True) if count]
+
     def to_bytes(self) -> bytes:
         description = {
             "levels": self.levels,

@@ -1,6 +1,7 @@
 """The scale at which a run sees stored images of any size, before it crops them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,53 +9,67 @@ from fastood.beton.reader import Beton
 from fastood.data.settings import DataSettings
 from fastood.kernels import rows as col
 from fastood.system.errors import InputError
-from fastood.system.preparation import Preparation, Shape, centre_corner, with_shorter_side
+from fastood.system.preparation import Preparation, Preprocessing, Shape, Step, centre_corner
 
 # An image's frame is these columns of a draw: its window, and the size to which that is resized.
 FRAME = slice(col.WINDOW_CORNER, col.RESIZED_WIDTH + 1)
 
 
-@dataclass(frozen=True)
-class Framing:
-    """With `resize`, each shorter side gets that length. Else images are made as the training set's were."""
-
+class Framing(NamedTuple):
     preparation: Preparation
-    stored: Shape | None  # The shape that all training images were given, if there is one.
+    stored: Shape | None
     resize: int | None
 
-    @classmethod
-    def of(cls, train: Beton, resize: int | None) -> "Framing":
-        preparation = train.catalog.preparation
-        return cls(preparation, None if preparation.fit == "keep" else train.shape, resize)
 
-    def frames_of(self, beton: Beton, crop: Shape) -> np.ndarray:
-        is_ready = beton.catalog.preparation.is_cropped_to(crop)
-        return (Framing(Preparation(), None, None) if is_ready else self).frames(beton.shapes)
+class Frames:
+    """A network's scaling step, worked out for each image of a beton, in the form that a plan holds."""
 
-    def frames(self, shapes: np.ndarray) -> np.ndarray:
-        """int32 [N, 4], for heights and widths [N, 2]."""
-        distinct, which = _distinct(shapes)
-        return np.array([self._frame(shape) for shape in distinct], np.int32).reshape(-1, 4)[which]
+    def __init__(self, preprocessing: Preprocessing, files: Iterable[Beton]) -> None:
+        self._preprocessing = preprocessing
+        self._by_file: dict[Beton, np.ndarray] = {}
+        self.resizes = any(map(self.is_resized, files))
 
-    def _frame(self, shape: Shape) -> tuple[int, int, int, int]:
-        window, resized, most = shape, shape, self.preparation.size
-        if self.resize:
-            resized = with_shorter_side(shape, self.resize)
-        elif self.stored:
-            resized = self.stored
-            if self.preparation.fit == "crop":
-                scale = min(have / want for have, want in zip(shape, resized, strict=True))
-                window = max(1, round(scale * resized[0])), max(1, round(scale * resized[1]))
-        elif most and min(shape) > most:
-            resized = with_shorter_side(shape, most)
-        if resized == shape:
-            return 0, 0, *shape
-        top, left = centre_corner(shape, window)
-        return top * col.PAIR + left, window[0] * col.PAIR + window[1], *resized
+    def of(self, file: Beton) -> np.ndarray:
+        """int32 [N, 4]."""
+        if file not in self._by_file:
+            is_ready = file.catalog.preparation.is_cropped_to(self._preprocessing.crop)
+            step = None if is_ready else self._preprocessing.scaling
+            distinct, which = _distinct(file.shapes)
+            self._by_file[file] = np.array([_frame(step, shape) for shape in distinct], np.int32)[which]
+        return self._by_file[file]
+
+    __call__ = of
+
+    def is_resized(self, file: Beton) -> bool:
+        return bool(self.of(file)[:, 1].any())
+
+    def key(self, file: Beton) -> str:
+        """Part of the name of a run's stored features, so its wording is fixed."""
+        if not self.is_resized(file):
+            return ""
+        facts = self._preprocessing
+        return f"Framing(preparation={facts.preparation}, stored={facts.stored}, resize={facts.resize})"
 
 
-def input_shape(data: DataSettings, file: Beton) -> Shape:
+def _frame(step: Step | None, shape: Shape) -> tuple[int, int, int, int]:
+    if step is None or (resized := step.shape_after(shape)) == shape:
+        return 0, 0, *shape
+    window = shape
+    if step.kind == "fill":
+        scale = min(have / want for have, want in zip(shape, resized, strict=True))
+        window = max(1, round(scale * resized[0])), max(1, round(scale * resized[1]))
+    top, left = centre_corner(shape, window)
+    return top * col.PAIR + left, window[0] * col.PAIR + window[1], *resized
+
+
+def preprocessing_for(data: DataSettings, file: Beton) -> Preprocessing:
     """Of a network that trains on `file`."""
+    preparation = file.catalog.preparation
+    stored = None if preparation.fit == "keep" else file.shape
+    return Preprocessing(preparation, stored, _input_shape(data, file), data.mean, data.std, data.resize)
+
+
+def _input_shape(data: DataSettings, file: Beton) -> Shape:
     augment, resize = data.augment, data.resize
     side = augment.crop or resize
     if (shape := (side, side) if side else file.shape) is None:

@@ -2,9 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 
-from fastood.beton.catalog import ClassPath
-from fastood.system.errors import InputError, suggestion
+from fastood.beton.catalog import Catalog, ClassPath
+from fastood.data.files import DataFiles
+from fastood.system.errors import InputError, listing, suggestion
 from fastood.system.names import canonical
+
+
+def known_and_held_out(
+    files: DataFiles, holdout: Mapping[str, Sequence[str]], imported: bool
+) -> tuple[list[str], dict[str, int]]:
+    """The known classes in order, and the level of each held-out one. Files' classes are matched by name."""
+    for key, file in files.labelled.items():
+        if not len(file.catalog.buckets.members):
+            raise InputError(f"{key}: {file.path} has no labels. Convert a folder of class folders.")
+    paths = _class_paths(files.train.catalog, files.test.catalog)
+    held = held_out_classes(files.train.catalog.levels, paths, holdout)
+    sources = files.labelled.values() if imported else [files.train]
+    present = dict.fromkeys(name for file in sources for name in file.catalog.present_classes)
+    known = [name for name in present if name not in held]
+    if len(known) < 2 and not imported:
+        cause = "data.holdout leaves" if held else f"{files.train.path} has"
+        raise InputError(f"{cause} fewer than two classes to train on. A classifier needs two or more.")
+    _check_each_file(files, set(known), held)
+    return known, {name: level for name, level in novelty_levels(paths, set(known)).items() if name in held}
 
 
 def held_out_classes(
@@ -36,3 +56,22 @@ def novelty_levels(paths: Sequence[ClassPath], known: set[str]) -> dict[str, int
         for path in paths
         if path[-1] not in known
     }
+
+
+def _class_paths(train: Catalog, test: Catalog) -> list[ClassPath]:
+    """The training file's tree, and any branches that only the test file has."""
+    names = set(train.classes)
+    extra = [path for path in test.paths if path[-1] not in names and test.levels == train.levels]
+    return [*train.paths, *extra]
+
+
+def _check_each_file(files: DataFiles, known: set[str], held: set[str]) -> None:
+    for key, file in files.labelled.items():
+        present = file.catalog.present_classes
+        if unknown := [name for name in present if name not in known and name not in held]:
+            raise InputError(
+                f"{key} has classes that data.train lacks: {listing(unknown)}. Correct their names; "
+                "or, if they are novel, convert both with one hierarchy and list them under data.holdout."
+            )
+        if held.issuperset(present):
+            raise InputError(f"{key} has no image of a known class. Hold out less, or give it more.")

@@ -29,12 +29,12 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
     found += _shared_by_test_sets(splits)
     if splits.data.test_fraction:
         found += _split_warnings(splits)
-    if splits.val_file and (shared := shared_images(splits.validation, splits.train)):
+    if splits.files.val and (shared := shared_images(splits.validation, splits.train)):
         found.append(
             f"data.val shares {len(shared):,} of its {len(splits.validation):,} images with the training "
             f"images, such as {shared[0]}. Remove them, or the upper threshold will accept too few."
         )
-    for key, file in splits.labelled_files.items():
+    for key, file in splits.files.labelled.items():
         if unlabelled := len(file) - len(file.catalog.buckets.members):
             found.append(f"{key} has {unlabelled:,} unlabelled images, which are left out.")
     return found + list(_framing_warnings(splits))
@@ -49,7 +49,7 @@ def _split_warnings(splits: Splits) -> Iterator[str]:
             f"{listing(small)}: fewer than {FEW_IMAGES} training images, or none to test on. Such a class "
             "is often rejected, and the figures say little of it. Add images."
         )
-    file, originals = splits.train_file, splits.train_file.catalog.originals
+    file, originals = splits.files.train, splits.files.train.catalog.originals
     if originals is not None and len(misfiled := np.flatnonzero(file.labels != file.labels[originals])):
         one, other = Subset(file, np.array([originals[misfiled[0]], misfiled[0]])).source_names
         yield f"{len(misfiled):,} images are in two classes, such as {one} and {other}. Keep each in one."
@@ -59,7 +59,7 @@ def _shared_by_test_sets(splits: Splits) -> Iterator[str]:
     """An image cannot be both known and novel, and should count once in a held-out set."""
     parts = [(name, part) for name, own in splits.test_sets.items() for part in own]
     for (one, ours), (other, theirs) in combinations(parts, 2):
-        if one not in splits.ood_files and (shared := shared_images(ours, theirs)):
+        if one not in splits.files.ood and (shared := shared_images(ours, theirs)):
             where = (
                 f"twice, from {ours.beton.path.name} and {theirs.beton.path.name}"
                 if one == other
@@ -70,14 +70,14 @@ def _shared_by_test_sets(splits: Splits) -> Iterator[str]:
 
 def _framing_warnings(splits: Splits) -> Iterator[str]:
     augment, crop = splits.data.augment, np.array(splits.input_shape)
-    for key, file in splits.files.items():
-        shapes = splits.frames(file)[:, 2:]
+    for key, file in splits.files.by_key.items():
+        shapes = splits.frames.of(file)[:, 2:]
         if small := np.count_nonzero((shapes + 2 * augment.pad < crop).any(1)):
             yield (
                 f"{key} has {small:,} images that are smaller than the crop, and evaluation pads them with "
                 "black. Set data.resize to enlarge them."
             )
-    side = np.median(splits.frames(splits.test_file)[:, 2:].min(1))
+    side = np.median(splits.frames.of(splits.files.test)[:, 2:].min(1))
     if augment.resized_crop and not splits.data.resize and side > 1.5 * crop.max():
         yield (
             f"Evaluation takes a central {crop.max()} pixels of test images of about {side:.0f}, but "

@@ -1,24 +1,46 @@
-"""Shares of a class, drawn at random."""
+"""Which images are set aside from training: a share of each class, drawn at random."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from fastood.beton.reader import Beton
+from fastood.data.settings import DataSettings
+from fastood.system.seeds import Stream, generator
 
 
-def set_aside(members: np.ndarray, keys: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """The members to keep, at least one, and the `share` of them with the lowest keys."""
-    count = min(int(share * len(members) + 0.5), len(members) - 1)
-    ranked = members[np.argsort(keys[members], kind="stable")]
-    return ranked[count:], ranked[:count]
+def split_labelled(file: Beton, data: DataSettings, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Masks of the training, validation and test images. A class splits the same under any hold-out."""
+    classes = [file.catalog.buckets[label] for label in range(len(file.catalog.classes))]
+    leaders = np.arange(len(file))
+    # Beside a test file, copies split as any other images do: a stored run must get its own images again.
+    if data.test_fraction and file.catalog.originals is not None:
+        leaders = file.catalog.originals
+    # Not by the run's seed, so that the runs of a study are tested on the same images.
+    tested = set_aside(classes, leaders, data.test_fraction or 0, generator(0, Stream.TEST))
+    untested = [members[~tested[members]] for members in classes]
+    share = 0 if data.val else data.val_fraction
+    validated = set_aside(untested, leaders, share, generator(seed, Stream.VALIDATION))
+    return ~tested & ~validated, validated, tested
 
 
-def set_aside_with_copies(beton: Beton, among: np.ndarray, keys: np.ndarray, share: float) -> np.ndarray:
-    """A mask of `share` of each class's distinct images `among` these, and of all their copies."""
-    if (originals := beton.catalog.originals) is None:
-        originals = np.arange(len(beton))
-    aside = np.zeros(len(beton), bool)
-    for label in range(len(beton.catalog.classes)):
-        members = beton.catalog.buckets[label]
-        if len(members := members[among[members] & (originals[members] == members)]):
-            aside[set_aside(members, keys, share)[1]] = True
-    return aside[originals]
+def split_outliers(file: Beton, data: DataSettings, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the outliers to train on, and of the reserved ones."""
+    every = np.arange(len(file))
+    reserved = set_aside([every], every, data.outlier_val_fraction, generator(seed, Stream.RESERVE))
+    return ~reserved, reserved
+
+
+def set_aside(
+    classes: Sequence[np.ndarray], leaders: np.ndarray, share: float, random: np.random.Generator
+) -> np.ndarray:
+    """A mask of a file's images: `share` of each class's leaders, but never all, and whoever follows them.
+
+    `classes` holds indices. `leaders[i]` is the image whose side image `i` takes; a leader follows itself.
+    """
+    keys, aside = random.random(len(leaders)), np.zeros(len(leaders), bool)
+    for members in classes:
+        if len(leading := members[leaders[members] == members]):
+            count = min(int(share * len(leading) + 0.5), len(leading) - 1)
+            aside[leading[np.argsort(keys[leading], kind="stable")[:count]]] = True
+    return aside[leaders]

@@ -4,11 +4,11 @@ import io
 from contextlib import suppress
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, PngImagePlugin, TiffImagePlugin
+from PIL import ExifTags, Image, ImageCms
 
 from fastood.system.errors import listing
 
-MAX_PNG_METADATA = 64 << 20  # Unpacked. Pillow's own limit refuses files that editors really write.
+MAX_SOURCE_PIXELS = 150_000_000
 # A deep image whose brightest pixel stays below this, of 255, most likely has fewer bits than it declares.
 NEARLY_BLACK = 17
 DARK = "fastood_nearly_black"  # A key of `Image.info`.
@@ -22,13 +22,6 @@ TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 WHITE_IS_ZERO = 0
-
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, MAX_PNG_METADATA)
-# Pillow opens deep greys in which white is zero only in some byte orders, and 12 bits only in one.
-for _order, _deep in ((b"II", ("I;16", "I;16")), (b"MM", ("I;16B", "I;16B"))):
-    for _white in (0, 1):
-        TiffImagePlugin.OPEN_INFO.setdefault((_order, _white, (1,), 1, (16,), ()), _deep)
-        TiffImagePlugin.OPEN_INFO.setdefault((_order, _white, (1,), 1, (12,), ()), ("I;16", "I;12"))
 
 
 class BadImage(Exception):

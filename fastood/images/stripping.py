@@ -2,44 +2,79 @@
 
 import io
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from fastood.images.rendering import BadImage
 
 PNG_START, JPEG_START = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
-# The segments that say what a JPEG's numbers mean, and the least length of a whole one.
+MAX_PNG_METADATA = 64 << 20  # Unpacked. Pillow's own limit refuses files that editors really write.
+# The texts in which Pillow looks for an orientation.
+PNG_ORIENTATIONS = (b"XML:com.adobe.xmp", b"Raw profile type exif")
+# The segments that say what a JPEG's numbers mean, and the least length of a sound one.
 JPEG_COLOURS = ((b"JFIF\0", 14), (b"Adobe", 12), (b"ICC_PROFILE\0", 15))
 # Those that Pillow interprets: the resolution, XMP, and the pointers to EXIF, GPS and interoperability tags.
 NEEDLESS_TIFF_TAGS = frozenset([282, 283, 296, 700, 34665, 34853, 40965])
 
 
-def without_needless_metadata(source: Path | bytes) -> tuple[bytes, bytes] | None:
-    """A PNG, JPEG or TIFF with only what bears on its pixels, and the EXIF block taken from a JPEG."""
+class BareFile(NamedTuple):
+    content: bytes
+    info: dict[str, bytes | str]  # What was taken out but bears on the pixels, by the keys of `Image.info`.
+
+
+def without_needless_metadata(source: Path | bytes) -> BareFile | None:
+    """Of a PNG, JPEG or TIFF."""
     with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
         start = file.read(8)
         if start == PNG_START:
-            return start + b"".join(_needed_png_chunks(file.read())), b""
+            return _bare_png(start + file.read())
         if start.startswith(JPEG_START):
             return _bare_jpeg(start + file.read())
         if start.startswith((b"II*\0", b"MM\0*")):
-            return _bare_tiff(start + file.read()), b""
+            return BareFile(_bare_tiff(start + file.read()), {})
     return None
 
 
-def _needed_png_chunks(content: bytes) -> Iterator[bytes]:
-    at = 0
+def _bare_png(content: bytes) -> BareFile:
+    kept, metadata, at = [PNG_START], {}, len(PNG_START)
     while at < len(content):
         chunk = content[at : at + 12 + int.from_bytes(content[at : at + 4])]
         kind, sound = chunk[4:8], zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
+        name, _, body = chunk[8:-4].partition(b"\0")
         # A capital marks a chunk that no reader may skip. Viewers skip any other whose checksum is wrong.
-        if kind[:1].isupper() or (sound and kind in (b"tRNS", b"iCCP", b"eXIf")):
-            yield chunk
+        if kind[:1].isupper() or (sound and kind in (b"tRNS", b"eXIf")):
+            kept.append(chunk)
+        elif sound and kind == b"iCCP":
+            metadata["icc_profile"] = kind, body
+        elif sound and kind in (b"tEXt", b"zTXt", b"iTXt") and name in PNG_ORIENTATIONS:
+            metadata[name.decode()] = kind, body
         if kind == b"IEND":
-            return
+            break
         at += len(chunk)
+    info: dict[str, bytes | str] = {}
+    for key, (kind, body) in metadata.items():
+        value = _unpacked(kind, body)
+        if kind == b"iCCP" and len(value) > MAX_PNG_METADATA:
+            raise BadImage(f"its colour profile passes {MAX_PNG_METADATA >> 20} MiB, the limit")
+        info[key] = value if kind == b"iCCP" else value.decode("latin-1")
+    return BareFile(b"".join(kept), info)
 
 
-def _bare_jpeg(content: bytes) -> tuple[bytes, bytes]:
+def _unpacked(kind: bytes, body: bytes) -> bytes:
+    """What a PNG's chunk holds after its name: cut short just past the limit, and empty if it is damaged."""
+    if kind == b"tEXt":
+        return body
+    if kind == b"iTXt":  # Whether it is packed, how, its language, its name in that language, and the text.
+        is_packed, value = body.startswith(b"\1"), body[2:].split(b"\0", 2)[-1]
+    else:
+        is_packed, value = True, body[1:]
+    try:
+        return zlib.decompressobj().decompress(value, MAX_PNG_METADATA + 1) if is_packed else value
+    except zlib.error:
+        return b""
+
+
+def _bare_jpeg(content: bytes) -> BareFile:
     kept, exif, at = [content[:2]], b"", 2
     while b"\xff\xc0" <= (marker := content[at : at + 2]) < b"\xff\xff" and marker != b"\xff\xda":
         segment = content[at : at + 2 + int.from_bytes(content[at + 2 : at + 4])]
@@ -51,7 +86,7 @@ def _bare_jpeg(content: bytes) -> tuple[bytes, bytes]:
         elif body.startswith(b"Exif\0\0"):
             exif = exif or body
         at += len(segment)
-    return b"".join([*kept, content[at:]]), exif
+    return BareFile(b"".join([*kept, content[at:]]), {"exif": exif} if exif else {})
 
 
 def _bare_tiff(content: bytes) -> bytes:

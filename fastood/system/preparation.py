@@ -1,10 +1,37 @@
-"""How a source image is resized: a beton records it, and a detector repeats it."""
+"""From an image to a network's input, as a list of steps.
+
+A beton records a `Preparation` and a network a `Preprocessing`, and only this file knows which steps they
+stand for. `images/resizing.py` carries steps out on an image, and `data/framing.py` writes them into a plan.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 Fit = Literal["stretch", "crop", "keep"]
+Filter = Literal["bilinear"]  # Pillow's. The kernels have no other.
 Shape = tuple[int, int]  # Height and width.
+
+
+@dataclass(frozen=True)
+class Step:
+    """docs/detector.md says what each kind does."""
+
+    kind: Literal["trim_bottom", "shorter_side", "shorter_side_at_most", "stretch", "fill", "centre"]
+    size: int | Shape  # A length for the first three kinds, and a shape for the others.
+    filter: Filter = "bilinear"
+
+    def shape_after(self, shape: Shape) -> Shape:
+        if isinstance(self.size, tuple):
+            return self.size
+        if self.kind == "trim_bottom":
+            return shape[0] - self.size, shape[1]
+        side = self.size if self.kind == "shorter_side" else min(self.size, *shape)
+        # As torchvision's `Resize(side)`, which rounds the longer one down.
+        return shape[0] * side // min(shape), shape[1] * side // min(shape)
+
+    def as_saved(self) -> dict[str, int | list[int]]:
+        """For an ONNX file, where a shape is a width and a height."""
+        return {self.kind: [self.size[1], self.size[0]] if isinstance(self.size, tuple) else self.size}
 
 
 @dataclass(frozen=True)
@@ -17,10 +44,25 @@ class Preparation:
     size: int | None = None
     fit: Fit = "stretch"
     trim_bottom: int = 0
-    resample: Literal["bilinear"] = "bilinear"
+    resample: Filter = "bilinear"
     # If set, torchvision's two steps: resize to this shorter side, then take the central `size`.
     shorter_side: int | None = None
     plain: bool = False  # Decoded as OpenOOD does: not turned, with no colour profile, and alpha dropped.
+
+    @property
+    def steps(self) -> list[Step]:
+        steps = [Step("trim_bottom", self.trim_bottom)] if self.trim_bottom else []
+        if self.size is None:
+            return steps
+        square = self.size, self.size
+        if self.shorter_side:
+            return [*steps, Step("shorter_side", self.shorter_side, self.resample), Step("centre", square)]
+        if self.fit == "keep":
+            return [*steps, Step("shorter_side_at_most", self.size, self.resample)]
+        return [*steps, self.fitting(square)]
+
+    def fitting(self, shape: Shape) -> Step:
+        return Step("fill" if self.fit == "crop" else "stretch", shape, self.resample)
 
     def is_cropped_to(self, shape: Shape) -> bool:
         """Whether evaluation's resize and central crop to `shape` are done, and must not be done again."""
@@ -33,10 +75,10 @@ class Preparation:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """From an image file to the network's input: prepare, `resize`, take the central `crop`, normalise."""
+    """From an image file to the network's input: prepare, scale, take the central `crop`, normalise."""
 
-    preparation: Preparation
-    stored: Shape | None  # None where the training images kept their shapes.
+    preparation: Preparation  # Of the training images.
+    stored: Shape | None  # None where they kept their shapes.
     crop: Shape
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -47,10 +89,31 @@ class Preprocessing:
         fields = {key: tuple(value) if isinstance(value, list) else value for key, value in facts.items()}
         return cls(**fields | {"preparation": Preparation(**facts["preparation"])})
 
+    @property
+    def scaling(self) -> Step | None:
+        """Brings a beton's image, however it was prepared, to the scale at which the network sees images."""
+        preparation = self.preparation
+        if self.resize:
+            return Step("shorter_side", self.resize, preparation.resample)
+        if self.stored:
+            return preparation.fitting(self.stored)
+        if preparation.size:
+            return Step("shorter_side_at_most", preparation.size, preparation.resample)
+        return None
 
-def with_shorter_side(shape: Shape, side: int) -> Shape:
-    """As torchvision's `Resize(side)`, which rounds the longer one down."""
-    return shape[0] * side // min(shape), shape[1] * side // min(shape)
+    @property
+    def steps(self) -> list[Step]:
+        """From a source image."""
+        return self.preparation.steps + self.steps_once_prepared
+
+    @property
+    def steps_once_prepared(self) -> list[Step]:
+        if self.preparation.is_cropped_to(self.crop):
+            return []
+        has_its_scale = self.preparation.size and not self.resize
+        if self.scaling is None or has_its_scale:
+            return [Step("centre", self.crop)]
+        return [self.scaling, Step("centre", self.crop)]
 
 
 def centre_corner(stored: Shape, crop: Shape) -> tuple[int, int]:

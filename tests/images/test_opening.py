@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from fastood.images.opening import BadImage, open_rgb
 from tests.support import ROOT
@@ -165,10 +165,28 @@ def test_a_png_keeps_its_pixels_whatever_its_other_chunks_hold(seen, monkeypatch
         for at in (33, len(plain) - 12):  # Before the pixels, and after them.
             assert seen(plain[:at] + extra + plain[at:])[..., 0].tolist() == UPRIGHT[6]
 
-    monkeypatch.setattr("PIL.PngImagePlugin.MAX_TEXT_CHUNK", 1000)
+    monkeypatch.setattr("fastood.images.stripping.MAX_PNG_METADATA", 1000)
     assert seen(plain[:33] + chunks[0] + plain[33:]).shape == (3, 2, 3)
-    with pytest.raises(BadImage, match="profile passes 64 MiB"):
+    with pytest.raises(BadImage, match="its colour profile passes"):
         seen(plain[:33] + chunks[1] + plain[33:])
+
+
+def test_png_metadata_that_is_too_long_for_pillow_still_counts(seen):
+    bare, filler = saved(Image.fromarray(GREYS), "PNG"), b" " * (2 << 20)
+    xmp, exif = b'tiff:Orientation="6"' + filler, b"\nexif\n26\n" + directory("<", {274: 6}).hex().encode()
+    comment = chunk(b"zTXt", b"comment\0\0" + zlib.compress(filler))
+    for extra in (
+        chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0en\0\0" + zlib.compress(xmp)),
+        chunk(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + xmp) + comment,
+        chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(exif + filler)),
+        chunk(b"tEXt", b"Raw profile type exif\0" + exif) + comment,
+    ):
+        assert seen(bare[:33] + extra + bare[33:])[..., 0].tolist() == UPRIGHT[6]
+
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    red = saved(Image.new("RGB", (1, 1), "red"), "PNG", icc_profile=swapped + filler)
+    np.testing.assert_allclose(seen(red)[0, 0], (0, 0, 255), atol=3)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "TIFF"])

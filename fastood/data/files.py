@@ -1,0 +1,86 @@
+"""The betons that a recipe names."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fastood.beton.reader import Beton
+from fastood.data.settings import DataSettings
+from fastood.system.errors import InputError
+
+if TYPE_CHECKING:  # Reports read splits, and need no torch.
+    from fastood.system.ranks import Ranks
+
+
+class DataFiles:
+    """Each is opened once, however many keys name it. `train` and `test` stand in for each other."""
+
+    def __init__(self, data: DataSettings, calibration: Path | None) -> None:
+        self.by_key: dict[str, Beton] = {}
+        self._by_path: dict[Path, Beton] = {}
+        train = self._open("data.train", data.train) if data.train else None
+        self.test = self._open("data.test", data.test) if data.test else self.by_key["data.train"]
+        self.train = train or self.test
+        self.val = self._open("data.val", data.val) if data.val else None
+        self.shifted = self._open_named("data.shifted", data.shifted)
+        self.labelled = dict(self.by_key)  # The files so far hold known classes.
+        self.outliers = self._open("data.outliers", data.outliers) if data.outliers else None
+        self.ood = self._open_named("data.ood", data.ood)
+        self.val_ood = self._open_named("data.val_ood", data.val_ood)
+        self.calibration = self._open("detector.calibration", calibration) if calibration else None
+
+    @property
+    def distinct(self) -> list[Beton]:
+        return list(self._by_path.values())
+
+    def fingerprints(self, ranks: "Ranks") -> dict[str, str]:
+        """By recipe key. A beton without a catalog is read to its end for this, by the first rank alone."""
+
+        def compute() -> dict[str, str]:
+            return {key: file.fingerprint for key, file in self.by_key.items()} if ranks.first else {}
+
+        found = ranks.on_each(compute)[0]
+        for key, file in self.by_key.items():
+            if file.version is None:
+                file.fingerprint = found[key]
+        if len(set(ranks.gather(tuple(file.fingerprint for file in self.distinct)))) > 1:
+            raise InputError("The machines of this job have different betons. Copy the same files to each.")
+        return found
+
+    def verify(self, ranks: "Ranks") -> None:
+        """Each machine reads a file that is new to it, shared out among its processes."""
+
+        def check() -> None:
+            for file in self.distinct:
+                file.verify_once(ranks.local.rank, ranks.local.size)
+
+        ranks.on_each(check)
+
+    def check_apart(self) -> None:
+        """What thresholds and settings are chosen on is neither trained on nor tested on."""
+        # Outliers that choose a setting may set the lower threshold too.
+        tuning = ["detector.calibration", *(f"data.val_ood.{name}" for name in self.val_ood)]
+        for group in (tuning, ["data.val"]):
+            for key in group:
+                if key in self.by_key and (other := self._same_file(key, but=group)):
+                    raise InputError(
+                        f"{key} is the same file as {other}. Thresholds and settings are never fitted on "
+                        "test or training images: name another set."
+                    )
+
+    def _same_file(self, key: str, but: list[str]) -> str | None:
+        for other, file in self.by_key.items():
+            if other not in but and file.fingerprint == self.by_key[key].fingerprint:
+                return other
+        return None
+
+    def _open(self, key: str, path: Path) -> Beton:
+        try:
+            if path.resolve() not in self._by_path:
+                self._by_path[path.resolve()] = Beton(path)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+        self.by_key[key] = self._by_path[path.resolve()]
+        return self.by_key[key]
+
+    def _open_named(self, key: str, paths: dict[str, Path]) -> dict[str, Beton]:
+        return {name: self._open(f"{key}.{name}", path) for name, path in paths.items()}
