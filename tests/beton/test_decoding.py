@@ -1,6 +1,7 @@
 import io
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,8 @@ def images_of(path):
 def library(request, monkeypatch):
     if request.param == "simplejpeg":
         monkeypatch.setitem(sys.modules, "ffcv", None)
+    elif find_spec("ffcv") is None:
+        pytest.skip("needs ffcv")
     decoding._turbojpeg.cache_clear()
     assert (decoding._turbojpeg() is None) == (request.param == "simplejpeg")
     yield

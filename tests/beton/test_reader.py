@@ -16,9 +16,7 @@ from tests.support import LEVELS, PATHS, coloured_images, random_images, toy_rec
 @pytest.fixture(scope="module")
 def ffcv():
     threads = torch.get_num_threads()
-    import ffcv
-
-    yield ffcv
+    yield pytest.importorskip("ffcv")
     torch.set_num_threads(threads)
 
 
