@@ -20,16 +20,15 @@ from fastood.evaluation.store import FeatureStore
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import (
-    fitted_on,
     needs_early_features,
     needs_perturbation,
     needs_training_images,
-    parts_of,
     score_names,
 )
-from fastood.scores.scorer import LabelledFeatures, Scorer
+from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
 from fastood.scores.statistics import Statistics
 from fastood.system.host import best_device, own_cores, reusing_heap, tuned_for_speed
+from fastood.system.linux import own_process
 from fastood.system.ranks import Ranks
 from fastood.workflows.start import open_splits, starting_classifier
 
@@ -48,7 +47,7 @@ def _network(recipe: Recipe) -> Classifier:
 
 def _store(recipe: Recipe, count: int) -> tuple[FeatureStore, splits.Subset]:
     store = FeatureStore(_network(recipe), open_splits(recipe), None, Sources(best_device()), Ranks(), None)
-    return store, splits.Subset(store.splits.train_file, np.arange(count))
+    return store, splits.Subset(store.splits.files.train, np.arange(count))
 
 
 @contextmanager
@@ -56,29 +55,25 @@ def ours(
     recipe: Recipe, count: int, names: list[str], bank: int = 0, metrics: bool = False
 ) -> Iterator[Work]:
     """From the beton to the scores. With a `bank`, each image also adds to the training statistics."""
-    with tuned_for_speed(None):
+    with own_process(), tuned_for_speed(None):
         store, subset = _store(recipe, count)
         labels, classes = torch.from_numpy(subset.beton.labels[:count]), len(subset.beton.catalog.classes)
         scorer = Scorer(names, store.classifier.head, recipe.eval, store.device)
         odin = (recipe.eval.temperature, recipe.eval.epsilon) if needs_perturbation(names) else None
-        if bank:  # These scores' cost depends on the bank's size and not on its values.
-            features, bank_labels = torch.rand(bank, store.classifier.head.in_features), torch.arange(bank)
-            scorer.statistics = Statistics.gather([features], bank_labels % classes, classes, 0, store.device)
 
-        for name in (name for name, score in parts_of(names).items() if score.fit):  # Once an evaluation.
-            rows = bank if fitted_on([name], "training") else VALIDATION
-            seen = (
-                torch.rand(rows, store.classifier.head.in_features),
-                torch.arange(rows) % classes,
-            )
-            scorer.fit(name, LabelledFeatures.of(*seen), 0)
+        def made_up(rows: int) -> LabelledFeatures:
+            features = torch.rand(rows, store.classifier.head.in_features)
+            return LabelledFeatures.of(features, torch.arange(rows) % classes)
+
+        # Once an evaluation. The scores' cost depends on the bank's size and not on its values.
+        scorer.fit(KnownImages(made_up(bank), made_up(VALIDATION), 0))
 
         def work() -> int:
             stretches: list[Activations] = []
             store.visit("", subset, stretches.append, odin)
             if bank:
                 Statistics.gather([each["features"] for each in stretches], labels, classes, 0, store.device)
-            tables = [scorer(each) for each in stretches]
+            tables = [scorer.score(each) for each in stretches]
             for name in names if metrics else ():
                 scores = np.concatenate([table[name] for table in tables])
                 detection_metrics(scores[: count // 2], scores[count // 2 :])
@@ -90,7 +85,7 @@ def ours(
 @contextmanager
 def bare_forward(recipe: Recipe, count: int) -> Iterator[Work]:
     """Our own folded network, on batches that are already normalised and on the device."""
-    with tuned_for_speed(None), reusing_heap(best_device()), torch.no_grad():
+    with own_process(), tuned_for_speed(None), reusing_heap(best_device()), torch.no_grad():
         store, subset = _store(recipe, count)
         batches = list(store.crops.batches(Streamed(subset.beton, store.device), subset.indices))
         yield lambda: sum(len(store.single_pass.network(batch.images)) for batch in batches)

@@ -88,8 +88,8 @@ def export(
     if output.suffix.lower() != ".onnx":
         raise InputError(f"{output} should end in .onnx.")
 
-    from fastood.detector.export import export_onnx
     from fastood.system.terminal import note
+    from fastood.workflows.export import export_onnx
     from fastood.workflows.predict import Detector
 
     export_onnx(Detector.load(run, "cpu", trust_code=trust_code), output)

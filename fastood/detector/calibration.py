@@ -1,6 +1,5 @@
 """The scores that thresholds are fitted on. A run keeps them, to be calibrated without its data."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +7,6 @@ import numpy as np
 from scipy.special import betaincinv
 
 from fastood.detector.thresholds import KNOWN, Thresholds
-
-GateScores = Mapping[str, np.ndarray]  # By the score's name.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +28,3 @@ class Calibration:
         passed = thresholds.verdicts(*self.known.T).count(KNOWN)
         low, high = betaincinv(passed, images + 1 - passed, [0.025, 0.975]).tolist()
         return {"images": images, "low": low, "high": high}
-
-
-def gate_columns(table: GateScores, score: str, domain_score: str | None) -> np.ndarray:
-    return np.column_stack([table[name] for name in (score, domain_score) if name])

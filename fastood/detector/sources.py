@@ -9,12 +9,18 @@ import torch
 from PIL import Image
 
 from fastood.images.finding import find_images
-from fastood.images.opening import ImageSource
+from fastood.images.opening import BadImage, ImageSource, open_rgb
+from fastood.images.rendering import DARK, dark_note
 from fastood.system.errors import InputError
+from fastood.system.terminal import note
 
 
-def image_sources(given: Any) -> list[ImageSource]:
-    """`given` is a file, a folder, a file's bytes, a Pillow image or uint8 pixels, or any number of them."""
+def image_sources(given: Any, plain: bool, fleeting: bool = False) -> list[ImageSource | BadImage]:
+    """`given` is a file, a folder, a file's bytes, a Pillow image or uint8 pixels, or any number of them.
+
+    What an iterator gives is `fleeting`: it may be the same image or buffer each time, so it is read at
+    once. `plain` is as for `open_rgb`.
+    """
     if isinstance(given, str | os.PathLike):
         if not (path := Path(given)).exists():
             raise InputError(f"{path} does not exist. Check the path.")
@@ -22,18 +28,32 @@ def image_sources(given: Any) -> list[ImageSource]:
     if isinstance(given, bytes | bytearray | memoryview):
         return [bytes(given)]
     if isinstance(given, Image.Image):
-        return [given]
+        return [_read_now(given, plain) if fleeting else given]
     if isinstance(given, torch.Tensor):
         given = given.detach().cpu().numpy()
     if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":  # Those hold paths or images.
-        return list(map(_from_pixels, given if given.ndim == 4 else [given]))
+        pixels = given.copy() if fleeting else given
+        return list(map(_from_pixels, pixels if pixels.ndim == 4 else [pixels]))
     if hasattr(given, "read"):
         return [given.read()]
     if not hasattr(given, "__iter__"):
         raise InputError(
             f"Expected a path, bytes, a Pillow image or an array, but got {type(given).__name__}."
         )
-    return [source for each in given for source in image_sources(each)]
+    # An image that a list holds twice is read here too, or two threads would decode it at the same time.
+    stays = isinstance(given, list | tuple) and len(set(map(id, given))) == len(given)
+    return [source for each in given for source in image_sources(each, plain, fleeting or not stays)]
+
+
+def _read_now(image: Image.Image, plain: bool) -> Image.Image | BadImage:
+    """`Image.copy` would lose the tags that say how a TIFF is to be shown."""
+    try:
+        seen = open_rgb(image, plain)
+    except BadImage as fault:
+        return fault
+    if seen.info.get(DARK):
+        note(dark_note(["one in memory"]))
+    return seen
 
 
 def _from_pixels(pixels: np.ndarray) -> Image.Image:

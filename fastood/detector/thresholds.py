@@ -4,8 +4,8 @@ import math
 import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,43 +17,47 @@ NO_VALIDATION = (
     "There are no validation images, so no thresholds and no verdicts. To get them, set data.val_fraction "
     f"above 0, or give known images that were not trained on: fastood calibrate {RUN} --known FOLDER"
 )
+FindingKind = Literal["no_validation", "no_outliers", "thresholds_cross", "weak_domain_gate", "equal_gates"]
 # Of the known images that may be refused, the most that the domain gate takes.
 DOMAIN_SHARE = 0.2
 
 
 @dataclass(frozen=True)
+class Finding:
+    """Why some verdict cannot be had. Runs store these, and `reporting/` words them."""
+
+    kind: FindingKind
+    share: float | None = None  # Of the unrelated images, those that were stopped.
+
+
+@dataclass(frozen=True)
 class Thresholds:
     """An image is known from `upper` up, and otherwise Semantic OOD. But it is True OOD if its domain score
-    is below `domain` or, in a detector of one score, if that is below `lower`. `advice` explains a gap.
+    is below `domain` or, in a detector of one score, if that is below `lower`.
     """
 
     upper: float | None = None
     lower: float | None = None
-    advice: str | None = None
+    advice: str | None = None  # The findings in words, as a run stores them. An early run has only these.
     domain: float | None = None
+    findings: tuple[Finding, ...] = ()
 
     @classmethod
     def saved(cls, facts: Mapping[str, Any]) -> "Thresholds":
-        return cls(**{field.name: facts.get(field.name) for field in fields(cls)})
+        findings = tuple(Finding(each["kind"], each.get("share")) for each in facts.get("findings", ()))
+        return cls(facts.get("upper"), facts.get("lower"), facts.get("advice"), facts.get("domain"), findings)
 
     @classmethod
     def fit(cls, known: np.ndarray, outliers: np.ndarray, accept: float, reject: float) -> "Thresholds":
         """From one score of validation images and of outliers that were never trained on."""
         if not len(known):
-            return cls(advice=NO_VALIDATION)
+            return cls(findings=(Finding("no_validation"),))
         upper = float(np.sort(known)[-share_count(accept, len(known))])
-        remedy = f"For three, add a second gate: fastood eval {RUN} detector.domain_score=knn"
         if not len(outliers):
-            return cls(
-                upper, advice=f"Verdicts are known or ood, since detector.calibration is not set. {remedy}"
-            )
+            return cls(upper, findings=(Finding("no_outliers"),))
         lower = math.nextafter(float(np.sort(outliers)[share_count(reject, len(outliers)) - 1]), math.inf)
         if lower >= upper:
-            return cls(
-                upper,
-                advice=f"The thresholds cross: only {np.mean(outliers < upper):.0%} of the outliers "
-                f"score below the upper one, so verdicts are known or ood. {remedy}",
-            )
+            return cls(upper, findings=(Finding("thresholds_cross", float(np.mean(outliers < upper))),))
         return cls(upper, lower)
 
     @classmethod
@@ -62,25 +66,18 @@ class Thresholds:
     ) -> "Thresholds":
         """The two gates together accept `accept` of fresh known images, on average."""
         if not len(known):
-            return cls(advice=NO_VALIDATION)
+            return cls(findings=(Finding("no_validation"),))
         # Midway: a threshold that fits these unrelated images closely would miss other kinds.
         midway = float(np.median(known_domain) + np.median(unrelated_domain)) / 2
         passing = gate_count(1 - DOMAIN_SHARE * (1 - accept), len(known))
         domain = min(midway, cut_below(known_domain, passing))
         inside = known[known_domain >= domain]
-        upper, advice = cut_below(inside, min(gate_count(accept, len(known)), len(inside))), None
-        if (caught := np.mean(unrelated_domain < domain)) < 0.5:
-            advice = (
-                f"The domain gate stops only {caught:.0%} of the unrelated images that set it, so few images "
-                f"will be true_ood. Give others (fastood calibrate {RUN} --unrelated FOLDER), or try another "
-                "detector.domain_score."
-            )
-        elif upper <= domain and np.array_equal(known, known_domain):
-            advice = (
-                "Both gates have one score and one threshold, so no image will be semantic_ood. "
-                f"Choose another: fastood eval {RUN} detector.score=energy_knn"
-            )
-        return cls(upper, None, advice, domain)
+        upper = cut_below(inside, min(gate_count(accept, len(known)), len(inside)))
+        if (caught := float(np.mean(unrelated_domain < domain))) < 0.5:
+            return cls(upper, domain=domain, findings=(Finding("weak_domain_gate", caught),))
+        if upper <= domain and np.array_equal(known, known_domain):
+            return cls(upper, domain=domain, findings=(Finding("equal_gates"),))
+        return cls(upper, domain=domain)
 
     @property
     def choices(self) -> tuple[str, ...]:

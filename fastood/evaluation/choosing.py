@@ -9,9 +9,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 from fastood.scores.cuts import cut_below, gate_count
-from fastood.scores.registry import needs_statistics, parts_of
-from fastood.scores.scorer import LabelledFeatures, Scorer
-from fastood.scores.statistics import Statistics
+from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
 
 # What `auto` chooses among, beside eval.scores. The first is taken where nothing can be tried.
 CANDIDATES = ("energy_knn", "energy", "knn", "mahalanobis_norm", "rmds_norm", "msp")
@@ -54,19 +52,11 @@ def left_out_trials(
         is_known = torch.isin(validation[1], kept)
         if is_known.all() or not is_known.any():
             continue
-        own = {"training": _among(kept, (features, labels)), "validation": _among(kept, validation)}
-        trial = Scorer(
-            names, _fitted_head(*own["training"], len(kept), scorer.device), scorer.settings, scorer.device
-        )
-        trial.tuned = scorer.tuned
-        if needs_statistics(names):
-            trial.statistics = Statistics.gather(
-                [own["training"][0]], own["training"][1], len(kept), seed, trial.device
-            )
-        for name, score in parts_of(names).items():
-            if score.fit:
-                trial.fit(name, LabelledFeatures.of(*own[score.fit_on]), seed)
-        yield trial({"features": validation[0][is_known]}), trial({"features": validation[0][~is_known]})
+        own_training, own_validation = _among(kept, (features, labels)), _among(kept, validation)
+        trial = scorer.clone(names, head=_fitted_head(*own_training, len(kept), scorer.device))
+        trial.fit(KnownImages(LabelledFeatures.of(*own_training), LabelledFeatures.of(*own_validation), seed))
+        known, novel = ({"features": validation[0][rows]} for rows in (is_known, ~is_known))
+        yield trial.score(known), trial.score(novel)
 
 
 def _auroc(known: np.ndarray, novel: np.ndarray) -> float:

@@ -11,21 +11,19 @@ from torch import Tensor
 
 from fastood.data.splits import Subset
 from fastood.evaluation.choosing import CANDIDATES, forecast, left_out_trials
-from fastood.evaluation.fitting import NewStatistics, TrainingPass, labelled_features
+from fastood.evaluation.fitting import labelled_features, pass_over_training
 from fastood.evaluation.probability import class_temperature
 from fastood.evaluation.store import FeatureStore
 from fastood.evaluation.tuning import Tuner
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import (
     AUTO,
-    find_score,
     fitted_on,
     needs_early_features,
     needs_perturbation,
     needs_training_images,
-    parts_of,
 )
-from fastood.scores.scorer import LabelledFeatures, Scorer
+from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
 from fastood.scores.settings import EvalSettings
 from fastood.system.errors import TrainingError
 
@@ -34,70 +32,60 @@ MARGIN_SCORES = ("cos", "l2_margin")  # Always computed, for the angular margin.
 ScoreTable = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Gates:
-    """The scores behind a verdict. `stand_ins` gives batches of unrelated images, where the data has none."""
-
-    score: str
-    domain_score: str | None
-    stand_ins: Callable[[int], Iterable[Tensor]]  # By the batch size.
-
-
 @dataclass(frozen=True, eq=False)
-class Scores:
-    test: ScoreTable
+class Evaluation:
+    scorer: Scorer  # Fitted.
     score: str  # The verdict's, as `auto` has chosen it.
+    test: ScoreTable
     validation: ScoreTable  # The gates' scores, as is `unrelated`.
     unrelated: ScoreTable
     temperature: float | None  # Of the class probabilities.
     forecast: dict[str, Any] | None
-    fitted: dict[str, Tensor]  # What the scores have fitted for themselves.
     choices: dict[str, dict[str, Any]]  # What the search found, by score.
-    tuned: dict[str, dict[str, Any]]  # The keys in which each score then departs from the recipe.
-    bank_files: list[Path]
-    statistics: NewStatistics | None
 
 
 class Evaluator:
-    """`store` has the network and the sets. `classes` names the network's logits."""
+    """`store` has the network and the sets. `classes` names the network's logits.
+
+    `score` and `domain_score` are behind a verdict. `stand_ins` gives batches of unrelated images of a given
+    size, for data that has none.
+    """
 
     def __init__(
-        self, store: FeatureStore, classes: Sequence[str], settings: EvalSettings, gates: Gates
+        self,
+        store: FeatureStore,
+        classes: Sequence[str],
+        settings: EvalSettings,
+        score: str,
+        domain_score: str | None,
+        stand_ins: Callable[[int], Iterable[Tensor]],
     ) -> None:
         self.store, self.splits, self.classes = store, store.splits, list(classes)
-        self.settings, self.gates = settings, gates
-        self.candidates = self._candidates() if gates.score == AUTO else [gates.score]
-        self._domain = [gates.domain_score] if gates.domain_score else []
+        self.settings, self._stand_ins, self._chooses = settings, stand_ins, score == AUTO
+        self.candidates = self._candidates() if self._chooses else [score]
+        self._domain = [domain_score] if domain_score else []
         names = (*settings.scores, *self.candidates, *self._domain, *MARGIN_SCORES)
         self.scorer = Scorer(names, store.classifier.head, settings, store.device)
-        store.early = needs_early_features(names)
 
-    def run(self, statistics_file: Path | None) -> Scores:
+    def run(self, statistics_file: Path | None) -> Evaluation:
         """`statistics_file` may have an earlier evaluation's. The other ranks get empty scores."""
-        store, splits, scorer = self.store, self.splits, self.scorer
-        leaves_out = self.gates.score == AUTO and not splits.val_ood and bool(len(splits.train))
-        training = TrainingPass(store, scorer, self.classes, statistics_file)
-        training.run(read_again=leaves_out)
+        store, splits, names = self.store, self.splits, [*self.candidates, *self._domain]
+        leaves_out = self._chooses and not splits.val_ood and bool(len(splits.train))
+        training, statistics = pass_over_training(
+            store, self.scorer.names, self.settings, self.classes, statistics_file, read_again=leaves_out
+        )
         held: list[Activations] = []
         # A search may change ODIN's step, and then there is no use in taking it now.
-        step = None if self.settings.tune else scorer.odin_step([*self.candidates, *self._domain])
+        step = None if self.settings.tune else self.scorer.odin_step(names)
         store.visit("validation", splits.validation, held.append, step)
         validation = labelled_features(splits, splits.validation, self.classes, lambda: held)
+        choices = self._fit(KnownImages(training, validation, splits.seed, statistics), held)
 
-        def fit(*names: str) -> None:
-            for name in (name for name in names if find_score(name).fit):
-                on_training = find_score(name).fit_on == "training"
-                scorer.fit(name, training.features if on_training else validation, splits.seed)
-
-        # New kinds say nothing of the domain gate's settings.
-        choices = Tuner(store, scorer, held, fit).run(spared=self._domain) if self.settings.tune else {}
-        store.ranks.on_first(lambda: fit(*parts_of(scorer.names)))
-        names = [*self.candidates, *self._domain]
-        if scorer.odin_step(names) == step:
-            known = _joined([scorer(each, names) for each in held], names)
+        if self.scorer.odin_step(names) == step:
+            known = _joined([self.scorer.score(each, names) for each in held], names)
         else:
             known = self._table("validation", splits.validation, names)
-        expected = self._forecast(known, training.features if leaves_out else None, validation)
+        expected = self._forecast(known, training if leaves_out else None, validation)
         score = expected["score"] if expected else self.candidates[0]
 
         gates = [score, *self._domain]
@@ -108,19 +96,28 @@ class Evaluator:
             for subset in subsets
             for part in self._score(name, subset, reported)
         ]
-        return Scores(
-            test=_joined(parts, parts[0] if parts else ()),
+        return Evaluation(
+            scorer=self.scorer,
             score=score,
+            test=_joined(parts, parts[0] if parts else ()),
             validation=known,
             unrelated=self._unrelated(gates),
-            temperature=class_temperature(store.classifier, *_whole(validation)) if held else None,
+            temperature=class_temperature(store.classifier, *_all_rows(validation)) if held else None,
             forecast=expected,
-            fitted=scorer.fitted,
             choices=choices,
-            tuned=scorer.tuned,
-            bank_files=training.bank_files,
-            statistics=training.new_statistics,
         )
+
+    def _fit(self, known: KnownImages, validation: list[Activations]) -> dict[str, dict[str, Any]]:
+        """Returns what the search of the settings found."""
+        choices: dict[str, dict[str, Any]] = {}
+        if self.settings.tune:  # New kinds say nothing of the domain gate's settings.
+            self.scorer, choices = Tuner(self.store, self.scorer, known, validation).run(spared=self._domain)
+
+        def fit() -> None:  # It returns nothing, since that would be sent to every rank.
+            self.scorer.fit(known)
+
+        self.store.ranks.on_first(fit)
+        return choices
 
     def _candidates(self) -> list[str]:
         """Only those that the last layer's saved features give."""
@@ -142,7 +139,7 @@ class Evaluator:
             if novel:
                 return forecast([({name: known[name] for name in names}, each) for each in novel], "val_ood")
             trials = training and list(
-                left_out_trials(self.scorer, names, training, _whole(validation), splits.seed)
+                left_out_trials(self.scorer, names, training, _all_rows(validation), splits.seed)
             )
             return forecast(trials, "left_out") if trials else None
 
@@ -152,8 +149,10 @@ class Evaluator:
         if self.splits.calibration:
             return self._table("outliers", self.splits.calibration, names)
         store, step = self.store, self.scorer.odin_step(names)
-        batches = self.gates.stand_ins(store.crops.batch_size) if self._domain and store.ranks.first else ()
-        return _joined([self.scorer(store.single_pass(images, step), names) for images in batches], names)
+        batches = self._stand_ins(store.crops.batch_size) if self._domain and store.ranks.first else ()
+        return _joined(
+            [self.scorer.score(store.single_pass(images, step), names) for images in batches], names
+        )
 
     def _table(self, title: str, subset: Subset, names: Sequence[str]) -> ScoreTable:
         return _joined(self._score(title, subset, names), names)
@@ -166,7 +165,7 @@ class Evaluator:
         def add(activations: Activations) -> None:
             start, count = sum(len(part["set"]) for part in parts), len(activations["features"])
             stretch = Subset(subset.beton, subset.indices[start : start + count])
-            scores = self.scorer(activations, names)
+            scores = self.scorer.score(activations, names)
             _check_finite(scores, title, activations["features"])
             identity = {
                 "set": np.full(count, title),
@@ -188,7 +187,7 @@ def _joined(parts: Sequence[ScoreTable], columns: Iterable[str]) -> ScoreTable:
     }
 
 
-def _whole(images: LabelledFeatures) -> tuple[Tensor, Tensor]:
+def _all_rows(images: LabelledFeatures) -> tuple[Tensor, Tensor]:
     parts = list(images.stretches())
     return torch.cat([each["features"] for each, _ in parts]), torch.cat([labels for _, labels in parts])
 

@@ -12,13 +12,11 @@ from fastood.data.splits import Splits, Subset
 from fastood.evaluation.store import FeatureStore
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import fitted_on, needs_bank, needs_statistics, needs_training_images
-from fastood.scores.scorer import LabelledFeatures, Scorer
+from fastood.scores.scorer import LabelledFeatures
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics, StatisticsBuilder
 from fastood.system.errors import InputError
-from fastood.system.tensor_files import read_tensors
 
-NewStatistics = tuple[dict[str, Tensor], dict[str, object]]  # With the facts to save them under.
 GET_VALIDATION = "Set data.val to a beton of them, or give data.train a data.val_fraction above 0."
 
 
@@ -51,68 +49,62 @@ def labelled_features(
     return LabelledFeatures(len(subset), with_labels)
 
 
-class TrainingPass:
-    """One pass over the training images serves the shared statistics, the whole bank and each score's fit."""
+def pass_over_training(
+    store: FeatureStore,
+    names: Sequence[str],
+    settings: EvalSettings,
+    classes: Sequence[str],
+    statistics_file: Path | None,
+    read_again: bool,
+) -> tuple[LabelledFeatures, Statistics | None]:
+    """One pass serves the shared statistics, the whole bank and each score's fit.
 
-    def __init__(
-        self, store: FeatureStore, scorer: Scorer, classes: Sequence[str], file: Path | None
-    ) -> None:
-        """`file` may have the statistics already."""
-        self.new_statistics: NewStatistics | None = None
-        self.store, self.scorer, self.classes, self.file = store, scorer, classes, file
-        self.splits, self.train = store.splits, store.splits.train
-        self.whole_bank = scorer.settings.whole_bank and needs_bank(scorer.names)
-        self._held: list[Activations] = []  # Where there is no folder to read them from again.
+    `statistics_file` may have the statistics already. The features can be read if a score has a fit, or with
+    `read_again`.
+    """
+    splits, train = store.splits, store.splits.train
+    held: list[Activations] = []  # Where there is no folder to read them from again.
 
-    @property
-    def features(self) -> LabelledFeatures:
-        """After `run`, if a score has a fit of its own."""
-        return labelled_features(self.splits, self.train, self.classes, self._stretches)
+    def stretches() -> Iterable[Activations]:
+        return held or store.kept(train)
 
-    @property
-    def bank_files(self) -> list[Path]:
-        return self.store.files(self.train) if self.whole_bank and self.store.folder else []
+    features = labelled_features(splits, train, classes, stretches)
+    if not needs_training_images(names):
+        return features, None
+    origin, statistics = {"key": store.key(train), "seed": splits.seed}, None
 
-    def run(self, read_again: bool = False) -> None:
-        store, scorer = self.store, self.scorer
-        if not needs_training_images(scorer.names):
-            return
-        gathering = needs_statistics(scorer.names) and not store.ranks.on_first(self._load)
-        read_again = read_again or self.whole_bank or bool(fitted_on(scorer.names, "training"))
-        labels = _columns(self.splits, self.train, self.classes)
-        builder = StatisticsBuilder(labels, len(self.classes), self.splits.seed, store.device)
-
-        def add(activations: Activations) -> None:
-            if gathering:
-                builder.add(activations["features"])
-            if read_again and not store.folder:
-                self._held.append(activations)
-
-        def finish() -> None:
-            if gathering:
-                scorer.statistics = builder.finish()
-                self.new_statistics = scorer.statistics.tensors, self._facts()
-            if self.whole_bank and scorer.statistics:
-                scorer.statistics.whole = [each["features"] for each in self._stretches()]
-
-        if gathering or read_again:
-            # Where a whole bank is asked for, a score that is added later should find it.
-            store.visit("training images", self.train, add, keep=read_again or scorer.settings.whole_bank)
-            store.ranks.on_first(finish)
-
-    def _stretches(self) -> Iterable[Activations]:
-        return self._held or self.store.kept(self.train)
-
-    def _load(self) -> bool:
-        if self.file:
+    def load() -> bool:
+        nonlocal statistics
+        if statistics_file:
             with suppress(InputError):  # A missing or damaged file is made again.
-                tensors, facts = read_tensors(self.file)
-                if facts == self._facts():
-                    self.scorer.statistics = Statistics(tensors, self.store.device)
-        return self.scorer.statistics is not None
+                if (saved := Statistics.load(statistics_file, store.device)).origin == origin:
+                    statistics = saved
+        return statistics is not None
 
-    def _facts(self) -> dict[str, object]:
-        return {"key": self.store.key(self.train), "seed": self.splits.seed}
+    gathering = needs_statistics(names) and not store.ranks.on_first(load)
+    whole_bank = settings.whole_bank and needs_bank(names)
+    read_again = read_again or whole_bank or bool(fitted_on(names, "training"))
+    builder = StatisticsBuilder(_columns(splits, train, classes), len(classes), splits.seed, store.device)
+
+    def add(activations: Activations) -> None:
+        if gathering:
+            builder.add(activations["features"])
+        if read_again and not store.folder:
+            held.append(activations)
+
+    def finish() -> None:
+        nonlocal statistics
+        if gathering:
+            statistics = builder.finish(origin)
+        if whole_bank and statistics:
+            pieces = zip(store.file_names(train), stretches(), strict=True)
+            statistics = statistics.with_whole_bank({name: each["features"] for name, each in pieces})
+
+    if gathering or read_again:
+        # Where a whole bank is asked for, a score that is added later should find it.
+        store.visit("training images", train, add, keep=read_again or settings.whole_bank)
+        store.ranks.on_first(finish)
+    return features, statistics
 
 
 def _columns(splits: Splits, subset: Subset, classes: Sequence[str]) -> Tensor:

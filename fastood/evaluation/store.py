@@ -37,11 +37,13 @@ class FeatureStore:
         sources: Sources,
         ranks: Ranks,
         folder: Path | None,
+        early: bool = False,
     ) -> None:
+        """With `early`, the activations have `early_features` too."""
         self.classifier, self.splits, self.ranks, self.folder = classifier, splits, ranks, folder
         self.device, self._sources, self._batch_size = sources.device, sources, batch_size
         self._last_source: Source | None = None
-        self.early = False  # Whether to give `early_features` too. Set it before the first visit.
+        self.early = early
 
     @cached_property
     def single_pass(self) -> SinglePass:
@@ -56,7 +58,7 @@ class FeatureStore:
         return CentreCrops(self.splits, size, self.device)
 
     def key(self, subset: Subset) -> str:
-        framing = repr(self.splits.framing) if self.splits.is_resized(subset.beton) else ""
+        framing = self.splits.frames.key(subset.beton)
         return hashlib.sha256((self._model_key + subset.fingerprint + framing).encode()).hexdigest()[:32]
 
     def visit(
@@ -91,14 +93,24 @@ class FeatureStore:
 
     def kept(self, subset: Subset) -> Iterator[Activations]:
         """On the first rank: the stretches that `visit` has kept in the folder."""
-        return (read_tensors(file)[0] for file in self.files(subset))
+        return (read_tensors(self._file(stretch))[0] for stretch in _stretches(subset))
 
-    def files(self, subset: Subset) -> list[Path]:
-        return list(map(self._file, _stretches(subset)))
+    def file_names(self, subset: Subset) -> list[str]:
+        """One for each stretch."""
+        return [f"{self.key(stretch)}.safetensors" for stretch in _stretches(subset)]
 
     def _file(self, stretch: Subset) -> Path:
         assert self.folder is not None
-        return self.folder / f"{self.key(stretch)}.safetensors"
+        return self.folder / self.file_names(stretch)[0]
+
+    @cached_property
+    def _widths(self) -> dict[str, int]:
+        """Of the activations of one forward pass. A rank whose share is empty must know them too."""
+        if not self.early:
+            return {"features": self.classifier.head.in_features}
+        probe = torch.zeros(2, 3, *self.splits.input_shape, device=self.device)
+        with torch.no_grad():
+            return {name: each.shape[1] for name, each in self.single_pass.forward(probe).items()}
 
     @cached_property
     def _model_key(self) -> str:
@@ -116,12 +128,11 @@ class FeatureStore:
         if self.folder:
             with suppress(InputError):  # A missing or damaged file is made again.
                 activations, facts = read_tensors(self._file(stretch))
-                if self.early and "early_features" not in activations:
+                names = ["features", "early_features"] if self.early else ["features"]
+                if not all(name in activations for name in names):
                     return None
                 if odin is None:
-                    return {
-                        name: activations[name] for name in ("features", *["early_features"] * self.early)
-                    }
+                    return {name: activations[name] for name in names}
                 return activations if facts["odin"] == list(odin) else None
         return None
 
@@ -131,10 +142,9 @@ class FeatureStore:
             self._last_source = self._sources.for_one_pass(stretch.beton, self.splits.data.source)
         shares = np.array_split(stretch.indices, self.ranks.size)
         own, filled = shares[self.ranks.rank], 0
-        names = ["features", "perturbed_features"] if odin else ["features"]
-        single_pass, widths = self.single_pass, dict.fromkeys(names, self.classifier.head.in_features)
-        if single_pass.early:
-            widths["early_features"] = single_pass.early.width
+        single_pass, widths = self.single_pass, dict(self._widths)
+        if odin:
+            widths["perturbed_features"] = widths["features"]
         found = {
             name: torch.empty(len(own), width, dtype=torch.float32, device=self.device)
             for name, width in widths.items()

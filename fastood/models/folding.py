@@ -1,9 +1,12 @@
 """A faster copy of a classifier for scoring: BatchNorm folded into the convolutions, channels-last."""
 
+import threading
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx, nn
 
 from fastood.models.classifier import Classifier
 from fastood.system.copying import copy_of
@@ -12,18 +15,48 @@ from fastood.system.preparation import Shape
 # Relative to the largest feature. TF32 convolutions differ by about 1e-3 between two equal networks.
 TOLERANCE = {"cpu": 1e-4, "cuda": 5e-3}
 
+_tracing = threading.Lock()
 
-def for_scoring(classifier: Classifier, shape: Shape, device: torch.device) -> Classifier:
-    """Folds only if the features stay the same. `classifier` itself is left as it is."""
-    plain = copy_of(classifier).to(device, torch.float32).eval().requires_grad_(False)
+
+class _OwnThreadTracer(fx.Tracer):
+    """A tracer replaces methods of `nn.Module` in the whole process. This one lets other threads through."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = threading.get_ident()
+
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread:
+            return forward(*args, **kwargs)
+        return super().call_module(m, forward, args, kwargs)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Any]) -> Any:
+        if threading.get_ident() != self._thread:
+            return attr_val
+        return super().getattr(attr, attr_val, parameter_proxy_cache)
+
+
+def for_scoring(classifier: Classifier, shape: Shape, device: torch.device, fold: bool = True) -> Classifier:
+    """`classifier` itself is left as it is."""
+    network = copy_of(classifier).to(device, torch.float32).eval().requires_grad_(False)
+    if fold:
+        network.backbone = _folded(network.backbone, shape, device)
+    return network.placed_on(device)
+
+
+def _folded(backbone: nn.Module, shape: Shape, device: torch.device) -> nn.Module:
+    """Or `backbone` itself, unless the features stay the same."""
+    from torch.fx.experimental.optimization import fuse
+
     probe = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0)).to(device)
-    with torch.no_grad(), suppress(Exception):  # Tracing fails in many ways; such a model is left unfolded.
-        from torch.fx.experimental.optimization import fuse
-
-        folded = fuse(plain.backbone).eval().requires_grad_(False)
-        if _same(folded(probe), plain.backbone(probe)):
-            plain.backbone = folded
-    return plain.placed_on(device)
+    with torch.no_grad(), suppress(Exception):  # Tracing fails in many ways.
+        copy = copy_of(backbone)
+        with _tracing:
+            traced = fx.GraphModule(copy, _OwnThreadTracer().trace(copy))
+        folded = fuse(traced, inplace=True, no_trace=True).eval().requires_grad_(False)
+        if _same(folded(probe), backbone(probe)):
+            return folded
+    return backbone
 
 
 def _same(new: Tensor, old: Tensor) -> bool:

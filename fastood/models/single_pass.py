@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fastood.models.classifier import Classifier
-from fastood.models.early import EarlyLayer
+from fastood.models.early import WithEarlyFeatures, second_layer
 from fastood.models.folding import for_scoring
 from fastood.system.host import free_memory
 from fastood.system.preparation import Shape
@@ -49,14 +49,16 @@ class SinglePass:
         early: bool = False,
     ) -> None:
         self.network = for_scoring(classifier, crop, device)
-        self.early = EarlyLayer(self.network, crop) if early else None
+        if early and second_layer(self.network, crop) is None:
+            # Folding turns a layer of a class that is not torch's into calls of functions.
+            self.network = for_scoring(classifier, crop, device, fold=False)
+        self._with_early = WithEarlyFeatures(self.network, crop) if early else None
         self.std = torch.tensor(std, device=device).view(1, 3, 1, 1)
 
     def forward(self, images: Tensor) -> Activations:
-        if self.early is None:
+        if self._with_early is None:
             return {"features": self.network.features(images)}
-        with self.early.watched() as pooled:
-            return {"features": self.network.features(images), "early_features": torch.cat(pooled, 1)}
+        return self._with_early(images)
 
     def __call__(self, images: Tensor, odin: OdinStep | None) -> Activations:
         """ODIN shares the first forward pass, and adds a backward pass to the input and a second forward."""

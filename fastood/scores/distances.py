@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
-from fastood.scores.neighbours import TINY, unit_features
+from fastood.scores.neighbours import TINY, unit_length
 from fastood.scores.registry import register_score
 from fastood.system.errors import InputError
 
@@ -86,7 +86,7 @@ def fdbd(outputs: Outputs) -> Tensor:
     # Classes with equal weights, y itself among them, have no boundary between them.
     distances = ((top[:, None] - outputs.logits) / apart.sqrt()).where(apart > TINY * both, 0.0)
     by_length = outputs.settings.fdbd_divisor == "length"
-    divisor = outputs.features.norm(dim=1).clamp_min(TINY) if by_length else outputs.shared(_centred)[1]
+    divisor = (outputs.features if by_length else _centred(outputs)).norm(dim=1).clamp_min(TINY)
     return distances.sum(1) / max(len(weights) - 1, 1) / divisor
 
 
@@ -98,14 +98,14 @@ def fdbd(outputs: Outputs) -> Tensor:
 )
 def nci(outputs: Outputs) -> Tensor:
     """w_y . (h - m) / |h - m| + alpha |h|_1, with y and m as for `fdbd` (Liu and Qin, NCI)."""
-    centred, length = outputs.shared(_centred)
+    centred = _centred(outputs)
+    length = centred.norm(dim=1).clamp_min(TINY)
     alignment = (centred * outputs.head_weight[outputs.logits.argmax(1)]).sum(1) / length
     return alignment + outputs.settings.nci_alpha * outputs.features.abs().sum(1)
 
 
-def _centred(outputs: Outputs) -> tuple[Tensor, Tensor]:
-    centred = outputs.features - outputs.training.moments().mean
-    return centred, centred.norm(dim=1).clamp_min(TINY)
+def _centred(outputs: Outputs) -> Tensor:
+    return outputs.features - outputs.training.moments().mean
 
 
 def _shared_distance(outputs: Outputs, unit: bool, pooled: bool) -> Tensor:
@@ -115,7 +115,7 @@ def _shared_distance(outputs: Outputs, unit: bool, pooled: bool) -> Tensor:
 def _squared_distance(outputs: Outputs, unit: bool, pooled: bool, inverse: str) -> Tensor:
     """To the nearest class mean, or with `pooled` to the mean of all. Whitened, it is Euclidean."""
     mean, whitening, centres = outputs.training.cached(_gaussians, unit, pooled, inverse)
-    points = ((outputs.shared(unit_features) if unit else outputs.features) - mean) @ whitening
+    points = ((unit_length(outputs.features) if unit else outputs.features) - mean) @ whitening
     nearest = centres.square().sum(1).addmm(points, centres.T, alpha=-2).argmin(1)
     return (points - centres[nearest]).square().sum(1)
 

@@ -13,7 +13,7 @@ from fastood.system.settings import PositiveUnit
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fastood.scores.outputs import Outputs, TrainingSet
+    from fastood.scores.outputs import Outputs, TrainingSet, TrainingStatistics
     from fastood.scores.statistics import Statistics
 
 TINY = 1e-12  # The least length that is divided by.
@@ -42,7 +42,7 @@ def knn(outputs: Outputs) -> Tensor:
 def _knn(outputs: Outputs, k: int) -> Tensor:
     import torch
 
-    queries, training = outputs.shared(unit_features), outputs.training
+    queries, training = unit_length(outputs.features), outputs.training
     if torch.compiler.is_exporting():  # A graph has no loop over blocks, and no branch.
         return -_kth_distance(queries, [torch.cat(training.pieces).double()], k)
     distances = _kth_distance_in_float32(queries, training, k)
@@ -62,7 +62,7 @@ def _kth_distance(queries: Tensor, blocks: Iterable[Tensor], k: int) -> Tensor:
     return (queries.square().sum(1) - 2 * best[0][:, -1]).clamp_min(0).sqrt()
 
 
-def _kth_distance_in_float32(queries: Tensor, training: Statistics, k: int) -> Tensor:
+def _kth_distance_in_float32(queries: Tensor, training: TrainingStatistics, k: int) -> Tensor:
     """Faster, and far faster on most GPUs, but it may take the wrong one of two neighbours within `NEAR`."""
     import torch
 
@@ -111,7 +111,7 @@ def nnguide(outputs: Outputs) -> Tensor:
     """
     import torch
 
-    guides, queries = outputs.fitted["guides"], outputs.shared(unit_features)
+    guides, queries = outputs.fitted["guides"], unit_length(outputs.features)
     k, rows = min(outputs.settings.nnguide_k, len(guides)), _block_rows(guides)
     blocks = [queries] if torch.compiler.is_exporting() else queries.split(rows)
     guidance = torch.cat([(block @ guides.T).topk(k, sorted=False).values.mean(1) for block in blocks])
@@ -147,10 +147,6 @@ def early_knn(outputs: Outputs) -> Tensor:
 
 def unit_length(features: Tensor) -> Tensor:
     return features / features.norm(dim=1, keepdim=True).clamp_min(TINY)
-
-
-def unit_features(outputs: Outputs) -> Tensor:
-    return unit_length(outputs.features)
 
 
 def _block_rows(bank: Tensor) -> int:

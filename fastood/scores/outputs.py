@@ -1,11 +1,11 @@
-"""What a score is given."""
+"""What a score is given. A built-in score and a user's get the same."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastood.system.errors import InputError
 
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from fastood.scores.settings import EvalSettings
-    from fastood.scores.statistics import Statistics
+    from fastood.scores.statistics import Moments, Statistics
 
-Shared = TypeVar("Shared")
+Derived = TypeVar("Derived")
 
 
 @dataclass
@@ -31,7 +31,8 @@ class Outputs:
     statistics: Statistics | None = None
     fitted: Mapping[str, Tensor] = field(default_factory=dict)  # What the score's own `fit` returned.
     early: Tensor | None = None
-    _shared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _original: Outputs | None = field(default=None, init=False, repr=False, compare=False)
+    _shared: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def perturbed_logits(self) -> Tensor:
@@ -49,55 +50,73 @@ class Outputs:
             raise InputError('It reads outputs.early_features. Register it with needs="early".')
         return self.early
 
-    @property
-    def training(self) -> Statistics:
-        """Of the known training images."""
+    @cached_property
+    def training(self) -> TrainingStatistics:
         if self.statistics is None:
             raise InputError('It reads outputs.training. Register it with needs="moments" or needs="bank".')
-        return self.statistics
+        return TrainingStatistics(self.statistics)
 
-    def copied(self) -> Outputs:
-        """For a user's code, which may write into what it is given."""
-        return replace(
-            self,
-            features=self.features.clone(),
-            logits=self.logits.clone(),
-            head_weight=self.head_weight.clone(),
-            head_bias=self.head_bias.clone(),
-            perturbed=None if self.perturbed is None else self.perturbed.clone(),
-            early=None if self.early is None else self.early.clone(),
-            statistics=self.statistics and cast("Statistics", CopiedStatistics(self.statistics)),
-            fitted={name: each.clone() for name, each in self.fitted.items()},
-        )
+    def copied(self, **changes: Any) -> Outputs:
+        """For one score, which may write into what it is given."""
+        import torch
 
-    def shared(self, step: Callable[..., Shared], *arguments: Hashable) -> Shared:
-        """`step(self, *arguments)`, computed once for all the scores of this batch."""
-        if (key := (step, *arguments)) not in self._shared:
-            self._shared[key] = step(self, *arguments)
-        return self._shared[key]
+        own = replace(self, **changes)
+        for name, value in list(vars(own).items()):
+            if torch.is_tensor(value):
+                setattr(own, name, value.clone())
+        own.fitted = {name: each.clone() for name, each in own.fitted.items()}
+        own._original = self
+        return own
+
+    def shared(self, step: Callable[..., Tensor], *arguments: Hashable) -> Tensor:
+        """`step(self, *arguments)`, once for all scores of a batch. It reads `features` and `training`."""
+        import torch
+
+        original, traced = (
+            self._original,
+            torch.compiler.is_exporting(),
+        )  # Then there are no values to compare.
+        if original is None or not (traced or torch.equal(self.features, original.features)):
+            return step(self, *arguments)
+        if (key := (step, self.statistics, *arguments)) not in original._shared:
+            original._shared[key] = step(self, *arguments)
+        return original._shared[key].clone()
 
 
-class CopiedStatistics:
-    """The public ones, each copied when it is first read."""
+class TrainingStatistics:
+    """`outputs.training`. Its four tensors are copied when first read; what the rest gives is shared."""
 
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = statistics
 
     @cached_property
     def counts(self) -> Tensor:
-        return self._statistics.counts.clone()
+        return self._statistics.on_device("counts").clone()
 
     @cached_property
     def means(self) -> Tensor:
-        return self._statistics.means.clone()
+        return self._statistics.on_device("means").clone()
 
     @cached_property
     def covariance(self) -> Tensor:
-        return self._statistics.covariance.clone()
+        return self._statistics.on_device("covariance").clone()
 
     @cached_property
     def bank(self) -> Tensor:
-        return self._statistics.bank.double()
+        return self._statistics.on_device("bank").double()
+
+    @property
+    def pieces(self) -> list[Tensor]:
+        return self._statistics.pieces
+
+    def bank_blocks(self) -> Iterable[Tensor]:
+        return self._statistics.bank_blocks()
+
+    def moments(self, unit: bool = False) -> Moments:
+        return self._statistics.moments(unit)
+
+    def cached(self, derive: Callable[..., Derived], *arguments: Hashable) -> Derived:
+        return self._statistics.cached(derive, *arguments)
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,15 @@ class Score:
     applies: Applies | None = None
 
     def __call__(self, outputs: Outputs) -> Tensor:
-        return self.function(outputs)
+        try:
+            return self.function(outputs)
+        except KeyError:
+            if not self.fit or outputs.fitted:
+                raise
+            raise InputError(
+                "It reads outputs.fitted, which is empty. A score that calls one with a fit needs that fit "
+                'too, as in fit=SCORES["nnguide"].fit, and the same fit_on.'
+            ) from None
 
     @property
     def built_in(self) -> bool:

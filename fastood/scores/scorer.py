@@ -1,23 +1,23 @@
 """From features to the columns of a score table, a chunk at a time."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fastood.scores.outputs import Outputs, TrainingSet
-from fastood.scores.registry import Score, find_score, needs_perturbation, needs_statistics, parts_of
+from fastood.scores.registry import find_score, needs_perturbation, needs_statistics, parts_of
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics
 from fastood.system.copying import copy_of
 from fastood.system.errors import InputError
 from fastood.system.generators import seeded
-from fastood.system.tensor_files import below_prefix, with_prefix
+from fastood.system.tensor_files import below_prefix, read_tensors, with_prefix, write_tensors
 
 MAX_ROWS = 1024
 MAX_LOGITS = {"cpu": 1 << 20, "cuda": 1 << 24}  # In a chunk.
@@ -36,16 +36,53 @@ class LabelledFeatures:
         return cls(len(labels), lambda: [({"features": features}, labels)])
 
 
+@dataclass(frozen=True)
+class KnownImages:
+    """What a scorer is fitted on."""
+
+    training: LabelledFeatures
+    validation: LabelledFeatures
+    seed: int
+    statistics: Statistics | None = None  # Of `training`, if they have been gathered already.
+
+
+@dataclass(frozen=True)
+class ScorerState:
+    """All of a scorer but its head."""
+
+    names: tuple[str, ...]
+    settings: EvalSettings
+    device: torch.device
+    tuned: Tuned
+    statistics: Statistics | None = None
+    fitted: Mapping[str, Tensor] = field(default_factory=dict)  # As `score.name`.
+
+
+class ScorerFiles(Protocol):
+    """Where a run keeps a scorer."""
+
+    @property
+    def folder(self) -> Path: ...
+    @property
+    def features(self) -> Path: ...
+    @property
+    def statistics_file(self) -> Path: ...
+    @property
+    def fitted_file(self) -> Path: ...
+
+
 class Scorer:
-    """Before it scores, it needs `statistics` and `fitted` if its scores declare them."""
+    """Some scores of one head. If any of them learns from images, `fit` or `load` comes before `score`."""
 
     def __init__(
-        self, names: Iterable[str], head: nn.Linear, settings: EvalSettings, device: torch.device
+        self,
+        names: Iterable[str],
+        head: nn.Linear,
+        settings: EvalSettings,
+        device: torch.device,
+        tuned: Tuned | None = None,
     ) -> None:
-        self.names, self.settings, self.device = tuple(dict.fromkeys(names)), settings, device
-        self.statistics: Statistics | None = None
-        self.fitted: dict[str, Tensor] = {}  # By `score.name`.
-        self.tuned: dict[str, dict[str, Any]] = {}
+        self._state = ScorerState(tuple(dict.fromkeys(names)), settings, device, tuned or {})
         self._head = copy_of(head).to(device, torch.float32).requires_grad_(False).eval()
         # A head with `weight_norm` brings its weight up to date only when it is called.
         self._head(torch.zeros(1, head.in_features, device=device))
@@ -53,66 +90,128 @@ class Scorer:
         self._bias = torch.zeros_like(self._weight[:, 0]) if head.bias is None else self._head.bias.double()
         self._rows = max(1, min(MAX_ROWS, MAX_LOGITS[device.type] // head.out_features))
 
-    def __call__(
+    @classmethod
+    def restored(cls, state: ScorerState, head: nn.Linear) -> Self:
+        scorer = cls(state.names, head, state.settings, state.device)
+        scorer._state = state
+        return scorer
+
+    @property
+    def state(self) -> ScorerState:
+        return self._state
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._state.names
+
+    @property
+    def settings(self) -> EvalSettings:
+        return self._state.settings
+
+    @property
+    def device(self) -> torch.device:
+        return self._state.device
+
+    def clone(self, names: Iterable[str], tuned: Tuned | None = None, head: nn.Linear | None = None) -> Self:
+        """One that is not fitted, and like this one in what is not given."""
+        tuned = self._state.tuned if tuned is None else tuned
+        return type(self)(names, head or self._head, self.settings, self.device, tuned)
+
+    def fit(self, known: KnownImages) -> Self:
+        """Gathers the statistics that the scores share, then runs each score's own `fit`."""
+        statistics = known.statistics
+        if statistics is None and needs_statistics(self.names):
+            labels = torch.cat([labels for _, labels in known.training.stretches()])
+            features = (activations["features"] for activations, _ in known.training.stretches())
+            statistics = Statistics.gather(features, labels, len(self._weight), known.seed, self.device)
+        fitted: dict[str, Tensor] = {}
+        for name, score in parts_of(self.names).items():
+            if score.fit:
+                images = known.training if score.fit_on == "training" else known.validation
+                with _naming(name), seeded(known.seed, self.device):
+                    tensors = score.fit(self._training_set(name, images, statistics))
+                if not isinstance(tensors, Mapping) or not all(map(torch.is_tensor, tensors.values())):
+                    raise InputError(f"The fit of the score {name} must return a dictionary of tensors.")
+                fitted |= with_prefix(name, {key: each.detach() for key, each in tensors.items()})
+        self._state = replace(self._state, statistics=statistics, fitted=_placed(fitted, self.device))
+        return self
+
+    def score(
         self, activations: Mapping[str, Tensor], names: Iterable[str] | None = None
     ) -> dict[str, np.ndarray]:
         """The scores `names`, or all."""
         names = self.names if names is None else tuple(dict.fromkeys(names))
         count = len(activations["features"])
         table = torch.empty(len(names), count, dtype=torch.float64, device=self.device)
-        for rows, outputs in self._chunks(activations):
-            table[:, rows] = torch.stack(list(compute_scores(names, outputs, self.tuned).values()))
+        for rows, chunk in self._chunks(activations):
+            table[:, rows] = torch.stack(list(self.score_at_once(chunk, names).values()))
         return dict(zip(names, table.cpu().numpy(), strict=True))
 
-    def at_once(self, activations: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
+    def score_at_once(self, activations: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
         """With no loop over chunks, so that it can be traced for any number of images."""
-        return compute_scores(names, self._outputs(activations), self.tuned)
+        state = self._state
+        return compute_scores(names, self._outputs(activations, state.statistics, state.fitted), state.tuned)
 
-    @property
-    def fits(self) -> bool:
-        return any(score.fit for score in parts_of(self.names).values())
+    def save(self, files: ScorerFiles) -> dict[str, Any]:
+        """Writes the tensors. Returns the other facts that `load` needs."""
+        statistics, fitted = self._state.statistics, self._state.fitted
+        if statistics:
+            statistics.save(files.statistics_file)
+        if fitted:
+            write_tensors(files.fitted_file, fitted, {})
+        return {"tuned": self._state.tuned, "bank": list(statistics.whole_bank) if statistics else []}
+
+    def load(self, files: ScorerFiles, facts: Mapping[str, Any]) -> Self:
+        """Takes what a scorer of these scores, or of more, has saved."""
+        command = f"fastood eval {files.folder}"
+        statistics, fitted = None, dict[str, Tensor]()
+        if needs_statistics(self.names):
+            statistics = Statistics.load(files.statistics_file, self.device, f"Write it again: {command}")
+            statistics = statistics.with_whole_bank(_whole_bank(files, facts.get("bank", [])))
+        with_fit = [name for name, score in parts_of(self.names).items() if score.fit]
+        if with_fit and files.fitted_file.exists():
+            fitted = _placed(read_tensors(files.fitted_file, f"Write it again: {command}")[0], self.device)
+        if unfitted := [name for name in with_fit if not below_prefix(name, fitted)]:
+            raise InputError(f"{files.folder} has nothing fitted for {unfitted[0]}. Run: {command}")
+        self._state = replace(self._state, tuned=facts.get("tuned", {}), statistics=statistics, fitted=fitted)
+        return self
 
     def settings_of(self, name: str) -> EvalSettings:
-        return self.settings.model_copy(update=self.tuned.get(name))
+        return self.settings.model_copy(update=self._state.tuned.get(name))
 
     def odin_step(self, names: Iterable[str]) -> tuple[float, float] | None:
         """The temperature and epsilon of the one step that these scores share, if any needs it."""
         takers = [self.settings_of(name) for name in parts_of(names) if needs_perturbation([name])]
         return (takers[0].temperature, takers[0].epsilon) if takers else None
 
-    def applies(self, name: str, activations: Mapping[str, Tensor]) -> bool:
+    def applies(self, name: str, activations: Mapping[str, Tensor], statistics: Statistics | None) -> bool:
         """Whether the settings of a score make sense for this network and these statistics."""
-        score, (_, outputs) = find_score(name), next(self._chunks(activations))
-        return score.applies is None or bool(score.applies(_declared(name, score, outputs, self.tuned)))
+        if (applies := find_score(name).applies) is None:
+            return True
+        _, chunk = next(self._chunks(activations))
+        return bool(applies(_declared(name, self._outputs(chunk, statistics, {}), self._state.tuned)))
 
-    def fit(self, name: str, images: LabelledFeatures, seed: int) -> None:
-        """Run a score's own `fit`."""
-        score, (classes, width) = find_score(name), self._weight.shape
-        assert score.fit is not None
-
+    def _training_set(
+        self, name: str, images: LabelledFeatures, statistics: Statistics | None
+    ) -> TrainingSet:
         def chunks() -> Iterator[tuple[Outputs, Tensor]]:
             for activations, labels in images.stretches():
-                for rows, outputs in self._chunks(activations):
-                    outputs.fitted, outputs.perturbed = {}, None
-                    yield _declared(name, score, outputs, self.tuned), labels[rows].to(self.device, copy=True)
+                for rows, chunk in self._chunks(activations):
+                    outputs = replace(self._outputs(chunk, statistics, {}), perturbed=None)
+                    yield _declared(name, outputs, self._state.tuned), labels[rows].to(self.device, copy=True)
 
-        with _naming(name), seeded(seed, self.device):
-            fitted = score.fit(TrainingSet(images.count, classes, width, self.settings_of(name), chunks))
-        if not isinstance(fitted, Mapping) or not all(map(torch.is_tensor, fitted.values())):
-            raise InputError(f"The fit of the score {name} must return a dictionary of tensors.")
-        others = {key: each for key, each in self.fitted.items() if not key.startswith(f"{name}.")}
-        self.fitted = others | with_prefix(
-            name, {key: each.detach().to(self.device) for key, each in fitted.items()}
-        )
+        classes, width = self._weight.shape
+        return TrainingSet(images.count, classes, width, self.settings_of(name), chunks)
 
-    def _chunks(self, activations: Mapping[str, Tensor]) -> Iterator[tuple[slice, Outputs]]:
+    def _chunks(self, activations: Mapping[str, Tensor]) -> Iterator[tuple[slice, dict[str, Tensor]]]:
         for start in range(0, len(activations["features"]), self._rows):
             rows = slice(start, start + self._rows)
             # A copy is aligned as a file's tensor may not be, and the CPU's products round by alignment.
-            chunk = {key: each[rows].to(self.device, copy=True) for key, each in activations.items()}
-            yield rows, self._outputs(chunk)
+            yield rows, {key: each[rows].to(self.device, copy=True) for key, each in activations.items()}
 
-    def _outputs(self, chunk: Mapping[str, Tensor]) -> Outputs:
+    def _outputs(
+        self, chunk: Mapping[str, Tensor], statistics: Statistics | None, fitted: Mapping[str, Tensor]
+    ) -> Outputs:
         with torch.autocast(self.device.type, enabled=False):  # The caller's would round the logits.
             logits = self._head(chunk["features"]).double()
             # A run of format 1 kept these logits, and not their features.
@@ -126,30 +225,30 @@ class Scorer:
             head_bias=self._bias,
             settings=self.settings,
             perturbed=None if perturbed is None else perturbed.double(),
-            statistics=self.statistics,
-            fitted=self.fitted,
+            statistics=statistics,
+            fitted=fitted,
             early=chunk["early_features"].double() if "early_features" in chunk else None,
         )
 
 
 def compute_scores(names: Iterable[str], outputs: Outputs, tuned: Tuned | None = None) -> dict[str, Tensor]:
-    """`J+cos` is the plain sum of the two (Ravikumar et al., eq. 7)."""
+    """`J+cos` is the sum of the two, with no weights (Ravikumar et al., eq. 7)."""
     names = list(names)
-    plain = {name: _compute(name, score, outputs, tuned or {}) for name, score in parts_of(names).items()}
+    terms = {name: _compute(name, outputs, tuned or {}) for name in parts_of(names)}
     parts = {name: name.split("+") for name in names}
-    return {name: sum((plain[part] for part in rest), plain[first]) for name, (first, *rest) in parts.items()}
+    return {name: sum((terms[part] for part in rest), terms[first]) for name, (first, *rest) in parts.items()}
 
 
-def _declared(name: str, score: Score, outputs: Outputs, tuned: Tuned) -> Outputs:
+def _declared(name: str, outputs: Outputs, tuned: Tuned) -> Outputs:
     """A score gets what it declares and no more, so it works alone as it does beside others."""
-    own = copy.copy(outputs)
-    if name in tuned:
-        own.settings = outputs.settings.model_copy(update=tuned[name])
-    own.fitted = below_prefix(name, outputs.fitted)
-    own.statistics = outputs.statistics if needs_statistics([name]) else None
-    own.early = outputs.early if "early" in score.needs else None
-    own.perturbed = outputs.perturbed if "perturbation" in score.needs else None
-    return own if score.built_in else own.copied()
+    needs = find_score(name).needs
+    return outputs.copied(
+        settings=outputs.settings.model_copy(update=tuned[name]) if name in tuned else outputs.settings,
+        fitted=below_prefix(name, outputs.fitted),
+        statistics=outputs.statistics if needs_statistics([name]) else None,
+        early=outputs.early if "early" in needs else None,
+        perturbed=outputs.perturbed if "perturbation" in needs else None,
+    )
 
 
 @contextmanager
@@ -160,11 +259,25 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"The score {name}: {error}") from None
 
 
-def _compute(name: str, score: Score, outputs: Outputs, tuned: Tuned) -> Tensor:
+def _compute(name: str, outputs: Outputs, tuned: Tuned) -> Tensor:
     with _naming(name):
-        values = score(_declared(name, score, outputs, tuned))
+        values = find_score(name)(_declared(name, outputs, tuned))
     count = outputs.features.shape[0]
     if not isinstance(values, Tensor | np.ndarray) or values.shape != (count,):
         got = list(values.shape) if isinstance(values, Tensor | np.ndarray) else type(values).__name__
         raise InputError(f"The score {name} returned {got} for {count} images. Return one number for each.")
     return torch.as_tensor(values).detach().to(outputs.features)
+
+
+def _placed(tensors: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    return {name: each.to(device) for name, each in tensors.items()}
+
+
+def _whole_bank(files: ScorerFiles, names: list[str]) -> dict[str, Tensor]:
+    paths = [files.features / Path(name).name for name in names]
+    if not all(path.exists() for path in paths):
+        raise InputError(
+            f"With eval.whole_bank, {files.features} holds the bank, and files of it are gone. "
+            f"Make them again: fastood eval {files.folder}"
+        )
+    return {path.name: read_tensors(path)[0]["features"] for path in paths}

@@ -84,8 +84,8 @@ def _largest(features: Tensor, percentile: float) -> tuple[Tensor, Tensor]:
 
 def _sharpening(features: Tensor, largest: Tensor) -> Tensor:
     """The papers assume features after a ReLU. Where the largest have no positive sum, the factor is 1."""
-    whole, part = features.sum(1, keepdim=True), largest.sum(1, keepdim=True)
-    return (whole / part).where(part > 0, 0.0).clamp_max(MAX_EXPONENT).exp()
+    total, part = features.sum(1, keepdim=True), largest.sum(1, keepdim=True)
+    return (total / part).where(part > 0, 0.0).clamp_max(MAX_EXPONENT).exp()
 
 
 def _activation_percentile(statistics: Statistics, percentile: float) -> float:

@@ -1,7 +1,8 @@
 """What the known training images' features look like, for the scores that compare against them."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,12 +12,13 @@ from torch.nn.functional import normalize
 
 from fastood.system.host import free_memory
 from fastood.system.seeds import Stream, generator
+from fastood.system.tensor_files import read_tensors, write_tensors
 
 BANK_CAP = 50_000  # Images. All of CIFAR; 410 MB at ResNet-50's 2,048 features.
 BLOCK = 2048  # Rows that are widened to float64 at a time.
 WHOLE_BANK_SHARE = 0.5  # Of a device's free memory.
 
-Fitted = TypeVar("Fitted")
+Derived = TypeVar("Derived")
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,24 @@ class Statistics:
     - `means` [K, D] and `covariance` [D, D], float64: the class means, and the covariance about them.
     - `unit_means` and `unit_covariance`: the same of the features scaled to length 1.
     - `bank` [min(N, BANK_CAP), D], float32: the features of a seeded sample of the images.
+
+    `origin` is saved with them, and says which features they are of. With eval.whole_bank, `whole_bank` has
+    every training image's features [n, D], by the name of the file that they are mapped from.
     """
 
-    def __init__(self, tensors: dict[str, Tensor], device: torch.device) -> None:
+    def __init__(
+        self,
+        tensors: dict[str, Tensor],
+        device: torch.device,
+        origin: dict[str, Any] | None = None,
+        whole_bank: Mapping[str, Tensor] | None = None,
+    ) -> None:
         self.tensors, self.device = tensors, device
-        # With eval.whole_bank, every training image's features [n, D], piece by piece and mapped from disk.
-        self.whole: list[Tensor] | None = None
+        self.origin, self.whole_bank = origin or {}, whole_bank or {}
         self._cache: dict[Hashable, tuple[list[Tensor], Any]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Statistics, (self.tensors, self.device, self.origin, self.whole_bank)  # Without the cache.
 
     @classmethod
     def gather(
@@ -56,30 +69,29 @@ class Statistics:
             builder.add(stretch)
         return builder.finish()
 
-    @property
-    def counts(self) -> Tensor:
-        return self.cached(_on_device, "counts")
+    @classmethod
+    def load(cls, file: Path, device: torch.device, remedy: str = "") -> "Statistics":
+        tensors, origin = read_tensors(file, remedy)
+        return cls(tensors, device, origin)
 
-    @property
-    def means(self) -> Tensor:
-        return self.cached(_on_device, "means")
+    def save(self, file: Path) -> None:
+        write_tensors(file, self.tensors, self.origin)
 
-    @property
-    def covariance(self) -> Tensor:
-        return self.cached(_on_device, "covariance")
+    def with_whole_bank(self, pieces: Mapping[str, Tensor]) -> "Statistics":
+        return Statistics(self.tensors, self.device, self.origin, pieces)
 
-    @property
-    def bank(self) -> Tensor:
-        return self.cached(_on_device, "bank")
+    def on_device(self, name: str) -> Tensor:
+        return self.cached(_on_device, name)
 
-    def cached(self, fit: Callable[..., Fitted], *arguments: Hashable) -> Fitted:
-        """`fit(self, *arguments)`, computed once. Tensors among the arguments are compared by value."""
-        key = (fit, *(Tensor if isinstance(each, Tensor) else each for each in arguments))
+    def cached(self, derive: Callable[..., Derived], *arguments: Hashable) -> Derived:
+        """`derive(self, *arguments)`, computed once. Tensors among the arguments are compared by value."""
+        key = (derive, *(Tensor if isinstance(each, Tensor) else each for each in arguments))
         tensors = [each for each in arguments if isinstance(each, Tensor)]
         traced = torch.compiler.is_exporting()  # Then there are no values to compare.
-        if key not in self._cache or not (traced or all(map(torch.equal, tensors, self._cache[key][0]))):
-            self._cache[key] = [each.clone() for each in tensors], fit(self, *arguments)
-        return self._cache[key][1]
+        entry = self._cache.get(key)  # Read once, since another thread may replace it.
+        if entry is None or not (traced or all(map(torch.equal, tensors, entry[0]))):
+            entry = self._cache[key] = [each.clone() for each in tensors], derive(self, *arguments)
+        return entry[1]
 
     def moments(self, unit: bool = False) -> Moments:
         """Of the features, or with `unit` of the features scaled to length 1."""
@@ -88,7 +100,7 @@ class Statistics:
     @property
     def pieces(self) -> list[Tensor]:
         """The whole bank, or else the sample. They are on the device if there is room."""
-        return self.cached(_placed_pieces) if self.whole else [self.bank]
+        return self.cached(_placed_pieces) if self.whole_bank else [self.on_device("bank")]
 
     def bank_blocks(self) -> Iterable[Tensor]:
         """`pieces` in small blocks, in float64 on the device."""
@@ -107,29 +119,30 @@ class StatisticsBuilder:
     def add(self, stretch: Tensor) -> None:
         if not self._seen:
             width = stretch.shape[1]
-            self._plain, self._unit = (_RunningMoments(self.classes, width, self.device) for _ in range(2))
+            self._raw, self._unit = (_RunningMoments(self.classes, width, self.device) for _ in range(2))
             self._bank = torch.empty(int(self._banked.sum()), width, dtype=torch.float32)
         for block in stretch.detach().cpu().split(BLOCK):
             rows = slice(self._seen, self._seen + len(block))
             features, labels = block.to(self.device).double(), self.labels[rows].to(self.device)
-            self._plain.add(features, labels)
+            self._raw.add(features, labels)
             self._unit.add(normalize(features), labels)
             sample = block[self._banked[rows]]
             self._bank[self._filled : self._filled + len(sample)] = sample
             self._seen, self._filled = rows.stop, self._filled + len(sample)
 
-    def finish(self) -> Statistics:
+    def finish(self, origin: dict[str, Any] | None = None) -> Statistics:
         if not self._seen or self._seen != len(self.labels):
             raise ValueError(f"got the features of {self._seen} images and {len(self.labels)} labels")
         tensors = {
-            "counts": self._plain.counts.long(),
-            "means": self._plain.means,
-            "covariance": self._plain.scatter / self._seen,
+            "counts": self._raw.counts.long(),
+            "means": self._raw.means,
+            "covariance": self._raw.scatter / self._seen,
             "unit_means": self._unit.means,
             "unit_covariance": self._unit.scatter / self._seen,
             "bank": self._bank,
         }
-        return Statistics({name: each.cpu().contiguous() for name, each in tensors.items()}, self.device)
+        tensors = {name: each.cpu().contiguous() for name, each in tensors.items()}
+        return Statistics(tensors, self.device, origin)
 
 
 def _on_device(statistics: Statistics, name: str) -> Tensor:
@@ -137,7 +150,7 @@ def _on_device(statistics: Statistics, name: str) -> Tensor:
 
 
 def _placed_pieces(statistics: Statistics) -> list[Tensor]:
-    pieces, device = statistics.whole or [], statistics.device
+    pieces, device = list(statistics.whole_bank.values()), statistics.device
     has_room = sum(piece.nbytes for piece in pieces) <= WHOLE_BANK_SHARE * free_memory(device)
     return [piece.to(device) for piece in pieces] if has_room else pieces
 

@@ -6,10 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
-from fastood.scores.registry import needs_statistics, parts_of
-from fastood.scores.scorer import LabelledFeatures, Scorer
+from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
 from fastood.scores.settings import EvalSettings
-from fastood.scores.statistics import Statistics
 from fastood.system.errors import InputError
 from fastood.system.terminal import note
 from fastood.system.user_code import located
@@ -24,15 +22,11 @@ def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, de
     scorer, classes = Scorer(names, head, settings, device), head.out_features
     labels = torch.arange(max(TRAINING_ROWS, 2 * classes)) % classes
     features = torch.rand(len(labels), head.in_features, generator=torch.Generator().manual_seed(0))
-    if needs_statistics(scorer.names):
-        scorer.statistics = Statistics.gather([features], labels, classes, 0, device)
     made_up = dict.fromkeys(["features", "perturbed_features", "early_features"], features)
+    images = LabelledFeatures(len(labels), lambda: [(made_up, labels)])
     try:
         with torch.random.fork_rng(devices=[]):
-            for name, score in parts_of(scorer.names).items():
-                if score.fit:
-                    scorer.fit(name, LabelledFeatures(len(labels), lambda: [(made_up, labels)]), 0)
-            scorer(dict.fromkeys(made_up, features[:TEST_ROWS]))
+            scorer.fit(KnownImages(images, images, 0)).score(dict.fromkeys(made_up, features[:TEST_ROWS]))
     except InputError:
         raise
     except (RuntimeError, ValueError, IndexError) as error:

@@ -11,7 +11,8 @@ import numpy as np
 
 from fastood.converters.encoding import Encoder, Sample
 from fastood.data.splits import Splits
-from fastood.detector.calibration import Calibration, gate_columns
+from fastood.detector.calibration import Calibration
+from fastood.detector.gates import gate_columns, gates_of
 from fastood.detector.thresholds import Thresholds
 from fastood.images.finding import find_images
 from fastood.images.rendering import BadImage
@@ -24,7 +25,7 @@ from fastood.system.files import FORMAT, write_json, write_npz
 from fastood.system.preparation import Preparation
 from fastood.system.terminal import note
 from fastood.workflows.predict import Detector
-from fastood.workflows.results import verdict_counts
+from fastood.workflows.results import threshold_facts, verdict_counts
 
 CHECKED_IMAGES = 64
 
@@ -45,14 +46,14 @@ def calibrate(
     (run := Run(folder)).require(run.detector_file)
     with run.locked():
         result, saved = Result(folder), run.detector()
-        metrics, gates = result.metrics, (saved["score"], saved.get("domain_score"))
+        metrics, gates = run.metrics(), gates_of(saved["score"], saved.get("domain_score"))
         settings = metrics["settings"]["detector"] | ({"accept": accept} if accept else {})
         calibration = _kept(run)
         if folders := {role: path for role, path in (("known", known), ("unrelated", unrelated)) if path}:
             if known:
                 _warn_of_training_images(result.recipe, known)
             detector = Detector.load(folder, trust_code=trust_code)
-            detector._advice = None  # It is of the thresholds that are about to go.
+            detector.thresholds = Thresholds()  # The old ones are about to go, and their advice too.
             new = {role: _scored(detector, path, skip_bad) for role, path in folders.items()}
             calibration = replace(calibration, **new)
         if not len(calibration.known) and (accept or saved["upper"] is None):
@@ -63,8 +64,11 @@ def calibrate(
         thresholds = _completed(calibration, Thresholds.saved(saved)).thresholds(
             settings["accept"], settings["reject"]
         )
-        facts = asdict(thresholds) | {"acceptance": calibration.acceptance(thresholds), "calibrated": True}
-        tested = gate_columns({name: result.column(name) for name in gates if name}, *gates)
+        facts = threshold_facts(thresholds) | {
+            "acceptance": calibration.acceptance(thresholds),
+            "calibrated": True,
+        }
+        tested = gate_columns({gate.score: result.column(gate.score) for gate in gates}, gates)
         metrics["confusion"] = verdict_counts(thresholds, tested, result.members)
         metrics["detector"] |= facts
         metrics["settings"]["detector"] = settings
@@ -107,7 +111,7 @@ def _scored(detector: Detector, folder: Path, skip_bad: bool) -> np.ndarray:
     rows = [row for row in detector.predict(folder, skip_bad=skip_bad) if "error" not in row]
     if not rows:
         raise InputError(f"None of the images in {folder} can be used.")
-    return np.array([[row[key] for key in ("score", "domain_score") if key in row] for row in rows])
+    return np.array([[row[gate.key] for gate in detector.gates] for row in rows])
 
 
 def _completed(calibration: Calibration, old: Thresholds) -> Calibration:

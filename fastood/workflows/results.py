@@ -11,20 +11,21 @@ from torch import Tensor
 
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits, Subset
-from fastood.detector.calibration import Calibration, gate_columns
+from fastood.detector.calibration import Calibration
+from fastood.detector.gates import gate_columns, gates_of
 from fastood.detector.inputs import input_batches, unrelated_images
 from fastood.detector.thresholds import Thresholds
-from fastood.evaluation.evaluator import MARGIN_SCORES, Evaluator, Gates, Scores
+from fastood.evaluation.evaluator import MARGIN_SCORES, Evaluation, Evaluator
 from fastood.evaluation.metrics import ID, angular_separability, group_rows, mean_rows, metric_rows
 from fastood.evaluation.store import FeatureStore
 from fastood.models.classifier import Classifier
 from fastood.recipe import Recipe
+from fastood.recipe.schema import used_scores
+from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
-from fastood.scores.registry import AUTO, IDENTITY_COLUMNS
+from fastood.scores.registry import AUTO, IDENTITY_COLUMNS, needs_early_features
 from fastood.system.files import FORMAT, write_json, write_npz
 from fastood.system.ranks import Ranks
-from fastood.system.tensor_files import write_tensors
-from fastood.workflows.start import model_card
 
 METRICS_FORMAT = 1  # Users' programs read metrics.json, so its version moves only with its own layout.
 
@@ -37,30 +38,29 @@ def score_sets(
     sources: Sources,
     ranks: Ranks,
     run: Run | None,
-) -> Scores:
+) -> Evaluation:
     """With a `run`, features are kept in it, and its statistics are used again."""
     classifier.to(sources.device)
-    store = FeatureStore(
-        classifier, splits, recipe.eval.batch_size, sources, ranks, run.features if run else None
-    )
+    folder, early = run.features if run else None, needs_early_features(used_scores(recipe))
+    store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, early)
 
     def stand_ins(batch_size: int) -> Iterator[Tensor]:
-        steps = model_card(recipe, splits).preprocessing
-        return input_batches(unrelated_images(), steps, batch_size, sources.device)
+        return input_batches(unrelated_images(), splits.preprocessing, batch_size, sources.device)
 
-    gates = Gates(recipe.detector.score, recipe.detector.domain_score, stand_ins)
-    return Evaluator(store, classes, recipe.eval, gates).run(run.statistics_file if run else None)
+    detector = recipe.detector
+    evaluator = Evaluator(store, classes, recipe.eval, detector.score, detector.domain_score, stand_ins)
+    return evaluator.run(run.statistics_file if run else None)
 
 
-def summarise(recipe: Recipe, splits: Splits, scores: Scores, warnings: list[str]) -> dict[str, Any]:
+def summarise(recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: list[str]) -> dict[str, Any]:
     """What metrics.json holds."""
-    table, detector, calibration = scores.test, recipe.detector, _calibration(recipe, scores)
+    table, detector, calibration = evaluation.test, recipe.detector, _calibration(recipe, evaluation)
     thresholds = calibration.thresholds(detector.accept, detector.reject)
     groups = group_rows(table["set"], recipe.data.ood, recipe.seed if recipe.eval.balance_true_ood else None)
     known, cos = groups[ID], table["cos"]
     settings = recipe.model_dump(mode="json", include={"eval", "detector"})
-    if detector.score == AUTO and scores.score not in recipe.eval.scores:
-        settings["eval"]["scores"].append(scores.score)
+    if detector.score == AUTO and evaluation.score not in recipe.eval.scores:
+        settings["eval"]["scores"].append(evaluation.score)
     trapezoid = recipe.eval.aupr == "trapezoid"
     rows = metric_rows({name: table[name] for name in settings["eval"]["scores"]}, groups, trapezoid)
     return {
@@ -69,20 +69,20 @@ def summarise(recipe: Recipe, splits: Splits, scores: Scores, warnings: list[str
         "rows": rows,
         "ood_groups": {group: list(sets) for group, sets in recipe.data.ood_groups.items()},
         "means": mean_rows(rows, recipe.data.ood_groups),
-        "tuned": scores.choices,
+        "tuned": evaluation.choices,
         "separability": {
             name: angular_separability(cos[known], cos[rows]) for name, rows in groups.items() if name != ID
         },
         "confusion": verdict_counts(
-            thresholds, gate_columns(table, scores.score, detector.domain_score), groups
+            thresholds, gate_columns(table, gates_of(evaluation.score, detector.domain_score)), groups
         ),
         "detector": {
-            "score": scores.score,
+            "score": evaluation.score,
             "domain_score": detector.domain_score,
-            **asdict(thresholds),
-            "temperature": scores.temperature,
+            **threshold_facts(thresholds),
+            "temperature": evaluation.temperature,
             "acceptance": calibration.acceptance(thresholds),
-            "forecast": scores.forecast,
+            "forecast": evaluation.forecast,
         },
         "sets": {
             name: {"count": sum(map(len, parts)), "fingerprint": _fingerprint(parts)}
@@ -90,6 +90,14 @@ def summarise(recipe: Recipe, splits: Splits, scores: Scores, warnings: list[str
         },
         "settings": settings,
         "warnings": warnings,
+    }
+
+
+def threshold_facts(thresholds: Thresholds) -> dict[str, Any]:
+    """With the findings in words too, for programs that read the files."""
+    return asdict(thresholds) | {
+        "advice": advice(thresholds),
+        "findings": list(map(asdict, thresholds.findings)),
     }
 
 
@@ -101,27 +109,21 @@ def verdict_counts(
     return {name: {each: own[each] for each in thresholds.choices} for name, own in counts.items()}
 
 
-def save_results(run: Run, recipe: Recipe, scores: Scores, metrics: dict[str, Any]) -> None:
-    evaluation, gates = metrics["settings"]["eval"], [scores.score, *recipe.detector.named_scores()]
-    facts = {"eval": evaluation, "plugins": recipe.plugins, "tuned": scores.tuned}
-    facts["bank"] = [file.name for file in scores.bank_files]
+def save_results(run: Run, recipe: Recipe, evaluation: Evaluation, metrics: dict[str, Any]) -> None:
+    settings, gates = metrics["settings"]["eval"], [evaluation.score, *recipe.detector.named_scores()]
+    table = evaluation.test
     with run.replacing_results() as new:
-        write_npz(
-            new.scores_file, {name: scores.test[name] for name in (*IDENTITY_COLUMNS, *evaluation["scores"])}
-        )
-        write_npz(new.margins_file, {name: scores.test[name] for name in (*MARGIN_SCORES, *gates)})
-        write_npz(new.calibration_file, asdict(_calibration(recipe, scores)))
-        if scores.statistics:
-            write_tensors(new.statistics_file, *scores.statistics)
-        if scores.fitted:
-            write_tensors(new.fitted_file, scores.fitted, {})
+        write_npz(new.scores_file, {name: table[name] for name in (*IDENTITY_COLUMNS, *settings["scores"])})
+        write_npz(new.margins_file, {name: table[name] for name in (*MARGIN_SCORES, *gates)})
+        write_npz(new.calibration_file, asdict(_calibration(recipe, evaluation)))
+        facts = {"eval": settings, "plugins": recipe.plugins, **evaluation.scorer.save(new)}
         write_json(new.detector_file, {"format": FORMAT, **metrics["detector"], **facts})
         write_json(new.metrics_file, metrics)
 
 
-def _calibration(recipe: Recipe, scores: Scores) -> Calibration:
-    tables = scores.validation, scores.unrelated
-    return Calibration(*(gate_columns(table, scores.score, recipe.detector.domain_score) for table in tables))
+def _calibration(recipe: Recipe, evaluation: Evaluation) -> Calibration:
+    gates = gates_of(evaluation.score, recipe.detector.domain_score)
+    return Calibration(gate_columns(evaluation.validation, gates), gate_columns(evaluation.unrelated, gates))
 
 
 def _fingerprint(parts: list[Subset]) -> str:

@@ -8,7 +8,7 @@ from fastood.detector.thresholds import Thresholds
 def test_the_domain_gate_comes_first_and_lies_midway_between_the_medians():
     known, domain = np.arange(99.0), 100 + np.arange(99.0) / 49
     thresholds = Thresholds.fit_gates(known, domain, np.array([0.0, 1.0, 50.0]), accept=0.9)
-    assert (thresholds.domain, thresholds.upper, thresholds.advice) == (51, 8.5, None)
+    assert (thresholds.domain, thresholds.upper, thresholds.findings) == (51, 8.5, ())
     verdicts = thresholds.verdicts(np.array([50, 8, 50, 8]), np.array([51, 51, 50, 50]))
     assert verdicts == ["known", "semantic_ood", "true_ood", "true_ood"]
 
@@ -24,7 +24,7 @@ def test_both_gates_together_accept_the_share_and_the_interval_covers_it(gap):
         interval = calibration.acceptance(thresholds)
         covered.append(interval["low"] <= shares[-1] <= interval["high"])
     assert np.mean(shares) == pytest.approx(0.9, abs=0.02) and np.mean(covered) > 0.9
-    assert ("domain gate stops only" in (thresholds.advice or "")) == (gap == 0)
+    assert [each.kind for each in thresholds.findings] == (["weak_domain_gate"] if gap == 0 else [])
 
 
 @pytest.mark.parametrize("known", [[1.0], [1.0, 1.0, 1.0], [1.0, 2.0]])

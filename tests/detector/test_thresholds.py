@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from fastood.detector.thresholds import Thresholds
+from fastood.reporting.findings import advice
 
 NONE = np.empty(0)
 
@@ -26,13 +27,18 @@ def test_the_upper_threshold_holds_on_fresh_images_within_sampling_error():
 
 
 @pytest.mark.parametrize(
-    ("known", "outliers", "verdicts", "advice"),
+    ("known", "outliers", "verdicts", "words"),
     [
         (NONE, np.ones(5), [None, None], "data.val_fraction"),
         (np.ones(5), NONE, ["ood", "known"], "detector.calibration"),
         (np.ones(5), np.ones(5), ["ood", "known"], "thresholds cross"),
     ],
 )
-def test_a_missing_threshold_comes_with_advice(known, outliers, verdicts, advice):
+def test_a_missing_threshold_comes_with_advice(known, outliers, verdicts, words):
     thresholds = Thresholds.fit(known, outliers, 0.95, 0.95)
-    assert thresholds.verdicts(np.array([0.0, 2.0])) == verdicts and advice in thresholds.advice
+    assert thresholds.verdicts(np.array([0.0, 2.0])) == verdicts and words in advice(thresholds)
+
+
+def test_stored_words_serve_for_a_finding_of_a_later_release():
+    facts = {"findings": [{"kind": "later", "count": 3}], "advice": "Run: fastood eval RUN"}
+    assert advice(Thresholds.saved(facts), "my {run}") == "Run: fastood eval 'my {run}'"

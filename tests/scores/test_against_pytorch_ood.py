@@ -13,8 +13,7 @@ from fastood.models.backbones import small_cnn
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import SinglePass
 from fastood.scores.keys import eval_settings
-from fastood.scores.scorer import Scorer
-from fastood.scores.statistics import Statistics
+from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
 
 CPU = torch.device("cpu")
 KNOWN, WIDTH = 6, 64
@@ -48,8 +47,8 @@ def digits():
 def our_scores(name, settings, network, train, labels, images):
     odin = (settings.temperature, settings.epsilon) if name == "odin" else None
     scorer = Scorer([name], network.head, settings, CPU)
-    scorer.statistics = Statistics.gather(train.split(100), labels, KNOWN, 0, CPU)
-    return scorer(SinglePass(network, (8, 8), STD, CPU)(images, odin))[name]
+    scorer.fit(KnownImages(LabelledFeatures.of(train, labels), None, 0))
+    return scorer.score(SinglePass(network, (8, 8), STD, CPU)(images, odin))[name]
 
 
 def their_scores(name, settings, network, train, labels, images, std=STD):
@@ -121,7 +120,7 @@ def test_gen_differs_only_by_the_clamp_on_probabilities(digits):
     head = copy.deepcopy(network.head)
     head.weight *= 6
     head.bias *= 6
-    ours = Scorer(["gen"], head, eval_settings({}), CPU)({"features": network.features(images)})["gen"]
+    ours = Scorer(["gen"], head, eval_settings({}), CPU).score({"features": network.features(images)})["gen"]
     clamped = -theirs.GEN.score(logits).numpy()
     p = logits.softmax(1).sort(1).values.numpy()
     free, floored = p[:, 0] > 1e-7, p[:, -2] < 1e-8

@@ -7,7 +7,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from torch.nn.functional import cross_entropy
 
 from fastood.scores.keys import eval_settings
-from fastood.scores.scorer import LabelledFeatures, Scorer
+from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
 from tests.scores.test_formulas import CLASSES, CPU, HARD_CASES, Case, unit
 
 
@@ -19,9 +19,10 @@ def scored(name, case, seed=0, **settings):
         ({"features": features[at : at + 150]}, labels[at : at + 150]) for at in range(0, len(labels), 150)
     ]
     scorer = Scorer([name], head, eval_settings(settings), CPU)
-    scorer.statistics = case.gather()
-    scorer.fit(name, LabelledFeatures(len(labels), lambda: stretches), seed)
-    return scorer({"features": torch.tensor(case.test).float()})[name]
+    images = LabelledFeatures(len(labels), lambda: stretches)
+    return scorer.fit(KnownImages(images, images, seed)).score({"features": torch.tensor(case.test).float()})[
+        name
+    ]
 
 
 def logits(case, features):

@@ -16,7 +16,7 @@ from fastood.scores import neighbours, registry, statistics
 from fastood.scores.keys import eval_settings
 from fastood.scores.outputs import Outputs
 from fastood.scores.registry import needs_statistics, score_names
-from fastood.scores.scorer import Scorer, compute_scores
+from fastood.scores.scorer import KnownImages, Scorer, compute_scores
 from fastood.scores.statistics import Statistics
 from fastood.system.errors import InputError
 from fastood.system.tensor_files import read_tensors, write_tensors
@@ -189,9 +189,9 @@ def test_the_callers_autocast_changes_nothing():
 
 
 def through_scorer(names, head, activations, fitted=None):
-    scorer = Scorer(names, head, eval_settings({}), CPU)
-    scorer.statistics = fitted
-    return scorer(activations)
+    return (
+        Scorer(names, head, eval_settings({}), CPU).fit(KnownImages(None, None, 0, fitted)).score(activations)
+    )
 
 
 def test_a_high_temperature_does_not_tie():
@@ -295,7 +295,8 @@ def test_a_whole_bank_in_pieces_gives_the_scores_of_all_training_images(k, monke
     expected = compute_scores(["knn", "vim"], case.outputs(knn_k=k))
     monkeypatch.setattr(statistics, "BANK_CAP", 10)
     outputs = case.outputs(knn_k=k)
-    outputs.statistics.whole = list(torch.tensor(case.train).float().split(37))
+    pieces = torch.tensor(case.train).float().split(37)
+    outputs.statistics = outputs.statistics.with_whole_bank(dict(enumerate(pieces)))
     torch.testing.assert_close(compute_scores(["knn", "vim"], outputs), expected)
 
 

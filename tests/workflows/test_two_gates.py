@@ -17,6 +17,7 @@ import fastood
 from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.probability import class_temperature
 from fastood.models.classifier import Classifier
+from fastood.workflows.results import threshold_facts
 from tests.evaluation.test_tuning import KNOWN_PATHS, NOVEL, VALIDATION
 from tests.support import LEVELS, ROOT, coloured_images, random_images, toy_recipe, write_images
 from tests.workflows.test_predict import save_all
@@ -167,10 +168,16 @@ def test_a_broken_image_can_be_skipped(gated, cli, tmp_path):
     ]
 
 
-def test_advice_is_given_once_and_can_be_followed(run, cli, capsys):
+@pytest.mark.parametrize("stored", ["words", "findings"])
+def test_advice_is_given_once_and_can_be_followed(run, cli, capsys, stored):
     saved = json.loads((run / "detector.json").read_text())
-    advice = Thresholds.fit(np.ones(1), np.ones(1), 1, 1).advice
-    (run / "detector.json").write_text(json.dumps(saved | {"lower": None, "advice": advice}))
+    crossed = threshold_facts(Thresholds.fit(np.ones(1), np.ones(1), 1, 1))
+    assert crossed["findings"] == [{"kind": "thresholds_cross", "share": 0.0}]
+    if stored == "words":  # As an early run has it.
+        del crossed["findings"], saved["findings"]
+    else:
+        crossed["advice"] = "Other words."
+    (run / "detector.json").write_text(json.dumps(saved | crossed))
     detector = fastood.Detector.load(run)
     detector.predict(MIXED[0]), detector.predict(MIXED[0])
     (line,) = capsys.readouterr().err.splitlines()

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from functools import partial
@@ -15,12 +14,14 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from fastood.detector.inputs import cropped, normalised, resizing_steps, unrelated_images
-from fastood.detector.judge import Judge
+from fastood.detector.gates import Gate
+from fastood.detector.inputs import cropped, normalised, unrelated_images
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import needs_perturbation
 from fastood.system.errors import InputError, TrainingError, first_line
 from fastood.system.files import write_bytes
+from fastood.system.warning_filters import ignoring_warnings
+from fastood.workflows.predict import Detector
 
 OUTPUTS = ("class", "verdict", "score", "domain_score")
 ONNX_FORMAT = 1
@@ -38,28 +39,28 @@ class Function(nn.Module):
         return self.function(argument)
 
 
-def export_onnx(judge: Judge, path: Path) -> None:
-    """`judge` is on the CPU. Nothing is written unless the graph gives its answers."""
-    steps, scorer, single_pass, gates = judge._steps, judge._scorer, judge._pass, judge._rule.gates
-    if judge.thresholds.upper is None:
-        raise InputError(f"This run gives no verdicts to export. {judge.thresholds.advice}")
-    for key, name in gates.items():
-        if needs_perturbation([name]):
-            raise InputError(_refusal(key, name, "It takes a gradient."))
+def export_onnx(detector: Detector, path: Path) -> None:
+    """`detector` is on the CPU. Nothing is written unless the graph gives its answers."""
+    preprocessing, single_pass, gates = detector.preprocessing, detector.single_pass, detector.gates
+    if detector.thresholds.upper is None:
+        raise InputError(f"This run gives no verdicts to export. {detector.thresholds.advice}")
+    for gate in gates:
+        if needs_perturbation([gate.score]):
+            raise InputError(_refusal(gate, "It takes a gradient."))
 
     def answer(images: Tensor) -> tuple[Tensor, ...]:
-        activations = single_pass.forward(normalised(images, steps))
-        table = scorer.at_once(activations, gates.values())
-        score, domain_score = table[gates["score"]], table[gates.get("domain_score", gates["score"])]
+        activations = single_pass.forward(normalised(images, preprocessing))
+        table = detector.scorer.score_at_once(activations, [gate.score for gate in gates])
+        score, domain_score = table[gates[0].score], table[gates[-1].score]
         label = single_pass.network.logits(activations["features"]).argmax(1)
         return (
             label,
-            judge.thresholds.verdict_numbers(score, domain_score),
+            detector.thresholds.verdict_numbers(score, domain_score),
             score.clone(),
             domain_score.clone(),
         )
 
-    pixels = np.stack([cropped(steps, image) for image in unrelated_images()[:CHECKED_IMAGES]])
+    pixels = np.stack([cropped(preprocessing, image) for image in unrelated_images()[:CHECKED_IMAGES]])
     pixels[0] = np.random.default_rng(0).integers(256, size=pixels[0].shape)
     with torch.no_grad():
         # This also fits what the scores keep, which the graph then holds as constants.
@@ -72,27 +73,29 @@ def export_onnx(judge: Judge, path: Path) -> None:
                 raise InputError(
                     "The graph would pass 2 GB, the limit of one ONNX file. Do without eval.whole_bank."
                 )
-            for key, value in _metadata(judge).items():
+            for key, value in _metadata(detector).items():
                 model.metadata_props.add(key=key, value=value)
             session = _session(content := model.SerializeToString())
         except InputError:
             raise
         except Exception as error:  # The exporter and the runtime have many exception types.
-            _name_the_cause(judge, single_pass.forward(normalised(torch.from_numpy(pixels[:3]), steps)))
+            _name_the_cause(
+                detector, single_pass.forward(normalised(torch.from_numpy(pixels[:3]), preprocessing))
+            )
             raise InputError(f"The network cannot be exported: {_cause(error)}") from None
     for rows in (slice(None), slice(1)):  # Other sizes than the traced one.
-        _check(session.run(None, {"images": pixels[rows]}), [each[rows] for each in expected], judge)
+        _check(session.run(None, {"images": pixels[rows]}), [each[rows] for each in expected], detector)
     write_bytes(path, content)
 
 
-def _metadata(judge: Judge) -> dict[str, str]:
+def _metadata(detector: Detector) -> dict[str, str]:
     facts = {
         "format": ONNX_FORMAT,
-        "classes": judge.classes,
-        "verdicts": judge.thresholds.choices,
-        "resize": resizing_steps(judge._steps),
-        "scores": judge._rule.gates,
-        "thresholds": {name: getattr(judge.thresholds, name) for name in ("upper", "lower", "domain")},
+        "classes": detector.classes,
+        "verdicts": detector.thresholds.choices,
+        "resize": [step.as_saved() for step in detector.preprocessing.steps],
+        "scores": {gate.key: gate.score for gate in detector.gates},
+        "thresholds": {name: getattr(detector.thresholds, name) for name in ("upper", "lower", "domain")},
     }
     return {key: json.dumps(value) for key, value in facts.items()}
 
@@ -129,29 +132,30 @@ def _session(content: bytes) -> Any:
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
-def _name_the_cause(judge: Judge, activations: Activations) -> None:
+def _name_the_cause(detector: Detector, activations: Activations) -> None:
     def score(name: str, tensors: list[Tensor]) -> Tensor:
-        return judge._scorer.at_once(dict(zip(activations, tensors, strict=True)), [name])[name]
+        return detector.scorer.score_at_once(dict(zip(activations, tensors, strict=True)), [name])[name]
 
-    for key, name in judge._rule.gates.items():
+    for gate in detector.gates:
         try:
-            alone = Function(partial(score, name))
+            alone = Function(partial(score, gate.score))
             _session(_converted(alone, list(activations.values())).SerializeToString())
         except Exception as error:
-            raise InputError(_refusal(key, name, _cause(error))) from None
+            raise InputError(_refusal(gate, _cause(error))) from None
 
 
-def _check(found: list[np.ndarray], expected: list[np.ndarray], judge: Judge) -> None:
+def _check(found: list[np.ndarray], expected: list[np.ndarray], detector: Detector) -> None:
     for at, key in enumerate(OUTPUTS[2:], 2):
         if not np.allclose(found[at], expected[at], TOLERANCE, TOLERANCE * np.abs(expected[at]).mean()):
             raise TrainingError(f"The graph gives another {key} than the detector, so nothing was written.")
     # By the graph's own scores, since one may lie at a threshold.
-    if (found[0] != expected[0]).any() or (found[1] != judge.thresholds.verdict_numbers(*found[2:])).any():
+    if (found[0] != expected[0]).any() or (found[1] != detector.thresholds.verdict_numbers(*found[2:])).any():
         raise TrainingError("The graph gives other answers than the detector, so nothing was written.")
 
 
-def _refusal(key: str, name: str, cause: str) -> str:
-    return f"The score {name} cannot be exported. {cause} Choose another: fastood eval RUN detector.{key}=knn"
+def _refusal(gate: Gate, cause: str) -> str:
+    remedy = f"Choose another: fastood eval RUN detector.{gate.key}=knn"
+    return f"The score {gate.score} cannot be exported. {cause} {remedy}"
 
 
 def _cause(error: BaseException) -> str:
@@ -162,10 +166,10 @@ def _cause(error: BaseException) -> str:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
+    disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(), redirect_stderr(StringIO()):
-            warnings.simplefilter("ignore")
+        with ignoring_warnings(), redirect_stderr(StringIO()):
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled)
