@@ -10,11 +10,13 @@ import typer
 from fastood.system.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
-    from fastood.workflows.sweep import Outcome
+    from fastood.workflows.sweep import SweepProgress
 
 # EX_TEMPFAIL of sysexits.h: nothing is wrong, and the same command goes on.
 UNFINISHED = 75
 
+# Spelt out, since reading the papers' files would slow every command's start.
+StudyName = Literal["cifar10", "cifar100", "svhn", "tinyimagenet", "aircraft", "ships"]
 Minutes = Annotated[
     float | None,
     typer.Option(metavar="N", help=f"Save and stop after N minutes, with exit status {UNFINISHED}."),
@@ -83,32 +85,39 @@ def report(
     if output:
         formats.write_study(study, output)
     formats.print_study(study)
-    for path in filter(None, (paper, output)):
-        note(f"Saved {path}.")
+    for path in (paper, output):
+        if path:
+            note(f"Saved {path}.")
 
 
 def reproduce(
     study: Annotated[
-        Literal["cifar10", "cifar100", "svhn", "tinyimagenet", "aircraft", "ships"],
+        StudyName,
         typer.Argument(
             metavar="STUDY",
-            help="Intra-class mixup: cifar10, cifar100, svhn, tinyimagenet. TernaryMixOE: aircraft, ships.",
+            help="Intra-class mixup: cifar10-fast, cifar10, cifar100, svhn, tinyimagenet. "
+            "TernaryMixOE: groceries, aircraft, ships.",
         ),
     ],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as data.root=DIR."),
     ] = None,
-    seeds: Annotated[str, typer.Option(metavar="0,1,2", help="The seeds.")] = "0,1,2,3,4",
+    seeds: Annotated[
+        str | None,
+        typer.Option(
+            metavar="0,1,2", help="The seeds.  [default: five, or three for cifar10-fast and groceries]"
+        ),
+    ] = None,
     minutes: Minutes = None,
 ) -> None:
-    """Run a paper's study, and print our figures beside the published ones. The same command resumes."""
+    """Run a paper's study, set our figures beside its own, and test its claims. The same command resumes."""
     deadline = _deadline(minutes)
 
     from fastood.workflows.reproduce import reproduce_study
     from fastood.workflows.sweep_plan import parse_seeds
 
-    _conclude(reproduce_study(study, parse_seeds(seeds), overrides or [], deadline))
+    _conclude(reproduce_study(study, [] if seeds is None else parse_seeds(seeds), overrides or [], deadline))
 
 
 def _is_recipe(word: str) -> bool:
@@ -121,17 +130,17 @@ def _deadline(minutes: float | None) -> float | None:
     return None if minutes is None else monotonic() + 60 * minutes
 
 
-def _conclude(outcome: "Outcome") -> None:
+def _conclude(progress: "SweepProgress") -> None:
     from fastood.system.ranks import leave_job
     from fastood.system.terminal import note
 
     leave_job()
-    total = len(outcome.finished) + len(outcome.failed) + len(outcome.left)
-    note(f"{len(outcome.finished):,} of {total:,} runs are finished.")
-    if outcome.left:
+    total = len(progress.finished) + len(progress.failed) + len(progress.left)
+    note(f"{len(progress.finished):,} of {total:,} runs are finished.")
+    if progress.left:
         note("Stopped at the time limit. The same command goes on.")
-    if outcome.failed:
-        reasons = [f"{folder}: {reason}" for folder, reason in outcome.failed.items()]
+    if progress.failed:
+        reasons = [f"{folder}: {reason}" for folder, reason in progress.failed.items()]
         raise TrainingError("\n".join([f"{len(reasons):,} of {total:,} runs failed.", *reasons]))
-    if outcome.left:
+    if progress.left:
         raise typer.Exit(UNFINISHED)

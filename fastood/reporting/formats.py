@@ -7,17 +7,20 @@ from pathlib import Path
 
 from fastood.evaluation.metrics import ID
 from fastood.reporting.latex import latex
-from fastood.reporting.layouts import Table, part_title, reading_notes, tables
+from fastood.reporting.layouts import part_title, reading_notes, tables
 from fastood.reporting.markdown import markdown
 from fastood.reporting.paper_layouts import intra_class_tables, ternary_tables
 from fastood.reporting.paper_tables import paper_tables
-from fastood.reporting.published_tables import beside_published
+from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_text import run_blocks
-from fastood.reporting.terminal_tables import print_lines, print_table
-from fastood.studies.study import MEAN, Comparison, Figure, Study
+from fastood.reporting.table import Block, Table
+from fastood.reporting.terminal import print_block, print_blocks
+from fastood.studies.intervals import Figure
+from fastood.studies.reproduction import reproductions
+from fastood.studies.study import MEAN, Comparison, Study
 from fastood.system.errors import InputError, listing
 from fastood.system.files import write_bytes
-from fastood.system.terminal import console, printable
+from fastood.system.terminal import printable
 
 CSV_COLUMNS = (
     *("test_data", "group", "seeds", "score", "known", "novel", "metric", "mean", "std"),
@@ -29,21 +32,9 @@ PAPER_SUFFIXES = (".md", ".tex")
 
 
 def print_study(study: Study) -> None:
-    for block in (*_opening(study, in_full=False), *_blocks(study, in_full=False)):
-        print_block(block)
+    print_blocks([*_opening(study, in_full=False), *_blocks(study, in_full=False)])
     if any(len(comparison.scores) > 1 and comparison.pairs for comparison in study.comparisons):
         print_block("For another score by set, pass --score. A file from --output has them all.")
-
-
-def print_block(block: Table | str | list[str]) -> None:
-    if isinstance(block, Table):
-        print_table(block.title, block.header, block.sections, block.labels)
-        if block.note:
-            console().print(printable(block.note), soft_wrap=True)
-    elif isinstance(block, list):
-        print_lines("", *block)
-    else:
-        console().print(f"\n{printable(block)}", soft_wrap=True)
 
 
 def comma_separated(study: Study) -> str:
@@ -102,7 +93,7 @@ def _warnings(study: Study) -> list[str]:
     return [f"Warning: {warning}" for warning in study.warnings]
 
 
-def _opening(study: Study, in_full: bool) -> Iterable[Table | str | list[str]]:
+def _opening(study: Study, in_full: bool) -> Iterable[Block]:
     return run_blocks(run, _warnings(study), in_full) if (run := study.only_run) else _warnings(study)
 
 
@@ -117,7 +108,8 @@ def _blocks(study: Study, in_full: bool) -> Iterator[Table | str]:
         if in_full and comparison.figures:
             yield from intra_class_tables(comparison)
             yield from ternary_tables(comparison)
-    yield from beside_published(study, every_score=in_full)
+    for found in reproductions(study):
+        yield from reproduction_blocks(found)
 
 
 def _numbers(comparison: Comparison, figure: Figure) -> list[float | str | None]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fastood.reporting.layouts import Best, Table
+from fastood.reporting.table import Best, Table
 from fastood.system.terminal import printable
 
 PREAMBLE = r"% Needs \usepackage{booktabs,graphicx} and \usepackage[T1]{fontenc}."

@@ -1,45 +1,22 @@
-"""A comparison's figures as tables of plain text, which every format then escapes in its own way."""
+"""A comparison's figures as tables, and the notes that explain them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from fastood.evaluation.metrics import ID, METRICS, SEMANTIC_OOD, TRUE_OOD
-from fastood.reporting.terminal_tables import comparison_name
+from fastood.reporting.summary import NO_NOVEL_SET, comparison_name, settings_text
+from fastood.reporting.table import MISSING, Table, percent, range_text, section, spread_text
+from fastood.runs.metrics import Pair
 from fastood.studies.grouping import Group, partition
-from fastood.studies.intervals import Interval
-from fastood.studies.results import Pair, Result
-from fastood.studies.study import MEAN, Comparison, Figure, Study
+from fastood.studies.intervals import Figure
+from fastood.studies.results import Result
+from fastood.studies.study import MEAN, Comparison, Study
 
 OTHER_METRICS = [metric for metric in METRICS if metric != "auroc"]
-MISSING = "-"
 POOLS = {
     SEMANTIC_OOD: f"{SEMANTIC_OOD}, the pool of the levels",
     TRUE_OOD: f"{TRUE_OOD}, the pool of data.ood",
 }
-
-
-class Best(str):
-    """A cell to set in bold."""
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    sections: list[list[list[str]]]
-    labels: int = 1  # How many columns are text, before the figures.
-    note: str = ""  # The rest of the caption.
-    key: str = ""  # Names it in a LaTeX label.
-    panels: bool = False  # The first column names each section, and may become a line above it.
-
-
-def spread_text(figure: Figure, scale: float = 100, digits: int = 2) -> str:
-    spread = "" if figure.spread is None else f" ± {scale * figure.spread:.{digits}f}"
-    return f"{scale * figure.mean:.{digits}f}{spread}"
-
-
-def range_text(interval: Interval, sign: str = "") -> str:
-    return f"[{100 * interval.low:{sign}.2f}, {100 * interval.high:{sign}.2f}]"
 
 
 def part_title(study: Study, comparison: Comparison) -> str:
@@ -48,7 +25,7 @@ def part_title(study: Study, comparison: Comparison) -> str:
 
 
 def pair_name(pair: Pair) -> str:
-    return "mean over sets" if pair == MEAN else comparison_name(*pair)
+    return "mean over sets" if pair == MEAN else comparison_name(pair)
 
 
 def sets_name(sets: Sequence[str]) -> str:
@@ -61,12 +38,7 @@ def headline_name(comparison: Comparison) -> str:
 
 def ood_groups_note(comparison: Comparison) -> str:
     means = [f"{name} is over {', '.join(sets)}" for name, sets in comparison.ood_groups.items()]
-    return f"Means are unweighted: {'; '.join(means)}." if means else ""
-
-
-def section(name: str, rows: Sequence[Sequence[str]]) -> list[list[str]]:
-    """`rows` after a column that has `name` in its first line."""
-    return [["" if at else name, *row] for at, row in enumerate(rows)]
+    return f"Means are unweighted: {'; '.join(means)}."
 
 
 def accuracy_table(comparison: Comparison) -> Table:
@@ -94,17 +66,16 @@ def tuned_table(comparison: Comparison) -> Table | None:
 
     def rows_of(score: str, group: Group) -> list[list[str]]:
         def chosen(run: Result) -> str:
-            return " ".join(f"{key}={value}" for key, value in run.tuned[score][0].items())
+            return settings_text(run.metrics.tuned[score].settings)
 
         rows = []
-        for alike in partition((run for run in group.results if score in run.tuned), chosen):
-            aurocs = tuple(auroc for run in alike if (auroc := run.tuned[score][1]) is not None)
-            seeds, figure = ", ".join(str(run.seed) for run in alike), Figure(aurocs)
-            settings = chosen(alike[0]) or "no grid point applies"
-            rows.append([group.label, settings, seeds, spread_text(figure) if aurocs else MISSING])
+        for alike in partition((run for run in group.results if score in run.metrics.tuned), chosen):
+            aurocs = tuple(auroc for run in alike if (auroc := run.metrics.tuned[score].auroc) is not None)
+            seeds, figure = ", ".join(str(run.seed) for run in alike), Figure(aurocs) if aurocs else None
+            rows.append([group.label, chosen(alike[0]), seeds, spread_text(figure)])
         return rows
 
-    scores = dict.fromkeys(score for run in comparison.results for score in run.tuned)
+    scores = dict.fromkeys(score for run in comparison.results for score in run.metrics.tuned)
     sections = [
         section(score, [row for group in comparison.groups for row in rows_of(score, group)])
         for score in scores
@@ -155,7 +126,7 @@ def reading_notes(comparison: Comparison) -> list[str]:
             "that the interval holds zero, not that the two are equal. Between equal groups, up to one "
             "difference in 20 lies beyond noise by chance."
         )
-    if comparison.example.levels:
+    if comparison.example.metrics.levels:
         notes.append("L1, L2, ... are the held-out classes by level, coarsest first.")
     if comparison.headline == MEAN and comparison.pairs:
         pools = [text for pool, text in POOLS.items() if (ID, pool) in comparison.distinct_pairs]
@@ -168,12 +139,12 @@ def reading_notes(comparison: Comparison) -> list[str]:
         some = f" for {'; '.join(trapezoid)}, and average precision for the rest. The two are not comparable."
         notes.append(area + (some if len(trapezoid) < len(comparison.groups) else ", not average precision."))
     if not comparison.pairs:
-        notes.append("There is no novel set, so no OOD figures. Add data.holdout or data.ood.")
+        notes.append(NO_NOVEL_SET)
     return notes
 
 
 def _trapezoid(group: Group) -> bool:
-    return any(run.settings["eval"].get("aupr") == "trapezoid" for run in group.results)
+    return any(getattr(run.metrics.settings.eval, "aupr", None) == "trapezoid" for run in group.results)
 
 
 def _two_tables(
@@ -197,8 +168,8 @@ def _two_tables(
 
 
 def _without_group(table: Table) -> Table:
-    header, *rows = ([row[0], *row[2:]] for part in [[table.header], *table.sections] for row in part)
-    return Table(table.title, header, [rows], table.labels - 1)
+    """Each section is then one line, so they become one."""
+    return replace(table, sections=[[row for part in table.sections for row in part]]).without(1)
 
 
 def _estimate_header(comparison: Comparison, metric: str) -> list[str]:
@@ -210,7 +181,7 @@ def _estimate(comparison: Comparison, group: Group, figure: Figure) -> list[str]
     assert figure.interval is not None
     cells = [spread_text(figure), range_text(figure.interval)]
     if gap := figure.difference:
-        return [*cells, f"{100 * gap.centre:+.2f}", range_text(gap, "+"), gap.verdict]
+        return [*cells, percent(gap.centre, "+"), range_text(gap, "+"), gap.verdict]
     if len(comparison.groups) > 1:
         return [*cells, "", "", "baseline" if group is comparison.baseline else MISSING]
     return cells

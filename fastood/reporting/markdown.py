@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable
 
-from fastood.reporting.layouts import Best, Table
+from fastood.reporting.table import Best, Block, Table
 from fastood.system.terminal import printable
 
 
-def markdown(blocks: Iterable[Table | str | list[str]]) -> str:
+def markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join(map(_block, blocks)) + "\n"
 
 
-def _block(block: Table | str | list[str]) -> str:
+def _block(block: Block) -> str:
     if isinstance(block, list):
         return "\n".join(f"- {_text(line)}" for line in block)
     return _table(block) if isinstance(block, Table) else _text(block)

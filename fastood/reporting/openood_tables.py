@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fastood.reporting.layouts import MISSING, Table, spread_text
-from fastood.studies.study import Figure
+from fastood.evaluation.metrics import ID
+from fastood.reporting.table import MISSING, Table, spread_text
+from fastood.runs.metrics import Metrics
+from fastood.studies.intervals import Figure
 
-Metrics = Mapping[str, Any]  # A run's metrics.json.
+Contents = Sequence[Mapping[str, Any]]  # Each run's metrics.json.
 COLUMNS = {
     "FPR@95": "fpr95",
     "AUROC": "auroc",
@@ -18,14 +20,16 @@ NEAR, FAR = "nearood", "farood"
 Published = tuple[float, float, float] | None  # Near-OOD AUROC, far-OOD AUROC and accuracy.
 
 
-def csv_text(runs: Sequence[Metrics], score: str) -> str:
+def csv_text(contents: Contents, score: str) -> str:
+    runs = list(map(Metrics.of, contents))
     lines = [["", *COLUMNS]]
     lines += [[row, *(_cell(runs, score, row, metric) for metric in COLUMNS.values())] for row in _rows(runs)]
     return "".join(",".join(line) + "\n" for line in lines)
 
 
-def table_by_set(runs: Sequence[Metrics], scores: Mapping[str, str], metric: str) -> Table:
+def table_by_set(contents: Contents, scores: Mapping[str, str], metric: str) -> Table:
     """`scores` has our name for each name that was typed, and `metric` is one of `COLUMNS`."""
+    runs = list(map(Metrics.of, contents))
     rows = [
         [typed, *(_cell(runs, score, row, COLUMNS[metric]) for row in _rows(runs))]
         for typed, score in scores.items()
@@ -33,40 +37,37 @@ def table_by_set(runs: Sequence[Metrics], scores: Mapping[str, str], metric: str
     return Table(f"{metric} by set", ["Score", *_rows(runs)], [rows])
 
 
-def summary_table(
-    runs: Sequence[Metrics], scores: Mapping[str, str], published: Mapping[str, Published]
-) -> Table:
+def summary_table(contents: Contents, scores: Mapping[str, str], published: Mapping[str, Published]) -> Table:
     """`published` goes by our names, and is empty where nothing can be compared."""
-    groups = {group: at for at, group in enumerate((NEAR, FAR)) if group in runs[0]["ood_groups"]}
-    tuned = any(run["tuned"] for run in runs)
-    rows = []
-    for typed, score in scores.items():
-        row, theirs = [typed, *[_chosen(runs, score)] * tuned], published.get(score)
-        for group, at in groups.items():
-            row.append(_cell(runs, score, group, "auroc"))
-            row += [f"{theirs[at]:.2f}" if theirs else MISSING] * bool(published)
-        rows.append(row)
-    header = ["Score", *["Chosen on validation"] * tuned]
-    header += [each for group in groups for each in [f"{group} AUROC", *["published"] * bool(published)]]
-    accuracies = [f"; published, {each[2]:.2f}" for each in published.values() if each]
-    accuracy = _spread([run["accuracy"] for run in runs]) + "".join(accuracies[:1])
-    title = f"The table in short. The accuracy is {accuracy}"
-    return Table(title, header, [rows], 1 + tuned)
+    runs = list(map(Metrics.of, contents))
+    groups = {group: at for at, group in enumerate((NEAR, FAR)) if group in runs[0].ood_groups}
+    columns = {"Score": list(scores)}
+    if any(run.tuned for run in runs):
+        columns["Chosen on validation"] = [_chosen(runs, score) for score in scores.values()]
+    header, cells = list(columns), list(columns.values())
+    for group, at in groups.items():
+        header.append(f"{group} AUROC")
+        cells.append([_cell(runs, score, group, "auroc") for score in scores.values()])
+        if published:
+            header.append("published")
+            cells.append(
+                [f"{each[at]:.2f}" if each else MISSING for each in map(published.get, scores.values())]
+            )
+    accuracy = _spread([run.accuracy for run in runs])
+    if theirs := next((each for each in published.values() if each), None):
+        accuracy += f"; published, {theirs[2]:.2f}"
+    rows = [list(row) for row in zip(*cells, strict=True)]
+    return Table(f"The table in short. The accuracy is {accuracy}", header, [rows], len(columns))
 
 
 def _rows(runs: Sequence[Metrics]) -> list[str]:
-    return [row for group, sets in runs[0]["ood_groups"].items() for row in (*sets, group)]
+    return [row for group, sets in runs[0].ood_groups.items() for row in (*sets, group)]
 
 
 def _cell(runs: Sequence[Metrics], score: str, row: str, metric: str) -> str:
-    def figure(run: Metrics) -> float:
-        rows = {
-            (each["score"], each.get("group") or each["novel"]): each
-            for each in (*run["rows"], *run["means"])
-        }
-        return run["accuracy"] if metric == "accuracy" else rows[score, row][metric]
-
-    return _spread(list(map(figure, runs)))
+    if metric == "accuracy":
+        return _spread([run.accuracy for run in runs])
+    return _spread([run.detections[score, (ID, row)].figure(metric) for run in runs])
 
 
 def _spread(values: Sequence[float]) -> str:
@@ -76,7 +77,8 @@ def _spread(values: Sequence[float]) -> str:
 
 def _chosen(runs: Sequence[Metrics], score: str) -> str:
     """Each key with its value, or with each run's where they differ."""
-    choices = [run["tuned"].get(score.partition("+")[0], {}).get("settings", {}) for run in runs]
+    searched = score.partition("+")[0]
+    choices = [run.tuned[searched].settings if searched in run.tuned else {} for run in runs]
     words = []
     for key in dict.fromkeys(key for choice in choices for key in choice):
         values = [str(choice.get(key, MISSING)) for choice in choices]

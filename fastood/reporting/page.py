@@ -11,16 +11,20 @@ from markupsafe import Markup
 
 from fastood import __version__
 from fastood.reporting import layouts, paper_layouts, plots, run_tables
-from fastood.reporting.layouts import Best, Table, headline_name, pair_name, part_title, range_text, sets_name
+from fastood.reporting.findings import advice
+from fastood.reporting.layouts import headline_name, pair_name, part_title, sets_name
 from fastood.reporting.paper_tables import paper_tables
-from fastood.reporting.published_tables import beside_published
+from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_lead import run_lead
+from fastood.reporting.summary import verdicts_table
+from fastood.reporting.table import MISSING, Best, Table, range_text
 from fastood.reporting.thumbnails import known_galleries, novel_galleries
 from fastood.studies.grouping import IMPORTED, Group
-from fastood.studies.intervals import Interval
-from fastood.studies.outcomes import Outcomes
+from fastood.studies.intervals import Figure, Interval
+from fastood.studies.judged_images import JudgedImages
+from fastood.studies.reproduction import Reproduction, reproductions
 from fastood.studies.results import Result
-from fastood.studies.study import MEAN, Comparison, Figure, Study, load_study, study_of
+from fastood.studies.study import MEAN, Comparison, Study, load_study, study_of
 from fastood.system.files import write_bytes
 from fastood.system.terminal import printable
 
@@ -53,6 +57,7 @@ def render_page(study: Study) -> str:
     environment.tests["best"] = lambda cell: isinstance(cell, Best)
     with plots.styled():
         parts = [_part(study, comparison) for comparison in study.comparisons]
+        published = list(map(_published, reproductions(study)))
         over_known_sets = _over_known_sets(study)
     groups = [group for comparison in study.comparisons for group in comparison.groups]
     runs = sum(len(group.results) for group in groups)
@@ -60,7 +65,7 @@ def render_page(study: Study) -> str:
     return environment.get_template("page.html").render(
         title=title,
         parts=parts,
-        published=beside_published(study),
+        published=published,
         over_known_sets=over_known_sets,
         warnings=study.warnings,
         version=__version__,
@@ -89,7 +94,7 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
         "accuracy": layouts.accuracy_table(comparison),
         "tuned": layouts.tuned_table(comparison),
         "groups": [_group(group) for group in comparison.groups],
-        "run": study.only_run and _only_run(Outcomes(study.only_run)),
+        "run": study.only_run and _only_run(JudgedImages(study.only_run)),
         "detection": None,
     }
     if comparison.figures:
@@ -114,6 +119,14 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
     return part
 
 
+def _published(found: Reproduction) -> dict[str, Any]:
+    evidence = found.evidence()
+    return {
+        "blocks": list(reproduction_blocks(found)),
+        "claims": plots.claims(evidence) if evidence else None,
+    }
+
+
 def _score_means(comparisons: list[Comparison], where: str) -> dict[str, Any] | None:
     first, means = comparisons[0], paper_layouts.mean_aurocs(comparisons)
     colours = {each.label: plots.line_style(first, each)[0] for each in first.groups if each.label in means}
@@ -128,7 +141,7 @@ def _score_means(comparisons: list[Comparison], where: str) -> dict[str, Any] | 
 
 def _over_known_sets(study: Study) -> dict[str, Any] | None:
     """The paper's own Figure 2 is a mean over its known sets."""
-    parts = [each for each in study.comparisons if each.paper and each.paper.intra_class and each.figures]
+    parts = [each for each in study.comparisons if each.paper and not each.paper.by_level and each.figures]
     titles = [each.paper.title for each in parts if each.paper]
     if len(parts) < 2 or len(set(titles)) < len(parts):
         return None
@@ -194,26 +207,27 @@ def _forests(comparison: Comparison) -> list[tuple[str, bytes]]:
     return found
 
 
-def _only_run(outcomes: Outcomes) -> dict[str, Any]:
-    matrix = outcomes.class_matrix(run_tables.MOST_CLASSES)
+def _only_run(judged: JudgedImages) -> dict[str, Any]:
+    matrix = judged.class_matrix(run_tables.MOST_CLASSES)
     return {
-        "lead": run_lead(outcomes),
-        "novel": run_tables.novel_tables(outcomes),
+        "lead": run_lead(judged),
+        "novel": run_tables.novel_tables(judged),
         "matrix": matrix,
         "matrix_title": run_tables.MATRIX_TITLE,
         "matrix_ends": run_tables.matrix_ends(matrix),
         "matrix_note": run_tables.matrix_note(matrix),
-        "mistakes": run_tables.mistakes_table(outcomes) if matrix.partial and matrix.classes else None,
-        "galleries": known_galleries(outcomes),
+        "mistakes": run_tables.mistakes_table(judged) if matrix.partial and matrix.classes else None,
+        "galleries": known_galleries(judged),
     }
 
 
 def _histograms(result: Result) -> list[tuple[str, bytes]]:
     """One for each gate, in the order that an image meets them."""
-    cuts, score = result.thresholds, result.detector_score
-    if result.domain_score:
+    detector = result.metrics.detector
+    cuts, score = detector.thresholds, detector.score
+    if detector.domain_score:
         gates = [
-            ("First gate: the same sort of thing?", result.domain_score, {"domain": cuts.domain}),
+            ("First gate: the same sort of thing?", detector.domain_score, {"domain": cuts.domain}),
             ("Second gate: a known class?", score, {"upper": cuts.upper}),
         ]
     else:
@@ -227,16 +241,16 @@ def _histograms(result: Result) -> list[tuple[str, bytes]]:
 def _group(group: Group) -> dict[str, Any]:
     """Scores, thresholds and images belong to one network, so the first seed stands for its group."""
     result = group.results[0]
-    inputs, outcomes = result.run.inputs_file, Outcomes(result)
-    recipe = result.recipe.model_dump(mode="json") | result.settings
+    inputs, judged = result.run.inputs_file, JudgedImages(result)
+    recipe = result.recipe.model_dump(mode="json") | result.metrics.settings.model_dump()
     return {
         "name": _run_name(group),
         "imported": bool(result.imported),
-        "advice": result.advice,
+        "advice": advice(result.metrics.detector.thresholds, result.run.folder.absolute()),
         "histograms": _histograms(result),
         "margins": plots.margins(result),
-        "verdicts": run_tables.verdicts_by_set(outcomes),
-        "galleries": novel_galleries(outcomes),
+        "verdicts": verdicts_table(result.metrics),
+        "galleries": novel_galleries(judged),
         "inputs": inputs.read_bytes() if inputs.is_file() else None,
         "views": "" if result.imported else ", ".join(result.views),
         "recipe": yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True),
@@ -262,5 +276,5 @@ def _run_row(result: Result) -> list[str]:
         for key, value in result.record.get("hardware", {}).items()
     )
     seconds = result.record.get("training_seconds")
-    minutes = layouts.MISSING if seconds is None else f"{seconds / 60:.1f}"
+    minutes = MISSING if seconds is None else f"{seconds / 60:.1f}"
     return [str(result.run.folder), hardware, str(result.seed), minutes]

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastood.evaluation.metrics import ID, METRICS, SEMANTIC_OOD
-from fastood.reporting.layouts import MISSING, Table, section, sets_name, spread_text
+from fastood.reporting.layouts import sets_name
+from fastood.reporting.summary import angle_cells
+from fastood.reporting.table import MISSING, Table, percent, section, spread_text
+from fastood.runs.metrics import SEMANTIC_VS_TRUE, Angles, Pair
 from fastood.scores.registry import PLUS_COS
 from fastood.studies.grouping import Group
-from fastood.studies.intervals import auroc
-from fastood.studies.results import SEMANTIC_VS_TRUE, Pair, Result
-from fastood.studies.study import Comparison, Figure
+from fastood.studies.intervals import Figure, auroc
+from fastood.studies.results import Result
+from fastood.studies.study import Comparison
 
 PAPER_METRICS = ("auroc", "aupr_out", "fpr95")
 ANGLES_NOTE = (
@@ -24,7 +27,7 @@ def intra_class_tables(comparison: Comparison) -> list[Table]:
     """Tables 1, 3 and 4 of the intra-class mixup paper. Its Table 2 is the accuracy."""
     sets = comparison.paper_sets
     where = sets_name(sets)
-    rows = [[group.label, *angle_cells(*_angles(group, sets))] for group in comparison.groups]
+    rows = [[group.label, *angle_cells(_angles(group, sets))] for group in comparison.groups]
     header = ["Group", "Known angle ± spread", "Novel angle ± spread", "Separability"]
     title = f"Angular margin in radians, {where} (intra-class mixup, Table 1)"
     found = [Table(title, header, [rows], note=ANGLES_NOTE, key="angles")]
@@ -69,13 +72,6 @@ def intra_class_tables(comparison: Comparison) -> list[Table]:
     return found
 
 
-def angle_cells(mean_in: float, std_in: float, mean_out: float, std_out: float) -> list[str]:
-    """With the separability of the paper's equation 8."""
-    variance = std_in**2 + std_out**2
-    separability = f"{(mean_out - mean_in) ** 2 / variance:.3f}" if variance else MISSING
-    return [f"{mean_in:.3f} ± {std_in:.3f}", f"{mean_out:.3f} ± {std_out:.3f}", separability]
-
-
 def across_sets(means: Sequence[float]) -> str:
     """The paper's deviation divides by the number of sets, as its appendix's Average rows show."""
     return spread_text(Figure(tuple(means), population=True))
@@ -115,7 +111,7 @@ def ternary_tables(comparison: Comparison) -> list[Table]:
         return Table(title, ["Score", "Group", *columns], sections, 2, key=key)
 
     found = []
-    if levels := comparison.example.levels:
+    if levels := comparison.example.metrics.levels:
         columns = {level: (ID, level) for level in levels}
         if len(levels) > 1:
             columns["All"] = ID, SEMANTIC_OOD
@@ -129,13 +125,13 @@ def ternary_tables(comparison: Comparison) -> list[Table]:
 def held_out_table(comparison: Comparison) -> Table | None:
     """The class that is hardest to tell from the known ones comes first."""
     example, score = comparison.example, comparison.score
-    if not example.levels or not (groups := comparison.having(score)):
+    if not example.metrics.levels or not (groups := comparison.having(score)):
         return None
     labels = example.column("label")
     # As positions within the level, which are the same in every run on this test data.
     classes = {
         (name, level): np.flatnonzero(labels[example.members[level]] == name)
-        for level in example.levels
+        for level in example.metrics.levels
         for name in np.unique(labels[example.members[level]]).tolist()
     }
 
@@ -164,9 +160,8 @@ def _cell(comparison: Comparison, group: Group, score: str, metric: str) -> str:
 
 def _auroc_and_fpr(comparison: Comparison, group: Group, score: str, pair: Pair) -> str:
     figures = comparison.figures[group, score, pair]
-    return f"{100 * figures['auroc'].mean:.2f} / {100 * figures['fpr95'].mean:.2f}"
+    return f"{percent(figures['auroc'].mean)} / {percent(figures['fpr95'].mean)}"
 
 
-def _angles(group: Group, sets: list[str]) -> list[float]:
-    each = [run.metrics["separability"][name] for run in group.results for name in sets]
-    return [float(np.mean([of[key] for of in each])) for key in ("mean_in", "std_in", "mean_out", "std_out")]
+def _angles(group: Group, sets: list[str]) -> Angles:
+    return Angles.averaged([run.metrics.separability[name] for run in group.results for name in sets])

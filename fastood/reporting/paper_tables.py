@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from fastood.evaluation.metrics import ID
-from fastood.reporting.layouts import Best, Table, headline_name, ood_groups_note, section, spread_text
+from fastood.reporting.layouts import headline_name, ood_groups_note
+from fastood.reporting.table import Best, Table, section, spread_text
+from fastood.runs.metrics import Pair
 from fastood.studies.grouping import IMPORTED, Group
-from fastood.studies.results import Pair
-from fastood.studies.study import MEAN, Comparison, Figure, Study
+from fastood.studies.intervals import Figure
+from fastood.studies.study import MEAN, Comparison, Study
 
 Choice = Callable[[list[float]], float]
 # One above the other: side by side, the sixteen columns of a usual benchmark would be too small to read.
@@ -42,7 +44,7 @@ def _methods(comparison: Comparison, part: str) -> Table:
 
 def _scores(comparison: Comparison, group: Group, part: str) -> Table:
     note = _note(comparison, [group], len(group.scores))
-    chosen = {score for run in group.results for score, (settings, _) in run.tuned.items() if settings}
+    chosen = {score for run in group.results for score, each in run.metrics.tuned.items() if each.settings}
     if tuned := [score for score in group.scores if score in chosen]:
         note += f" The settings of {', '.join(tuned)} were chosen on validation data."
     subject = "" if group.label == IMPORTED else f" of {group.label},"
@@ -62,7 +64,7 @@ def _columns(comparison: Comparison) -> list[tuple[str, Pair]]:
     names = [each for name, sets in comparison.ood_groups.items() for each in (*sets, name)]
     found = [
         (f"{name} (mean)" if name in comparison.ood_groups else name, (ID, name))
-        for name in dict.fromkeys([*names, *comparison.example.novel_sets])
+        for name in dict.fromkeys([*names, *comparison.example.metrics.novel_sets])
     ]
     return [*found, ("Mean", MEAN)] if _has_mean(comparison) else found
 
@@ -94,13 +96,15 @@ def _note(comparison: Comparison, groups: Sequence[Group], rows: int) -> str:
     fewest, most = (pick(len(group.results) for group in groups) for pick in (min, max))
     count = str(most) if fewest == most else f"{fewest} to {most}"
     kind = "population" if comparison.population else "sample"
-    sentences = [
-        f"In percent: the mean ± the {kind} standard deviation over {count} seeds."
-        if most > 1
-        else f"In percent, from one network{' each' if len(groups) > 1 else ''}.",
-        "The best in each column is in bold." if rows > 1 else "",
-        "FPR95 is the share of known images flagged when 95% of the novel ones are.",
-        f"Mean is the unweighted {headline_name(comparison)}." if _has_mean(comparison) else "",
-        ood_groups_note(comparison),
-    ]
-    return " ".join(filter(None, sentences))
+    if most > 1:
+        sentences = [f"In percent: the mean ± the {kind} standard deviation over {count} seeds."]
+    else:
+        sentences = [f"In percent, from one network{' each' if len(groups) > 1 else ''}."]
+    if rows > 1:
+        sentences.append("The best in each column is in bold.")
+    sentences.append("FPR95 is the share of known images flagged when 95% of the novel ones are.")
+    if _has_mean(comparison):
+        sentences.append(f"Mean is the unweighted {headline_name(comparison)}.")
+    if comparison.ood_groups:
+        sentences.append(ood_groups_note(comparison))
+    return " ".join(sentences)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD
 from fastood.evaluation.metrics import ID
-from fastood.reporting.verdict_tables import expectations, right_verdict
-from fastood.studies.outcomes import Outcomes
+from fastood.reporting.findings import advice
+from fastood.reporting.summary import expectations, right_share, right_verdict
+from fastood.reporting.table import share
+from fastood.studies.judged_images import JudgedImages
 
-IMAGES = {ID: "known images", SEMANTIC_OOD: "images of new kinds", TRUE_OOD: "unrelated images"}
+IMAGES = {ID: "known images", SEMANTIC_OOD: "images of new kinds", TRUE_OOD: "images from other data sets"}
 FATES = {
     KNOWN: "passed as known",
     SEMANTIC_OOD: "called a new kind",
@@ -26,45 +28,43 @@ class Lead:
     advice: str | None
 
 
-def share(count: int, total: int) -> str:
-    """Never rounded to all or to none."""
-    part = count / total
-    return f"{min(max(part, 0.001), 0.999) if 0 < count < total else part:.1%}"
-
-
-def run_lead(outcomes: Outcomes) -> Lead:
-    result, total = outcomes.result, len(outcomes.known)
-    right = total - len(outcomes.misclassified)
+def run_lead(judged: JudgedImages) -> Lead:
+    result, total = judged.result, len(judged.known)
+    right = total - len(judged.misclassified)
     classes = f"{right:,} of {total:,} known images ({share(right, total)}) got the right class."
-    if not outcomes.choices:
+    # The advice's commands name this run, and work from any folder.
+    remedy = advice(result.metrics.detector.thresholds, result.run.folder.absolute())
+    expected = list(expectations(result.metrics))
+    if not judged.choices:
         headline = f"No verdicts, as the run has no thresholds. It has an accuracy of {share(right, total)}."
-        return Lead(headline, [classes], "", list(expectations(result.metrics)), result.advice)
-    tested = {
-        kind: outcomes.verdict_counts(result.members[kind]) for kind in IMAGES if kind in result.members
-    }
-    *others, last = (
-        f"{share(counts[right_verdict(kind, counts)], sum(counts.values()))} of {IMAGES[kind]}"
-        for kind, counts in tested.items()
-    )
+        return Lead(headline, [classes], "", expected, remedy)
+    tested = {kind: judged.verdict_counts(result.members[kind]) for kind in IMAGES if kind in result.members}
+    *others, last = (f"{right_share(kind, counts)} of {IMAGES[kind]}" for kind, counts in tested.items())
     headline = f"The verdict is right for {', '.join(others)}{' and ' if others else ''}{last}."
     if SEMANTIC_OOD not in tested:
         headline += " No held-out class was tested." if others else " Nothing new was tested."
     lines = [*(_fates(kind, counts) for kind, counts in tested.items()), classes]
-    return Lead(headline, lines, _note(outcomes), list(expectations(result.metrics)), result.advice)
+    return Lead(headline, lines, _note(judged), expected, remedy)
 
 
-def _note(outcomes: Outcomes) -> str:
+def _note(judged: JudgedImages) -> str:
     """Ties the plain words to the names that the tables and `fastood predict` use."""
-    result, sentences = outcomes.result, []
-    if result.levels:
+    result, sentences = judged.result, []
+    if result.metrics.levels:
         sentences.append("The new kinds are the held-out classes.")
-    if result.true_sets:
-        pooled = len(result.members[TRUE_OOD]) < sum(result.counts[name] for name in result.true_sets)
-        some = ", the same number from each set" if pooled else ""
-        sentences.append(f"The unrelated images are from data.ood{some}.")
-    if OOD in outcomes.choices:
+    if result.metrics.ood_sets:
+        pooled = len(result.members[TRUE_OOD]) < sum(result.counts[name] for name in result.metrics.ood_sets)
+        some = ", with the same number of images from each" if pooled else ""
+        sentences.append(f"The other data sets are those of data.ood{some}.")
+    if OOD in judged.choices:
         return " ".join([*sentences, f"The verdict on a rejected image is {OOD}."])
-    return " ".join([*sentences, f"The verdict {SEMANTIC_OOD} means a new kind, and {TRUE_OOD} unrelated."])
+    sentences.append(f"The verdict {SEMANTIC_OOD} means a new kind, and {TRUE_OOD} unrelated.")
+    if result.metrics.ood_sets:
+        sentences.append(
+            f"For data.ood only {TRUE_OOD} counts as right, though a set that is near the known classes may "
+            "fairly be called a new kind."
+        )
+    return " ".join(sentences)
 
 
 def _fates(kind: str, counts: Mapping[str, int]) -> str:

@@ -3,29 +3,32 @@
 from collections.abc import Iterator
 
 from fastood.reporting import run_tables
-from fastood.reporting.layouts import MISSING, Table
 from fastood.reporting.run_lead import run_lead
+from fastood.reporting.summary import verdicts_table
+from fastood.reporting.table import MISSING, Block, Table
 from fastood.reporting.thumbnails import KNOWN_SHOWN, Gallery, known_galleries
-from fastood.studies.outcomes import Outcomes
+from fastood.studies.judged_images import JudgedImages
 from fastood.studies.results import Result
 
 # What fits a terminal.
 FEW_CLASSES, FEW_IMAGES = 10, 5
 
 
-def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[Table | str | list[str]]:
-    outcomes = Outcomes(result)
-    lead, most = run_lead(outcomes), run_tables.MOST_CLASSES if in_full else FEW_CLASSES
-    yield from filter(None, (lead.headline, lead.counts, lead.note, lead.expectations, lead.advice))
+def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[Block]:
+    judged = JudgedImages(result)
+    lead, most = run_lead(judged), run_tables.MOST_CLASSES if in_full else FEW_CLASSES
+    for block in (lead.headline, lead.counts, lead.note, lead.expectations, lead.advice):
+        if block:
+            yield block
     yield from warnings
-    if len(result.levels) > 1 and (by_set := run_tables.verdicts_by_set(outcomes)):
+    if len(result.metrics.levels) > 1 and (by_set := verdicts_table(result.metrics)):
         yield by_set
-    yield from run_tables.novel_tables(outcomes, most)
-    if (matrix := outcomes.class_matrix(most)).classes:
+    yield from run_tables.novel_tables(judged, most)
+    if (matrix := judged.class_matrix(most)).classes:
         yield run_tables.matrix_table(matrix)
         if matrix.partial:
-            yield run_tables.mistakes_table(outcomes, most)
-    galleries = known_galleries(outcomes, KNOWN_SHOWN if in_full else FEW_IMAGES, pictures=False)
+            yield run_tables.mistakes_table(judged, most)
+    galleries = known_galleries(judged, KNOWN_SHOWN if in_full else FEW_IMAGES, pictures=False)
     yield from map(_file_table, galleries)
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from fastood.beton.reader import Beton
 from fastood.data.splits import Subset
 from fastood.evaluation.metrics import ID
-from fastood.studies.outcomes import Outcomes
+from fastood.studies.judged_images import JudgedImages
 from fastood.system.errors import InputError
 
 PER_SET, KNOWN_SHOWN = 8, 16
@@ -41,13 +41,13 @@ class Gallery:
 class _Images:
     """Of one set. Its betons are checked once, and only when a picture or a name is needed from them."""
 
-    def __init__(self, outcomes: Outcomes, set_name: str, pictures: bool = True) -> None:
-        self.outcomes, self.set_name, self.pictures = outcomes, set_name, pictures
-        self.files, self.indices = map(outcomes.result.column, ("file", "index"))
-        self.rows = outcomes.result.members[set_name]
+    def __init__(self, judged: JudgedImages, set_name: str, pictures: bool = True) -> None:
+        self.judged, self.set_name, self.pictures = judged, set_name, pictures
+        self.files, self.indices = map(judged.result.column, ("file", "index"))
+        self.rows = judged.result.members[set_name]
 
     def gallery(self, title: str, note: str, rows: np.ndarray) -> Gallery:
-        names = self.outcomes.result.file_names()
+        names = self.judged.result.file_names()
         found: list[tuple[bytes | None, str]] = [(None, "" if names is None else names[row]) for row in rows]
         problem = None
         try:
@@ -61,41 +61,41 @@ class _Images:
 
     @cached_property
     def _betons(self) -> dict[str, Beton]:
-        fingerprint = self.outcomes.result.fingerprints[self.set_name]
+        fingerprint = self.judged.result.fingerprints[self.set_name]
         return _unchanged(self.files[self.rows], self.indices[self.rows], fingerprint)
 
     def _thumbnail(self, row: int, png: bytes | None, name: str) -> Thumbnail:
-        outcomes = self.outcomes
+        judged = self.judged
         return Thumbnail(
             png,
             str(name) or f"image {self.indices[row]}",
-            str(outcomes.labels[row]),
-            str(outcomes.predictions[row]),
-            float(outcomes.scores[row]),
-            str(outcomes.verdicts[row]) if outcomes.choices else None,
+            str(judged.labels[row]),
+            str(judged.predictions[row]),
+            float(judged.scores[row]),
+            str(judged.verdicts[row]) if judged.choices else None,
         )
 
 
-def novel_galleries(outcomes: Outcomes) -> list[Gallery]:
+def novel_galleries(judged: JudgedImages) -> list[Gallery]:
     """One for each novel set."""
     found = []
-    for name in outcomes.result.novel_sets:
-        rows = outcomes.most_known_first(outcomes.result.members[name])
-        title, passed = f"The images of {name} that look most like known ones", outcomes.passed[rows].sum()
-        note = f"{passed:,} of {len(rows):,} passed as known." if outcomes.choices else ""
-        found.append(_Images(outcomes, name).gallery(title, note, rows[:PER_SET]))
+    for name in judged.result.metrics.novel_sets:
+        rows = judged.most_known_first(judged.result.members[name])
+        title, passed = f"The images of {name} that look most like known ones", judged.passed[rows].sum()
+        note = f"{passed:,} of {len(rows):,} passed as known." if judged.choices else ""
+        found.append(_Images(judged, name).gallery(title, note, rows[:PER_SET]))
     return found
 
 
-def known_galleries(outcomes: Outcomes, most: int = KNOWN_SHOWN, pictures: bool = True) -> list[Gallery]:
+def known_galleries(judged: JudgedImages, most: int = KNOWN_SHOWN, pictures: bool = True) -> list[Gallery]:
     """One for each of the two kinds of mistake, if it was made."""
-    found, images = [], _Images(outcomes, ID, pictures)
+    found, images = [], _Images(judged, ID, pictures)
     for title, rows, order in (
-        ("Known images that were given a wrong class", outcomes.misclassified, "most confident mistakes"),
-        ("Known images that were wrongly rejected", outcomes.rejected, "most firmly rejected"),
+        ("Known images that were given a wrong class", judged.misclassified, "most confident mistakes"),
+        ("Known images that were wrongly rejected", judged.rejected, "most firmly rejected"),
     ):
         if len(rows):
-            note = f"{len(rows):,} of {len(outcomes.known):,} known images."
+            note = f"{len(rows):,} of {len(judged.known):,} known images."
             note += f" These are the {most} {order}." if len(rows) > most else ""
             found.append(images.gallery(title, note, rows[:most]))
     return found

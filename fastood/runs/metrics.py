@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fastood.data.settings import RESERVED_SET_NAMES
+from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
@@ -99,6 +100,10 @@ class DetectorFacts(BaseModel):
     def gates(self) -> list[str]:
         """The scores that the verdicts come from."""
         return [self.score, self.domain_score] if self.domain_score else [self.score]
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds.saved(self.model_dump())
 
 
 class UsedEval(BaseModel):

@@ -135,7 +135,7 @@ def _settings(results: Sequence[Result]) -> dict[Result, dict[str, str]]:
     names: dict[str, str] = {}
     settings, sources = {}, _sources(results)
     for result in results:
-        values = dotted(result.recipe) | flattened(result.settings)
+        values = dotted(result.recipe) | flattened(result.metrics.settings.model_dump())
         if result in sources:
             values[WEIGHTS] = sources[result]
             if values["method.name"] == "erm":  # The default, which says nothing of foreign weights.

@@ -41,6 +41,23 @@ class Interval:
         return side if self.covers_seeds else f"{side}, seed noise unknown"
 
 
+@dataclass(frozen=True)
+class Figure:
+    values: tuple[float, ...]  # By seed.
+    interval: Interval | None = None
+    difference: Interval | None = None  # From the baseline.
+    population: bool = False  # Whether its variance divides by the number of seeds, as OpenOOD's does.
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.values))
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation over seeds."""
+        return float(np.std(self.values, ddof=0 if self.population else 1)) if len(self.values) > 1 else None
+
+
 def auroc(known: Mapping[str, np.ndarray], novel: Mapping[str, np.ndarray]) -> Measure:
     """From each side's scores by test set, NaN marking an image left out (DeLong et al., 1988)."""
     ours, theirs = (np.concatenate(list(side.values())) for side in (known, novel))
@@ -66,7 +83,7 @@ def mean_of(measures: Sequence[Measure]) -> Measure:
 def interval(runs: Sequence[Measure]) -> Interval:
     """For the mean over runs that differ by seed and share their test images."""
     centre = mean_of(runs).value
-    reach = math.sqrt(_seed_term(runs) + Z**2 * _image_variance(runs))
+    reach = math.sqrt(_seed_term([run.value for run in runs]) + Z**2 * _image_variance(runs))
     if 0 < centre < 1:  # On the logit scale, which keeps its coverage near the ends.
         shift = reach / (centre * (1 - centre))
         low, high = float(expit(logit(centre) - shift)), float(expit(logit(centre) + shift))
@@ -85,12 +102,19 @@ def difference(ours: Mapping[int, Measure], baseline: Mapping[int, Measure]) -> 
         square = Z**2 * _variance(gap)
     elif ours.keys() == baseline.keys():
         gaps = [_weighted([ours[seed], baseline[seed]], [1, -1]) for seed in ours]
-        square = _seed_term(gaps) + Z**2 * _image_variance(gaps)
+        square = _seed_term([each.value for each in gaps]) + Z**2 * _image_variance(gaps)
     else:
         own = sum(_variance(mean) - _image_variance(side) for mean, side in zip(means, sides, strict=True))
-        square = sum(map(_seed_term, sides)) + Z**2 * max(0.0, _variance(gap) - own)
+        seeds = sum(_seed_term([run.value for run in side]) for side in sides)
+        square = seeds + Z**2 * max(0.0, _variance(gap) - own)
     reach = math.sqrt(square)
     return Interval(gap.value, max(-1.0, gap.value - reach), min(1.0, gap.value + reach), covers_seeds)
+
+
+def over_seeds(gaps: Sequence[float]) -> Interval:
+    """Student's interval for the mean of two or more seeds' differences, on the test images as they are."""
+    centre, reach = float(np.mean(gaps)), math.sqrt(_seed_term(gaps))
+    return Interval(centre, centre - reach, centre + reach, covers_seeds=True)
 
 
 def _share_below(ranked: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -130,12 +154,12 @@ def _image_variance(runs: Sequence[Measure]) -> float:
     return max(0.0, (count * _variance(mean_of(runs)) - alone) / (count - 1))
 
 
-def _seed_term(runs: Sequence[Measure]) -> float:
+def _seed_term(values: Sequence[float]) -> float:
     """The squared half-width for seeds alone.
 
     It keeps its own t quantile. Pooling degrees of freedom with the images' gives intervals that are too
     short whenever a few seeds happen to agree.
     """
-    if (count := len(runs)) == 1:
+    if (count := len(values)) == 1:
         return 0.0
-    return float(stdtrit(count - 1, 1 - TAIL) ** 2 * np.var([run.value for run in runs], ddof=1) / count)
+    return float(stdtrit(count - 1, 1 - TAIL) ** 2 * np.var(values, ddof=1) / count)

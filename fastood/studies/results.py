@@ -4,50 +4,30 @@ import zlib
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
 
-from fastood.data.settings import RESERVED_SET_NAMES
 from fastood.data.views import view_names
-from fastood.detector.thresholds import Thresholds, advice_for
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD, group_rows
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
+from fastood.runs.metrics import Metrics, Pair
 from fastood.scores.registry import IDENTITY_COLUMNS
 from fastood.studies.intervals import Measure, auroc, proportion
 from fastood.system.errors import InputError
 
-Pair = tuple[str, str]  # The known side and the novel side of a comparison.
-SEMANTIC_VS_TRUE: Pair = SEMANTIC_OOD, TRUE_OOD
-
 
 class Result:
+    """A finished run: its recipe, its figures, and a row for each test image."""
+
     def __init__(self, folder: Path) -> None:
-        self.run = run = Run(folder)
-        run.require(run.metrics_file)
-        self.recipe, self.record, self.metrics = run.recipe(), run.record(), run.metrics()
-        self.seed = self.recipe.seed
-        try:
-            # `fastood eval` may have changed these since the recipe was written.
-            self.settings: dict[str, dict[str, Any]] = self.metrics["settings"]
-            self.scores: list[str] = self.settings["eval"]["scores"]
-            self.detector_score: str = self.metrics["detector"]["score"]
-            self.domain_score: str | None = self.metrics["detector"].get("domain_score")
-            self.fingerprints = {name: each["fingerprint"] for name, each in self.metrics["sets"].items()}
-            self.counts: dict[str, int] = {name: each["count"] for name, each in self.metrics["sets"].items()}
-            self.rows = {(row["score"], (row["known"], row["novel"])): row for row in self.metrics["rows"]}
-            self.ood_groups = {name: list(sets) for name, sets in self.metrics.get("ood_groups", {}).items()}
-            self.tuned: dict[str, tuple[dict[str, Any], float | None]] = {
-                score: (dict(each["settings"]), each.get("auroc"))
-                for score, each in self.metrics.get("tuned", {}).items()
-            }
-        except (KeyError, TypeError, AttributeError, ValueError):
-            raise self._damaged(run.metrics_file) from None
-        self.novel_sets = [name for name in self.counts if name != ID]
-        self.true_sets = [name for name in self.novel_sets if not RESERVED_SET_NAMES.fullmatch(name)]
-        self.levels = [name for name in self.novel_sets if name not in self.true_sets]
+        self.run = Run(folder)
+        self.metrics = Metrics.read(self.run)
+        self.recipe, self.record = self.run.recipe(), self.run.record()
+        self.seed, self.scores = self.recipe.seed, self.metrics.scores
+        self.counts = {name: each.count for name, each in self.metrics.sets.items()}
+        self.fingerprints = {name: each.fingerprint for name, each in self.metrics.sets.items()}
 
     @property
     def imported(self) -> str | None:
@@ -85,25 +65,11 @@ class Result:
     @cached_property
     def members(self) -> dict[str, np.ndarray]:
         """The rows of each set and each pool."""
-        balance_seed = self.seed if self.settings["eval"]["balance_true_ood"] else None
+        balance_seed = self.seed if self.metrics.settings.eval.balance_true_ood else None
         sets = self.column("set")
         if any(np.count_nonzero(sets == name) != count for name, count in self.counts.items()):
             raise self._damaged(self.run.scores_file)
-        return group_rows(sets, self.true_sets, balance_seed)
-
-    @property
-    def thresholds(self) -> Thresholds:
-        return Thresholds.saved(self.metrics["detector"])
-
-    @property
-    def gates(self) -> list[str]:
-        """The scores that the verdicts come from."""
-        return list(filter(None, (self.detector_score, self.domain_score)))
-
-    @property
-    def advice(self) -> str | None:
-        """Its commands name this run, and work from any folder."""
-        return advice_for(self.run.folder.absolute(), self.thresholds.advice)
+        return group_rows(sets, self.metrics.ood_sets, balance_seed)
 
     def file_names(self) -> np.ndarray | None:
         """Older runs did not keep them."""
@@ -114,7 +80,8 @@ class Result:
 
     def verdicts(self) -> np.ndarray:
         """Row for row with `column`. They are None where the run has no thresholds."""
-        return np.array(self.thresholds.verdicts(*map(self.column, self.gates)))
+        detector = self.metrics.detector
+        return np.array(detector.thresholds.verdicts(*map(self.column, detector.gates)))
 
     def accuracy(self) -> Measure:
         return proportion(ID, (self.column("label") == self.column("prediction"))[self.members[ID]])
@@ -126,7 +93,7 @@ class Result:
     def _by_set(self, values: np.ndarray, side: str) -> dict[str, np.ndarray]:
         kept = np.full(len(values), np.nan)
         kept[self.members[side]] = values[self.members[side]]
-        names = {SEMANTIC_OOD: self.levels, TRUE_OOD: self.true_sets}.get(side, [side])
+        names = {SEMANTIC_OOD: self.metrics.levels, TRUE_OOD: self.metrics.ood_sets}.get(side, [side])
         return {name: kept[self.members[name]] for name in names}
 
     def _damaged(self, file: Path) -> InputError:

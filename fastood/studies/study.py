@@ -8,31 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from fastood.evaluation.metrics import ID, METRICS, repeated_pools
+from fastood.runs.metrics import Pair
 from fastood.studies.grouping import Group, group_results, matching, partition
-from fastood.studies.intervals import Interval, Measure, difference, interval, mean_of
-from fastood.studies.published import PaperStudy, study_with
-from fastood.studies.results import Pair, Result, find_results
+from fastood.studies.intervals import Figure, Measure, difference, interval, mean_of
+from fastood.studies.paper_studies import PaperStudy, study_with
+from fastood.studies.results import Result, find_results
 from fastood.system.errors import InputError, listing, suggestion
 
 # The unweighted mean over the novel sets. No set can have the empty name.
 MEAN: Pair = ID, ""
-
-
-@dataclass(frozen=True)
-class Figure:
-    values: tuple[float, ...]  # By seed.
-    interval: Interval | None = None
-    difference: Interval | None = None  # From the baseline.
-    population: bool = False  # Whether its variance divides by the number of seeds, as OpenOOD's does.
-
-    @property
-    def mean(self) -> float:
-        return float(np.mean(self.values))
-
-    @property
-    def spread(self) -> float | None:
-        """The standard deviation over seeds."""
-        return float(np.std(self.values, ddof=0 if self.population else 1)) if len(self.values) > 1 else None
 
 
 class Comparison:
@@ -50,13 +34,13 @@ class Comparison:
         self.example = example = baseline.results[0]
         self.scores = list(dict.fromkeys(name for group in groups for name in group.scores))
         shared = [name for name in self.scores if all(name in group.scores for group in groups)]
-        choices = shared or self.scores or [example.detector_score]
-        usual = example.detector_score if example.detector_score in choices else choices[0]
+        choices = shared or self.scores or [example.metrics.detector.score]
+        usual = example.metrics.detector.score if example.metrics.detector.score in choices else choices[0]
         self.score = score if score and score in self.scores else usual
         self.paper = paper or (None if example.imported else study_with(example.recipe))
-        self.averaged = self.paper_sets if paper else example.novel_sets
+        self.averaged = self.paper_sets if paper else example.metrics.novel_sets
         self.ood_groups = _ood_groups([example, *self.results])
-        self.pairs = list(dict.fromkeys(pair for _, pair in example.rows))
+        self.pairs = example.metrics.pairs
         self.accuracy = self._figures({group: [run.accuracy() for run in group.results] for group in groups})
         self.figures: dict[tuple[Group, str, Pair], dict[str, Figure]] = {}  # Then by metric.
         for name in self.scores if self.pairs else ():
@@ -69,8 +53,8 @@ class Comparison:
     @property
     def paper_sets(self) -> list[str]:
         """The novel sets, without those that the paper of this study leaves out of its means."""
-        apart, names = self.paper.apart if self.paper else (), self.example.novel_sets
-        return [name for name in names if name not in apart] or names
+        names = self.example.metrics.novel_sets
+        return self.paper.averaged(names) if self.paper else names
 
     @property
     def group_pairs(self) -> list[Pair]:
@@ -94,36 +78,19 @@ class Comparison:
     def having(self, score: str) -> list[Group]:
         return [group for group in self.groups if score in group.scores]
 
-    def mean_auroc(self, score: str, sets: Sequence[str]) -> dict[Group, Figure]:
-        """Over any of the novel sets."""
-        if sets == self.averaged:
-            return {group: self.figures[group, score, MEAN]["auroc"] for group in self.having(score)}
-        parts = [(ID, name) for name in sets]
-        return self._mean_figures(self._aurocs(score, parts), parts)
-
-    def _aurocs(self, score: str, pairs: list[Pair]) -> dict[Group, list[dict[Pair, Measure]]]:
-        return {group: [run.aurocs(score, pairs) for run in group.results] for group in self.having(score)}
-
-    def _mean_figures(
-        self, aurocs: Mapping[Group, list[dict[Pair, Measure]]], parts: list[Pair]
-    ) -> dict[Group, Figure]:
-        return self._figures(
-            {
-                group: [mean_of([run[part] for part in parts]) for run in runs]
-                for group, runs in aurocs.items()
-            }
-        )
-
     def _add_score(self, score: str) -> None:
         means = {MEAN: self.averaged} | {(ID, name): sets for name, sets in self.ood_groups.items()}
-        aurocs = self._aurocs(score, self.pairs)
+        aurocs = {g: [run.aurocs(score, self.pairs) for run in g.results] for g in self.having(score)}
         for pair in (*means, *self.pairs):
             parts = [(ID, name) for name in means[pair]] if pair in means else [pair]
-            for group, figure in self._mean_figures(aurocs, parts).items():
-                rows = [[run.rows[score, part] for part in parts] for run in group.results]
+            measures = {
+                g: [mean_of([run[part] for part in parts]) for run in runs] for g, runs in aurocs.items()
+            }
+            for group, figure in self._figures(measures).items():
+                rows = [[run.metrics.detections[score, part] for part in parts] for run in group.results]
                 self.figures[group, score, pair] = {
                     metric: Figure(
-                        tuple(float(np.mean([row[metric] for row in run])) for run in rows),
+                        tuple(float(np.mean([row.figure(metric) for row in run])) for run in rows),
                         population=self.population,
                     )
                     for metric in METRICS
@@ -193,7 +160,7 @@ def study_of(
                 "without. Add a score with `fastood eval RUN eval.scores=[...]`."
             )
     # From seed to seed, a run's own warning differs only in its counts and its example.
-    own = [warning for run in results for warning in run.metrics.get("warnings", [])]
+    own = [warning for run in results for warning in run.metrics.warnings]
     warnings += [
         first for first, *_ in partition(own, lambda text: re.sub(r"\d[\d,]* |such as .*", "", text))
     ]
@@ -209,8 +176,8 @@ def _ood_groups(results: Sequence[Result]) -> dict[str, list[str]]:
     """The runs share their sets, so a group that one of them names can be taken for all. The first counts."""
     found: dict[str, list[str]] = {}
     for run in results:
-        for name, sets in run.ood_groups.items():
-            if sets and set(sets) <= set(run.novel_sets):
+        for name, sets in run.metrics.ood_groups.items():
+            if sets and set(sets) <= set(run.metrics.novel_sets):
                 found.setdefault(name, sets)
     return found
 
@@ -219,7 +186,7 @@ def _differing_ood_groups(comparison: Comparison) -> list[str]:
     return [
         f"The runs differ in the sets of data.ood_groups.{name}. Here it is {listing(sets)} for all of them."
         for name, sets in comparison.ood_groups.items()
-        if any(set(run.ood_groups.get(name, sets)) != set(sets) for run in comparison.results)
+        if any(set(run.metrics.ood_groups.get(name, sets)) != set(sets) for run in comparison.results)
     ]
 
 

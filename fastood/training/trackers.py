@@ -11,6 +11,7 @@ from accelerate.utils import LoggerType
 from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
+from fastood.runs.metrics import Metrics
 from fastood.system.errors import InputError, suggestion
 from fastood.system.user_code import import_callable
 
@@ -85,13 +86,14 @@ class Trackers:
         if self._writer:
             self._writer.add_image("inputs", np.array(grid), step, dataformats="HWC")
 
-    def results(self, metrics: Mapping[str, Any], step: int) -> None:
+    def results(self, content: Mapping[str, Any], step: int) -> None:
         """For the other trackers, whose tables compare runs. `+` is not allowed in MLflow's names."""
+        metrics = Metrics.of(content)
         aurocs = {
-            f"test/auroc/{row['score'].replace('+', '_')}/{row['known']}_vs_{row['novel']}": row["auroc"]
-            for row in metrics["rows"]
+            f"test/auroc/{row.score.replace('+', '_')}/{row.known}_vs_{row.novel}": row.auroc
+            for row in metrics.rows
         }
-        self._accelerator.log({"test/accuracy": metrics["accuracy"], **aurocs}, step)
+        self._accelerator.log({"test/accuracy": metrics.accuracy, **aurocs}, step)
 
     @_naming_the_folder
     def score_histograms(self, table: Mapping[str, np.ndarray], scores: Iterable[str], step: int) -> None:

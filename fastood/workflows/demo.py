@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,9 +11,11 @@ from fastood.data.splits import Splits
 from fastood.recipe import Recipe
 from fastood.recipe.reading import shipped_recipes
 from fastood.reporting.page import write_study_page
-from fastood.reporting.terminal_tables import print_table
-from fastood.reporting.verdict_tables import right_share
+from fastood.reporting.summary import right_share
+from fastood.reporting.table import Table, section
+from fastood.reporting.terminal import print_block
 from fastood.runs.folder import Run
+from fastood.runs.metrics import Metrics
 from fastood.system.terminal import note
 from fastood.workflows.demo_data import write_demo_data
 from fastood.workflows.fit import fit
@@ -45,7 +46,7 @@ def run_demo(output: Path) -> None:
     for number, (method, recipe) in enumerate(recipes.items(), 1):
         note("")
         note(f"Method {number} of {len(recipes)}: {method}")
-        results[method] = fit(recipe)
+        results[method] = Metrics.of(fit(recipe))
     _print_comparison(recipes, results)
     _print_verdicts(recipes[METHODS[-1]], output / "images")
     note("")
@@ -63,31 +64,22 @@ def _recipe(method: str, output: Path) -> Recipe:
     return Recipe.from_yaml(shipped_recipes()[f"fashion-mnist/{method}"], overrides)
 
 
-def _print_comparison(recipes: dict[str, Recipe], results: dict[str, dict[str, Any]]) -> None:
-    aurocs = [
-        {(row["known"], row["novel"], row["score"]): row["auroc"] for row in metrics["rows"]}
-        for metrics in results.values()
-    ]
+def _print_comparison(recipes: dict[str, Recipe], results: dict[str, Metrics]) -> None:
     seconds = [Run(recipe.output).record()["training_seconds"] for recipe in recipes.values()]
     overview = [
-        ["Accuracy", "", *(f"{metrics['accuracy']:.3f}" for metrics in results.values())],
+        ["Accuracy", "", *(f"{metrics.accuracy:.3f}" for metrics in results.values())],
         ["Seconds of training", "", *(f"{each:.0f}" for each in seconds)],
     ]
-    sections = [
-        [
-            [title if score == SCORES[0] else "", score, *(f"{each[*pair, score]:.3f}" for each in aurocs)]
-            for score in SCORES
-        ]
-        for pair, title in COMPARISONS.items()
-    ]
-    print_table(
-        "Fashion-MNIST, one seed: accuracy, then AUROC", ["", "Score", *results], [overview, *sections], 2
-    )
+    sections = [overview]
+    for pair, title in COMPARISONS.items():
+        rows = [[s, *(f"{each.detections[s, pair].auroc:.3f}" for each in results.values())] for s in SCORES]
+        sections.append(section(title, rows))
+    print_block(Table("Fashion-MNIST, one seed: accuracy, then AUROC", ["", "Score", *results], sections, 2))
     shares = [
-        [title, *(f"{right_share(metrics, name):.1%}" for metrics in results.values())]
+        [title, *(right_share(name, metrics.confusion[name]) for metrics in results.values())]
         for name, title in RIGHT_VERDICTS.items()
     ]
-    print_table("Right verdicts", ["", *results], [shares])
+    print_block(Table("Right verdicts", ["", *results], [shares]))
 
 
 def _print_verdicts(recipe: Recipe, folder: Path) -> None:
@@ -108,4 +100,4 @@ def _print_verdicts(recipe: Recipe, folder: Path) -> None:
         )
     ]
     title = f"Verdicts of {recipe.method.name} for the images in {folder}"
-    print_table(title, ["Image", "Shows", "Class", "Verdict", "Score"], [rows], labels=4)
+    print_block(Table(title, ["Image", "Shows", "Class", "Verdict", "Score"], [rows], labels=4))

@@ -9,15 +9,16 @@ from fastood.beton.reader import Beton
 from fastood.converters.noise import noise_images
 from fastood.converters.writer import write_beton
 from fastood.recipe import Recipe
-from fastood.reporting.formats import print_block, write_study
-from fastood.reporting.layouts import reading_notes
-from fastood.reporting.published_tables import beside_published
-from fastood.studies.published import STUDIES, departure_warning
+from fastood.reporting.formats import write_study
+from fastood.reporting.published_tables import reproduction_blocks
+from fastood.reporting.terminal import print_blocks
+from fastood.studies.paper_studies import STUDIES, departure_warning
+from fastood.studies.reproduction import reproductions
 from fastood.studies.results import Result
 from fastood.studies.study import study_of
 from fastood.system.errors import InputError
 from fastood.system.terminal import note
-from fastood.workflows.sweep import Outcome, run_sweep
+from fastood.workflows.sweep import SweepProgress, run_sweep
 from fastood.workflows.sweep_plan import plan_sweep
 
 NOISE_IMAGES = 10_000
@@ -26,35 +27,35 @@ NOISES: tuple[Literal["gaussian"], Literal["uniform"]] = "gaussian", "uniform"
 
 def reproduce_study(
     name: str, seeds: Sequence[int], overrides: Sequence[str], deadline: float | None
-) -> Outcome:
+) -> SweepProgress:
+    """Without `seeds`, it takes as many as the study has."""
     paper = STUDIES[name]
     settings = [f"output=runs/{name}-study", *(f"data.ood.{each}=null" for each in paper.unused), *overrides]
-    recipes = plan_sweep(paper.recipes, seeds, settings)
+    recipes = plan_sweep(paper.recipes, seeds or range(paper.seeds), settings)
     if {recipe.method.name for recipe in recipes} != set(paper.methods):
         raise InputError("method.name is what this study varies. For other methods, use `fastood sweep`.")
     _complete_data(recipes)
+    if paper.caveat:
+        note(paper.caveat)
     if warning := departure_warning(paper, recipes):
         note(warning)
-    outcome = run_sweep(recipes, deadline)
-    if outcome.finished and not outcome.left:
-        found = study_of([Result(folder) for folder in outcome.finished], paper=paper)
-        for block in beside_published(found):
-            print_block(block)
-        if paper.intra_class:  # The other paper's tables have no intervals to explain.
-            for line in dict.fromkeys(line for each in found.comparisons for line in reading_notes(each)):
-                print_block(line)
-        for warning in found.warnings:
-            print_block(f"Warning: {warning}")
+    progress = run_sweep(recipes, deadline)
+    if progress.finished and not progress.left:
+        found = study_of([Result(folder) for folder in progress.finished], paper=paper)
+        for reproduction in reproductions(found):
+            print_blocks(reproduction_blocks(reproduction))
+        print_blocks(f"Warning: {warning}" for warning in found.warnings)
         page = Path(os.path.commonpath([recipe.output for recipe in recipes])) / "report.html"
         write_study(found, page)
         note(f"Saved {page}.")
-    return outcome
+    return progress
 
 
 def _complete_data(recipes: Sequence[Recipe]) -> None:
     """Make the noise sets that are missing, once the sets that must be converted are known to be there."""
     data = recipes[0].data
-    outliers = next(filter(None, (each.data.outliers for each in recipes)), None)  # The baseline has none.
+    # The baseline has no outliers.
+    outliers = next((each.data.outliers for each in recipes if each.data.outliers), None)
     needed = {"data.train": data.train, "data.test": data.test, "data.outliers": outliers}
     needed |= {f"data.ood.{name}": path for name, path in data.ood.items() if name not in NOISES}
     if missing := {key: path for key, path in needed.items() if path and not path.exists()}:
@@ -65,5 +66,5 @@ def _complete_data(recipes: Sequence[Recipe]) -> None:
         raise InputError("\n".join(["The study needs these files:", *lines, remedy]))
     for kind in NOISES:
         if kind in data.ood and not data.ood[kind].exists():
-            side = int(Beton(next(filter(None, needed.values()))).shapes[0, 0])
+            side = int(Beton(next(path for path in needed.values() if path)).shapes[0, 0])
             write_beton(noise_images(kind, side, NOISE_IMAGES), data.ood[kind])

@@ -21,50 +21,50 @@ from fastood.workflows.fit import fit_with
 
 
 @dataclass
-class Outcome:
+class SweepProgress:
     finished: list[Path] = field(default_factory=list)
     failed: dict[Path, str] = field(default_factory=dict)
     left: list[Path] = field(default_factory=list)  # At the time limit.
 
 
-def run_sweep(recipes: Sequence[Recipe], deadline: float | None = None) -> Outcome:
+def run_sweep(recipes: Sequence[Recipe], deadline: float | None = None) -> SweepProgress:
     """Fit each recipe, going on past a failure. Training stops once `monotonic()` passes `deadline`."""
     _check_files_exist(recipes)
     accelerator, ranks = start_accelerator()
     stop, sources = StopRequest(deadline), Sources(accelerator.device)
-    outcome, worked = Outcome(), False
+    progress, worked = SweepProgress(), False
     for number, recipe in enumerate(recipes, 1):
         folder = recipe.output
-        new, expired = ranks.gather((not Run(folder).whole, stop.reason))[0]
+        new, expired = ranks.gather((not Run(folder).intact, stop.reason))[0]
         if new and worked and expired:  # However short the limit, each sitting gets somewhere.
-            outcome.left.append(folder)
+            progress.left.append(folder)
             continue
         note(f"Run {number} of {len(recipes)}: {folder}")
         try:
             fit_with(recipe, stop, sources)
-            outcome.finished.append(folder)
+            progress.finished.append(folder)
             worked |= new
         except OutOfTime:
-            outcome.left.append(folder)
+            progress.left.append(folder)
             worked = True
         except Exception as error:
             # The others have not heard of it, and would wait for ever.
             if not isinstance(error, SHARED_FAULTS) and ranks.size > 1:
                 raise
             fault = explained(error)
-            outcome.failed[folder] = fault.message if fault else repr(error)
+            progress.failed[folder] = fault.message if fault else repr(error)
             for line in (f"Failed: {fault.message}" if fault else traceback.format_exc()).splitlines():
                 note(line)
         if new:
             collect()  # The run's graphs and buffers leave the device before the next one starts.
-    return outcome
+    return progress
 
 
 def _check_files_exist(recipes: Sequence[Recipe]) -> None:
     needed = {
         path: key
         for recipe in recipes
-        if not Run(recipe.output).whole  # A finished run that lacks a file must not hold up the others.
+        if not Run(recipe.output).intact  # A finished run that lacks a file must not hold up the others.
         for key, path in dotted(recipe).items()
         if path and Mark.FILE in marks_of(Recipe, key)
     }

@@ -10,8 +10,8 @@ import pytest
 
 from fastood.reporting.formats import write_paper_tables, write_study
 from fastood.reporting.latex import latex
-from fastood.reporting.layouts import Best, Table
 from fastood.reporting.markdown import markdown
+from fastood.reporting.table import Best, Table
 from fastood.runs.folder import Run
 from fastood.studies.study import load_study
 from fastood.workflows.sweep import run_sweep

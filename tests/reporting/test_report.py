@@ -22,7 +22,7 @@ from fastood.reporting.page import write_run_page, write_study_page
 from fastood.reporting.paper_layouts import held_out_table, intra_class_tables, mean_aurocs, ternary_tables
 from fastood.reporting.thumbnails import novel_galleries
 from fastood.runs.folder import Run
-from fastood.studies.outcomes import Outcomes
+from fastood.studies.judged_images import JudgedImages
 from fastood.studies.results import Result
 from fastood.studies.study import load_study
 from fastood.workflows.sweep import run_sweep
@@ -250,12 +250,12 @@ def test_thumbnails_are_the_top_images_of_an_unchanged_file(cli, study, tmp_path
     assert cli("eval", run, f"data.ood.dark={file}").status == 0
     table = np.load(run / "scores.npz")
     top = np.argmax(table["msp"][table["set"] == "dark"])
-    first = novel_galleries(Outcomes(Result(run)))[-1].thumbnails[0]
+    first = novel_galleries(JudgedImages(Result(run)))[-1].thumbnails[0]
     assert first.source == f"{top}.png"
     assert np.abs(np.array(Image.open(io.BytesIO(first.png)), int) - images[top]).max() <= (3 if jpeg else 0)
 
     write_images(file, images[::-1], jpeg=jpeg)
-    galleries = novel_galleries(Outcomes(Result(run)))
+    galleries = novel_galleries(JudgedImages(Result(run)))
     assert [each.problem is None for each in galleries] == [True, True, True, False]
     file.unlink()
     assert f"No pictures: {file} is gone" in Page(write_run_page(run)).text

@@ -9,12 +9,13 @@ import shutil
 import numpy as np
 import pytest
 
-from fastood.detector.thresholds import NO_VALIDATION
 from fastood.reporting.page import write_run_page
-from fastood.reporting.run_lead import run_lead, share
+from fastood.reporting.run_lead import run_lead
 from fastood.reporting.run_tables import matrix_table, mistakes_table, novel_tables
+from fastood.reporting.summary import print_detector
+from fastood.reporting.table import share
 from fastood.reporting.thumbnails import known_galleries, novel_galleries
-from fastood.studies.outcomes import Outcomes
+from fastood.studies.judged_images import JudgedImages
 from fastood.studies.results import Result
 from fastood.system.files import write_npz
 from tests.reporting.test_report import Page
@@ -69,13 +70,13 @@ def run(trained, tmp_path_factory):
 def test_it_leads_with_the_right_verdicts_and_repeats_no_pool(cli, run, tmp_path):
     status, out, _ = cli("report", run, "--output", tmp_path / "a.md")
     lines = [
-        "The verdict is right for 80.0% of known images, 50.0% of images of new kinds and 75.0% of unrelated "
-        "images.",
+        "The verdict is right for 80.0% of known images, 50.0% of images of new kinds and 75.0% of images "
+        "from other data sets.",
         "8 of 10 known images (80.0%) passed as known. Of the rest, 1 was called a new kind and 1 was called "
         "unrelated.",
         "4 of 8 images of new kinds (50.0%) were called a new kind. Of the rest, 3 passed as known and 1 was "
         "called unrelated.",
-        "3 of 4 unrelated images (75.0%) were called unrelated. Of the rest, 1 passed as known.",
+        "3 of 4 images from other data sets (75.0%) were called unrelated. Of the rest, 1 passed as known.",
         "8 of 10 known images (80.0%) got the right class.",
     ]
     markdown = (tmp_path / "a.md").read_text()
@@ -83,27 +84,28 @@ def test_it_leads_with_the_right_verdicts_and_repeats_no_pool(cli, run, tmp_path
         assert [line.removeprefix("- ") for line in text.splitlines() if line][:5] == lines
         assert text.index("expect 90.0% to 99.0%") < text.index("AUROC")
         assert not re.search(r"^\|? ?(semantic|true)_ood|\| All \||the pool of", text, re.MULTILINE)
+    assert "a set that is near the known classes may fairly be called a new kind" in out
     assert status == 0 and r'<u>&"\udcff.png' in out and r'| &lt;u&gt;&amp;"\\udcff.png | cat |' in markdown
 
 
 def test_tables_count_verdicts_and_classes(run):
-    outcomes = Outcomes(Result(run))
-    verdicts, classes = novel_tables(outcomes)
+    judged = JudgedImages(Result(run))
+    verdicts, classes = novel_tables(judged)
     assert verdicts.sections[0] == [
         ["fox (L2)", "3", "4", "0", "57.1%"],
         ["elk (L2)", "0", "0", "1", "0.0%"],
         ["noise", "1", "0", "3", "75.0%"],
     ]
     assert classes.sections[0] == [["fox (L2)", "cat", "3", "3"], ["", ODD_CLASS, "4", "0"]]
-    rows = matrix_table(outcomes.class_matrix(20)).sections[0]
+    rows = matrix_table(judged.class_matrix(20)).sections[0]
     assert rows == [[f"1 {ODD_CLASS}", "2", "0", "100.0%"], ["2 cat", "2", "6", "75.0%"]]
 
 
 def test_galleries_follow_both_gates(run):
-    outcomes = Outcomes(Result(run))
+    judged = JudgedImages(Result(run))
     wrong, rejected, _, noise = (
         [(each.source, each.verdict) for each in gallery.thumbnails]
-        for gallery in (*known_galleries(outcomes), *novel_galleries(outcomes))
+        for gallery in (*known_galleries(judged), *novel_galleries(judged))
     )
     assert wrong == [(ODD_FILE, "known"), ("6.jpg", "true_ood")]
     assert rejected == [("6.jpg", "true_ood"), ("5.jpg", "semantic_ood")]
@@ -126,9 +128,9 @@ def test_the_page_has_each_gate_and_keeps_names_as_text(run):
 
 def test_one_gate_has_two_verdicts(trained, tmp_path):
     run = run_of(trained, tmp_path / "run", IMAGES, domain_score=None, domain=None)
-    assert run_lead(Outcomes(Result(run))).counts[1:3] == [
+    assert run_lead(JudgedImages(Result(run))).counts[1:3] == [
         "4 of 8 images of new kinds (50.0%) were rejected. Of the rest, 4 passed as known.",
-        "0 of 4 unrelated images (0.0%) were rejected. Of the rest, 4 passed as known.",
+        "0 of 4 images from other data sets (0.0%) were rejected. Of the rest, 4 passed as known.",
     ]
 
 
@@ -138,7 +140,14 @@ def test_known_images_alone(cli, trained, tmp_path):
 
 
 def test_without_thresholds_the_advice_names_the_folder(cli, trained, tmp_path):
-    run = run_of(trained, tmp_path / "my RUN", IMAGES, upper=None, domain=None, advice=NO_VALIDATION)
+    run = run_of(
+        trained,
+        tmp_path / "my RUN",
+        IMAGES,
+        upper=None,
+        domain=None,
+        advice="fastood calibrate RUN --known FOLDER",
+    )
     for text in (cli("report", run).out, html.unescape(write_run_page(run).read_text())):
         assert "It has an accuracy of 80.0%" in text and "wrongly rejected" not in text
         assert f"fastood calibrate {shlex.quote(str(run))} --known" in text and "assed as known" not in text
@@ -150,16 +159,16 @@ def test_a_thousand_classes_give_small_tables(trained, tmp_path):
     images += [("id", "c29", "c999", PASS)]
     images += [("L2", f"n{at}", f"c{at}", PASS if at == 77 else NEW) for at in range(100)]
     images += [("noise", "", f"c{at}", UNRELATED) for at in range(200)]
-    outcomes = Outcomes(Result(run_of(trained, tmp_path / "run", images)))
-    matrix = outcomes.class_matrix(20)
+    judged = JudgedImages(Result(run_of(trained, tmp_path / "run", images)))
+    matrix = judged.class_matrix(20)
     assert set(matrix.classes) == {f"c{at + more}" for at in range(20, 30) for more in (0, 500)}
     assert matrix_table(matrix).sections[0][9] == ["10 c29", *"0" * 9, "1", *"0" * 9, "30", "1", "3.1%"]
-    (mistakes,) = mistakes_table(outcomes).sections
+    (mistakes,) = mistakes_table(judged).sections
     assert len(mistakes) == 20 and mistakes[0] == ["c29", "c529", "30", "93.8%"]
-    verdicts, classes = novel_tables(outcomes)
+    verdicts, classes = novel_tables(judged)
     assert len(verdicts.sections[0]) == 21 and verdicts.sections[0][0][0] == "n77 (L2)"
     assert classes.sections[-1][3:] == [["", "(197 other classes)", "197", "0"]]
-    assert [len(gallery.thumbnails) for gallery in known_galleries(outcomes)] == [16]
+    assert [len(gallery.thumbnails) for gallery in known_galleries(judged)] == [16]
 
 
 def test_a_run_without_file_names_takes_them_from_its_beton(trained, tmp_path):
@@ -170,8 +179,15 @@ def test_a_run_without_file_names_takes_them_from_its_beton(trained, tmp_path):
     columns["prediction"][20], name = "elk", columns.pop("name")[20]
     write_npz(run / "scores.npz", columns)
     for pictures in (True, False):
-        (only,) = known_galleries(Outcomes(Result(run)), pictures=pictures)[0].thumbnails
+        (only,) = known_galleries(JudgedImages(Result(run)), pictures=pictures)[0].thumbnails
         assert only.source == name == f"{columns['index'][20]}.png" and only.png
+
+
+def test_training_and_the_report_round_a_share_alike(trained, capsys):
+    content = json.loads((trained / "metrics.json").read_text())
+    content["confusion"] = {"id": {"known": 49_999, "ood": 1}, "L1": {"known": 49_999, "ood": 1}}
+    print_detector(content, trained)
+    assert re.findall(r"49,999 +1 +(\S+)", capsys.readouterr().out) == ["99.9%", "0.1%"]
 
 
 def test_a_share_is_not_rounded_to_all_or_none():

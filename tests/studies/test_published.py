@@ -1,11 +1,16 @@
 """The published figures, and our way of summarising, against the papers' own summaries."""
 
+from typing import get_args
+
 import pytest
 
+from fastood.cli.studies import StudyName
 from fastood.recipe import Recipe
-from fastood.reporting.paper_layouts import across_sets, angle_cells
-from fastood.studies import intra_class_figures, ternary_figures
-from fastood.studies.published import STUDIES, departure_warning, study_with
+from fastood.reporting.paper_layouts import across_sets
+from fastood.reporting.summary import angle_cells
+from fastood.runs.metrics import Angles
+from fastood.studies.paper_studies import STUDIES, departure_warning, study_with
+from fastood.studies.published import leaderboard
 
 # The Average rows of the intra-class paper's appendix, which its Tables 3 and 4 repeat.
 AVERAGES = {
@@ -32,16 +37,20 @@ AVERAGES = {
 }
 
 
+def angles(*values):
+    return Angles(**dict(zip(("mean_in", "std_in", "mean_out", "std_out"), values, strict=True)))
+
+
 @pytest.mark.parametrize(("known", "score"), AVERAGES)
 def test_the_recipes_sets_give_the_papers_averages(known, score):
     sets = [name for name in Recipe.from_yaml(f"{known}/erm").data.ood if name not in STUDIES[known].apart]
     assert len(sets) == 7
-    by_method = zip(*(intra_class_figures.AUROC[known][score][name] for name in sets), strict=True)
-    for figures, average in zip(by_method, AVERAGES[known, score], strict=True):
+    for method, average in zip(STUDIES[known].methods, AVERAGES[known, score], strict=True):
+        figures = STUDIES[known].figures.get(("auroc", method, score))
         if average is None:
-            assert not any(figures)
+            assert not figures
         else:
-            cell = across_sets([mean / 100 for mean, _ in figures])
+            cell = across_sets([figures[name].mean / 100 for name in sets])
             assert list(map(float, cell.split(" ± "))) == pytest.approx(average, abs=0.031)
 
 
@@ -55,31 +64,44 @@ def test_the_recipes_sets_give_the_papers_averages(known, score):
     ],
 )
 def test_separability_is_that_of_the_papers_table_1(known, novel, separability):
-    assert angle_cells(*known, *novel)[2] == f"{separability:.3f}"
+    assert angle_cells(angles(*known, *novel))[2] == f"{separability:.3f}"
 
 
 def test_angles_that_do_not_vary_have_no_separability():
-    assert angle_cells(1, 0, 1.5, 0) == ["1.000 ± 0.000", "1.500 ± 0.000", "-"]
+    assert angle_cells(angles(1, 0, 1.5, 0)) == ["1.000 ± 0.000", "1.500 ± 0.000", "-"]
 
 
 def test_the_ships_levels_pool_to_the_papers_all():
     """AUROC against a pool is the mean weighted by images, which shows that L1 is the larger level."""
-    for first, second, pooled, _ in ternary_figures.DETECTION["ships"]["auroc"].values():
-        assert (7207 * first + 1171 * second) / 8378 == pytest.approx(pooled, abs=0.011)
+    lines = [figures for (metric, _, _), figures in STUDIES["ships"].figures.items() if metric == "auroc"]
+    assert len(lines) == 6
+    for line in lines:
+        pooled = (7207 * line["L1"].mean + 1171 * line["L2"].mean) / 8378
+        assert pooled == pytest.approx(line["All"].mean, abs=0.011)
+
+
+def test_the_leaderboard_has_a_trained_network_only_with_its_own_score():
+    assert leaderboard("cifar10", "erm", "knn") == (90.64, 92.96, 95.06)
+    assert leaderboard("imagenet", "t2fnorm", "t2fnorm") == (73.08, 91.92, 76.76)
+    assert leaderboard("cifar10", "oe", "knn") is None and leaderboard("imagenet", "oe", "msp") is None
+
+
+def test_the_command_offers_every_study():
+    assert set(get_args(StudyName)) == set(STUDIES)
 
 
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
 def test_a_studys_recipes_are_recognised_and_are_its_setting(study, tmp_path):
     recipes = [
         Recipe.from_yaml(name, [f"data.root={tmp_path}", f"seed={seed}"])
-        for seed, name in enumerate((study.recipes * 2)[:5])
+        for seed, name in enumerate((study.recipes * 2)[: study.seeds])
     ]
     assert {study_with(Recipe.from_yaml(name)) for name in study.recipes} == {study}
     assert [study.split_of(Recipe.from_yaml(f"{each}/{study.methods['erm']}")) for each in study.folders] == [
         *study.folders
     ]
     assert all(map(study.has, recipes)) and departure_warning(study, recipes) is None
-    assert "the number of seeds is 1, not 5" in departure_warning(study, recipes[:1])
+    assert f"the number of seeds is 1, not {study.seeds}" in departure_warning(study, recipes[:1])
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 """`fastood reproduce`, on a few generated images."""
 
-from dataclasses import replace
+import re
 from statistics import fmean, stdev
 
 import numpy as np
 import pytest
 
 from fastood.runs.folder import Run
-from fastood.studies.published import STUDIES
+from fastood.studies.paper_studies import STUDIES
 from tests import source_layouts as layouts
 from tests.support import coloured_images, random_images, write_images
 
@@ -62,10 +62,12 @@ def test_the_cifar10_study_names_missing_files_then_runs_beside_the_paper(cli, t
     ours = {row["novel"]: 100 * row["auroc"] for row in rows if row["score"] == "msp"}
     mean = np.mean([ours["tinyimagenet"], ours["gaussian"], ours["uniform"]])
     text = " ".join(out.split())
-    assert f"cifar100 erm 83.70 ± 1.66 {ours['cifar100']:.2f} [" in text
-    assert f"mean over sets erm 80.19 {mean:.2f} [" in text
-    for published in ("erm 87.78 ± 0.41", "inter_mixup 84.41 ± 0.21", "intra_mixup 88.85 ± 0.34"):  # msp+cos.
-        assert published in text
+    figures = " ".join(f"{ours[name]:.2f}" for name in ("cifar100", "tinyimagenet", "gaussian", "uniform"))
+    published = "83.70 ± 1.66 83.44 ± 1.43 69.91 ± 22.32 87.22 ± 3.08 80.19"
+    assert f"erm / msp published {published} ours {figures} {mean:.2f}" in text
+    assert "intra_mixup / msp+cos published - 88.85 ± 0.34" in text
+    gap = percent(output / "intra_mixup/seed-0", "cifar100") - ours["cifar100"]
+    assert f"beats ERM with msp cifar100 +1.08 {gap:+.2f} - 1 -" in text and "no verdict" in text
 
 
 def test_the_svhn_study_averages_the_papers_seven_sets(cli, no_page, tmp_path, monkeypatch):
@@ -84,13 +86,14 @@ def test_the_svhn_study_averages_the_papers_seven_sets(cli, no_page, tmp_path, m
     status, out, _ = cli(*words)
     seven = "cifar100", "tinyimagenet", "places365", "textures", "lsun", "gaussian", "uniform"
     mean = fmean(percent(output / "erm/seed-0", name) for name in seven)
-    assert status == 0 and f"mean over sets erm 92.35 {mean:.2f} [" in squeezed(out)
+    beside = rf"erm / msp published [^a-z]* 92.35 ours [^a-z]* {mean:.2f} [^\d]"
+    assert status == 0 and re.search(beside, squeezed(out))
 
     # The recipe itself also tests on CIFAR-10, which the report's own mean counts and the paper's does not.
     assert cli("eval", output / "erm/seed-0", "data.ood.cifar10=cifar10/test.beton").status == 0
     out = squeezed(cli("report", output / "erm", "--output", tmp_path / "a.md").out)
     eight = fmean(percent(output / "erm/seed-0", name) for name in (*seven, "cifar10"))
-    assert f"mean over sets {eight:.2f} [" in out and f"mean over sets erm 92.35 {mean:.2f} [" in out
+    assert f"mean over sets {eight:.2f} [" in out and re.search(beside, out)
     assert f"| AUROC | msp | {mean:.2f} ± " in (tmp_path / "a.md").read_text()
 
 
@@ -111,7 +114,7 @@ def test_the_aircraft_study_is_a_mean_over_its_splits(cli, fine_grained, no_page
     study, words = STUDIES["aircraft"], (f"output={tmp_path}", *fine_grained, "eval.scores=[msp]")
     methods = {name: study.methods[name] for name in ("erm", "ternary_mixoe")}
     with monkeypatch.context() as patch:  # The ships' test has the other methods.
-        patch.setitem(STUDIES, "aircraft", replace(study, methods=methods))
+        patch.setitem(STUDIES, "aircraft", study.model_copy(update={"methods": methods}))
         status, out, _ = cli("reproduce", "aircraft", "--seeds", "0", *words)
     assert status == 0 and len(finished(tmp_path)) == 4 * 2
 

@@ -34,12 +34,12 @@ class ClassMatrix:
         return len(self.classes) < self.all_classes
 
 
-class Outcomes:
+class JudgedImages:
     def __init__(self, result: Result) -> None:
         self.result, self.known = result, result.members[ID]
         self.labels, self.predictions = result.column("label"), result.column("prediction")
-        self.scores, self.verdicts = result.column(result.detector_score), result.verdicts()
-        self.choices = result.thresholds.choices
+        self.scores, self.verdicts = result.column(result.metrics.detector.score), result.verdicts()
+        self.choices = result.metrics.detector.thresholds.choices
         self.passed = self.verdicts == KNOWN
 
     def most_known_first(self, rows: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class Outcomes:
     def held_out_classes(self) -> list[Kind]:
         """Those that most often pass as known come first."""
         found = []
-        for level in self.result.levels:
+        for level in self.result.metrics.levels:
             rows = self.result.members[level]
             rows = rows[np.argsort(self.labels[rows], kind="stable")]
             names, starts = np.unique(self.labels[rows], return_index=True)
@@ -97,7 +97,7 @@ class Outcomes:
         return sorted(found, key=lambda kind: -self.passed[kind.rows].mean())
 
     def ood_sets(self) -> list[Kind]:
-        return [Kind(name, name, self.result.members[name]) for name in self.result.true_sets]
+        return [Kind(name, name, self.result.members[name]) for name in self.result.metrics.ood_sets]
 
     def verdict_counts(self, rows: np.ndarray) -> dict[str, int]:
         return {choice: int(np.count_nonzero(self.verdicts[rows] == choice)) for choice in self.choices}

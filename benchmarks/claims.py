@@ -1,0 +1,149 @@
+"""Keep the figures of a study's runs in the repository, and make its tables and its plot from them.
+
+python -m benchmarks.claims keep cifar10-fast runs/cifar10-fast-study
+python -m benchmarks.claims tables cifar10-fast
+
+The runs take hours, perhaps on several machines, so each `keep` adds to what is there.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import typer
+
+from fastood.cli.exits import short_errors
+from fastood.cli.studies import StudyName
+from fastood.reporting import plots
+from fastood.reporting.markdown import markdown
+from fastood.reporting.published_tables import reproduction_blocks
+from fastood.reporting.table import Table
+from fastood.runs.metrics import Metrics
+from fastood.studies.grouping import partition
+from fastood.studies.paper_studies import STUDIES, PaperStudy, study_with
+from fastood.studies.reproduction import MethodRuns, Reproduction
+from fastood.studies.results import Result, find_results
+from fastood.system.errors import InputError, listing
+from fastood.system.files import read_versioned, write_bytes
+from fastood.system.terminal import note
+
+FIGURES = Path(__file__).with_name("figures")
+DOCS = Path(__file__).parent.parent / "docs"
+FOLDERS_OF_A_PATH = re.compile(r"""(?<![\w.+-])/(?:[^/\s'"]+/)+""")
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, help=__doc__)
+
+
+class KeptRun(Metrics):
+    """A run's metrics.json, with a little of its run.json and its recipe."""
+
+    seed: int
+    training_seconds: float
+    processor: str
+    threads: int
+    changed_keys: dict[str, Any]  # Where its recipe was not the shipped one.
+
+
+@app.command()
+def keep(study: StudyName, folder: Path) -> None:
+    """Copy the figures of the study's finished runs in and below FOLDER."""
+    paper, (results, unfinished) = STUDIES[study], find_results([folder])
+    files: dict[Path, Result] = {}
+    for run in results:
+        if run.imported or study_with(run.recipe) is not paper or not paper.has(run.recipe):
+            note(f"Left out, as it is no run of {study}: {run.run.folder}")
+            continue
+        recipe = f"{paper.split_of(run.recipe)}/{paper.methods[run.recipe.method.name]}"
+        file = FIGURES / recipe / f"seed-{run.seed}.json"
+        if file in files:
+            raise InputError(
+                f"{files[file].run.folder} and {run.run.folder} are both seed {run.seed} of {recipe}. "
+                "Name a folder that has only one of them."
+            )
+        files[file] = run
+    if not files:
+        raise InputError(f"{folder} has no finished run of {study}.")
+    for file, run in files.items():
+        write_bytes(file, _kept_text(paper, run).encode())
+        note(f"Saved {file}.")
+    if unfinished:
+        note(f"Left out as unfinished: {listing(unfinished)}.")
+
+
+@app.command()
+def tables(study: StudyName) -> None:
+    """Print the kept figures beside the published ones, and the claims, and draw docs/STUDY.png."""
+    paper = STUDIES[study]
+    kept = {method: _read(paper, recipe) for method, recipe in paper.methods.items()}
+    kept = {method: splits for method, splits in kept.items() if all(splits)}
+    if not kept:
+        raise InputError(f"{FIGURES / study} has no figures. Keep some: python -m benchmarks.claims keep")
+    for split in zip(*kept.values(), strict=True):
+        sets = [run.sets for runs in split for run in runs.values()]
+        if any(each != sets[0] for each in sets):
+            raise InputError(
+                f"The runs in {FIGURES / study} had different test images. Remove the older ones."
+            )
+    runs = {method: [run for split in splits for run in split.values()] for method, splits in kept.items()}
+    found = Reproduction(paper, [MethodRuns(method, method, splits) for method, splits in kept.items()], None)
+    warnings = dict.fromkeys(f"Warning: {warning}" for warning in _warnings(paper, runs))
+    print(markdown([*reproduction_blocks(found), _training_table(runs), *warnings]), end="")
+    if evidence := found.evidence():
+        with plots.styled():
+            write_bytes(DOCS / f"{study}.png", plots.claims(evidence, "png"))
+        note(f"Saved {DOCS / study}.png.")
+
+
+def _kept_text(paper: PaperStudy, run: Result) -> str:
+    hardware = run.record["hardware"]
+    content = run.run.metrics() | {
+        "seed": run.seed,
+        "training_seconds": run.record["training_seconds"],
+        "processor": hardware["device"],
+        "threads": hardware["threads"],
+        "changed_keys": {key: ours for key, (ours, _) in paper.changed_keys(run.recipe).items()},
+    }
+    # A line for each entry: indented in full, a study would be ten thousand lines.
+    lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
+    return FOLDERS_OF_A_PATH.sub("", "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def _read(paper: PaperStudy, recipe: str) -> list[dict[int, KeptRun]]:
+    """For each split, by seed."""
+    found = []
+    for folder in paper.folders:
+        runs = [KeptRun.of(read_versioned(file)) for file in (FIGURES / folder / recipe).glob("seed-*.json")]
+        found.append({run.seed: run for run in sorted(runs, key=lambda run: run.seed)})
+    return found
+
+
+def _training_table(runs: dict[str, list[KeptRun]]) -> Table:
+    rows = [
+        [method, alike[0].processor, str(alike[0].threads), str(len(alike)), f"{_minutes(alike):.1f}"]
+        for method, own in runs.items()
+        for alike in partition(own, lambda run: (run.processor, run.threads))
+    ]
+    return Table("Training", ["Method", "Processor", "Threads", "Runs", "Minutes a run"], [rows], labels=2)
+
+
+def _minutes(runs: list[KeptRun]) -> float:
+    return fmean(run.training_seconds for run in runs) / 60
+
+
+def _warnings(paper: PaperStudy, runs: dict[str, list[KeptRun]]) -> Iterator[str]:
+    count, wanted = sum(map(len, runs.values())), len(paper.recipes) * paper.seeds
+    if count < wanted:
+        yield f"The study is unfinished: {count} of its {wanted} runs are kept."
+    for method, own in runs.items():
+        for alike in partition(own, lambda run: str(run.changed_keys)):
+            if changed := ", ".join(f"{key}={value}" for key, value in alike[0].changed_keys.items()):
+                yield f"{len(alike)} of the {len(own)} runs of {method} depart from its recipe: {changed}."
+        yield from own[0].warnings
+
+
+if __name__ == "__main__":
+    with short_errors():
+        app()

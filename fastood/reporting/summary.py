@@ -1,0 +1,161 @@
+"""A run in short, from its metrics.json alone, and a detector's answers. Commands end by printing these."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from fastood.data.settings import LEVEL
+from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD
+from fastood.evaluation.metrics import ID, METRICS, repeated_pools
+from fastood.reporting.findings import advice
+from fastood.reporting.table import MISSING, Block, Table, percent, share
+from fastood.reporting.terminal import print_block, print_blocks
+from fastood.runs.metrics import Angles, Metrics, Pair
+
+NO_NOVEL_SET = "There is no novel set, so no OOD figures. Add data.holdout or data.ood."
+BASES = {"val_ood": "your examples of new kinds", "left_out": "known classes that were left out in turn"}
+ANSWER_COLUMNS = {
+    "probability": ("Probability", ".3f"),
+    "score": ("Score", ".6g"),
+    "domain_score": ("Domain score", ".6g"),
+}
+
+
+def print_metrics(content: Mapping[str, Any], run: Path) -> None:
+    """`content` is what `fit` returns."""
+    metrics = Metrics.of(content)
+    print_blocks([*_score_blocks(metrics), *_detector_blocks(metrics, run)])
+
+
+def print_detector(content: Mapping[str, Any], run: Path) -> None:
+    print_blocks(_detector_blocks(Metrics.of(content), run))
+
+
+def print_predictions(predictions: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print("\n".join(map(json.dumps, predictions)))
+        return
+    columns = {key: each for key, each in ANSWER_COLUMNS.items() if key in predictions[0]}
+    rows = [
+        [
+            each["path"],
+            each["class"],
+            each["verdict"] or MISSING,
+            *(format(each[key], style) for key, (_, style) in columns.items()),
+        ]
+        for each in predictions
+    ]
+    header = ["Image", "Class", "Verdict", *(title for title, _ in columns.values())]
+    print_block(Table("", header, [rows], labels=3))
+
+
+def comparison_name(pair: Pair) -> str:
+    return pair[1] if pair[0] == ID else "semantic vs true"
+
+
+def settings_text(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items()) or "no grid point applies"
+
+
+def angle_cells(angles: Angles) -> list[str]:
+    return [
+        f"{angles.mean_in:.3f} ± {angles.std_in:.3f}",
+        f"{angles.mean_out:.3f} ± {angles.std_out:.3f}",
+        MISSING if angles.separability is None else f"{angles.separability:.3f}",
+    ]
+
+
+def right_verdict(name: str, choices: Mapping[str, int]) -> str:
+    """For a set or pool of that name."""
+    if name == ID:
+        return KNOWN
+    if OOD in choices:
+        return OOD
+    return SEMANTIC_OOD if name == SEMANTIC_OOD or LEVEL.fullmatch(name) else TRUE_OOD
+
+
+def right_share(name: str, counts: Mapping[str, int]) -> str:
+    return share(counts[right_verdict(name, counts)], sum(counts.values()))
+
+
+def verdict_cells(name: str, counts: Mapping[str, int]) -> list[str]:
+    return [*(f"{count:,}" for count in counts.values()), right_share(name, counts)]
+
+
+def verdicts_table(metrics: Metrics) -> Table | None:
+    if not metrics.confusion:
+        return None
+    repeats = repeated_pools(metrics.sets)
+    rows = [
+        [name, *verdict_cells(name, each)] for name, each in metrics.confusion.items() if name not in repeats
+    ]
+    header = ["Set", *metrics.confusion[ID], "Right"]
+    return Table(f"Verdicts by {' and '.join(metrics.detector.gates)}", header, [rows])
+
+
+def expectations(metrics: Metrics) -> Iterator[str]:
+    """What the validation images promise, in sentences."""
+    if accepted := metrics.detector.acceptance:
+        yield (
+            f"The thresholds come from {accepted.images:,} known images, so expect {accepted.low:.1%} to "
+            f"{accepted.high:.1%} of fresh ones to be accepted (a 95% interval)."
+        )
+    if forecast := metrics.detector.forecast:
+        score, tried = forecast.score, len(forecast.aurocs)
+        chosen = f", the best of {tried} scores" if tried > 1 else ""
+        yield f"On {BASES[forecast.basis]}, {score} has an AUROC of {forecast.aurocs[score]:.3f}{chosen}."
+        shares = ", ".join(f"{each.caught:.0%} at {each.accept:g}" for each in forecast.shares)
+        yield f"Of new kinds like those, expect to catch, by detector.accept: {shares}."
+    elif metrics.settings.detector["score"] == "auto":
+        yield (
+            f"No score could be tried, so {metrics.detector.score} was taken. Choosing needs three classes "
+            "with validation images, or examples of new kinds (--novel, or data.val_ood)."
+        )
+
+
+def _score_blocks(metrics: Metrics) -> Iterator[Block]:
+    if metrics.rows:
+        yield _detection_table(metrics)
+        repeats = repeated_pools(metrics.sets)
+        rows = [
+            [name, *angle_cells(each)] for name, each in metrics.separability.items() if name not in repeats
+        ]
+        yield Table("Angular margin, in radians", ["Novel set", "Known", "Novel", "Separability"], [rows])
+    else:
+        yield NO_NOVEL_SET
+    if metrics.tuned:
+        rows = [
+            [name, settings_text(each.settings), percent(each.auroc)] for name, each in metrics.tuned.items()
+        ]
+        yield Table("Settings chosen on validation images", ["Score", "Settings", "AUROC there"], [rows], 2)
+
+
+def _detection_table(metrics: Metrics) -> Table:
+    repeats = {(ID, pool) for pool in repeated_pools(metrics.sets)}
+    sizes = {(row.known, row.novel): f"{row.n_known:,} : {row.n_novel:,}" for row in metrics.rows}
+    sizes |= {(ID, row.group): f"mean of {len(metrics.ood_groups[row.group])}" for row in metrics.means}
+    scores = list(dict.fromkeys(row.score for row in metrics.rows))
+    sections = []
+    for pair, size in sizes.items():
+        if pair not in repeats:
+            labels = [comparison_name(pair), size]  # On the section's first two lines.
+            sections.append(
+                [
+                    [labels[at] if at < len(labels) else "", score]
+                    + [percent(metrics.detections[score, pair].figure(metric)) for metric in METRICS]
+                    for at, score in enumerate(scores)
+                ]
+            )
+    header = ["Novel set", "Score", *METRICS.values()]
+    return Table("OOD detection, in percent, with known : novel counts", header, sections, 2)
+
+
+def _detector_blocks(metrics: Metrics, run: Path) -> Iterator[Block]:
+    if verdicts := verdicts_table(metrics):
+        yield verdicts
+    lines = [f"Accuracy {percent(metrics.accuracy)}% on {metrics.sets[ID].count:,} known test images."]
+    lines += expectations(metrics)
+    if text := advice(metrics.detector.thresholds, run):
+        lines.append(text)
+    yield [*lines, *(f"Warning: {warning}" for warning in metrics.warnings)]
