@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import PositiveInt
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
     from fastood.scores.outputs import Outputs, TrainingSet, TrainingStatistics
     from fastood.scores.statistics import Statistics
+
+    # Of a stretch of the bank: each query's greatest similarities, their rows, and the stretch's length.
+    Found = tuple[Tensor, Tensor, int]
 
 TINY = 1e-12  # The least length that is divided by.
 # Similarities held at a time: 16 and 256 MiB.
@@ -40,41 +43,45 @@ def knn(outputs: Outputs) -> Tensor:
 
 
 def _knn(outputs: Outputs, k: int) -> Tensor:
+    """float32 is faster, and far faster on most GPUs, so float64 searches only where it is needed."""
     import torch
 
     queries, training = unit_length(outputs.features), outputs.training
     if torch.compiler.is_exporting():  # A graph has no loop over blocks, and no branch.
-        return -_kth_distance(queries, [torch.cat(training.pieces).double()], k)
-    distances = _kth_distance_in_float32(queries, training, k)
+        bank = torch.cat(training.pieces)
+        _, places, _ = next(_search_in_float64(queries, [bank.double()], k))
+        return -(queries - unit_length(bank[places[:, -1]].double())).norm(dim=1)
+    distances = _kth_distance(queries, training.pieces, _search_in_float32(queries, training, k), k)
     if len(near := (distances < NEAR).nonzero()[:, 0]):
-        distances[near] = _kth_distance(queries[near], training.bank_blocks(), k)
+        found = _search_in_float64(queries[near], training.bank_blocks(), k)
+        distances[near] = _kth_distance(queries[near], training.pieces, found, k)
     return -distances
 
 
-def _kth_distance(queries: Tensor, blocks: Iterable[Tensor], k: int) -> Tensor:
-    """In float64, from each of `queries` to the rows of `blocks`, brought to length 1."""
-    import torch
+def _search_in_float32(queries: Tensor, training: TrainingStatistics, k: int) -> Iterator[Found]:
+    for piece, scaling in zip(training.pieces, training.cached(_scalings), strict=True):
+        yield *_nearest(queries.float(), piece.to(queries.device), *scaling, k), len(piece)
 
-    best: list[Tensor] = []
+
+def _search_in_float64(queries: Tensor, blocks: Iterable[Tensor], k: int) -> Iterator[Found]:
     for units in map(unit_length, blocks):
-        closeness = torch.cat([*best, queries @ units.T - units.square().sum(1) / 2], 1)
-        best = [closeness.topk(min(k, closeness.shape[1])).values]
-    return (queries.square().sum(1) - 2 * best[0][:, -1]).clamp_min(0).sqrt()
+        nearest = (queries @ units.T - units.square().sum(1) / 2).topk(min(k, len(units)))
+        yield nearest.values, nearest.indices, len(units)
 
 
-def _kth_distance_in_float32(queries: Tensor, training: TrainingStatistics, k: int) -> Tensor:
-    """Faster, and far faster on most GPUs, but it may take the wrong one of two neighbours within `NEAR`."""
+def _kth_distance(queries: Tensor, pieces: list[Tensor], found: Iterable[Found], k: int) -> Tensor:
+    """`found` goes through `pieces` from end to end."""
     import torch
 
-    pieces, start = training.pieces, 0
-    best = queries.new_empty(len(queries), 0, dtype=torch.float32)
+    best, start = queries.new_empty(len(queries), 0), 0
     places = best.long()
-    for piece, scaling in zip(pieces, training.cached(_scalings), strict=True):
-        similarities, own_places = _nearest(queries.float(), piece.to(queries.device), *scaling, k)
-        best, places = torch.cat([best, similarities], 1), torch.cat([places, start + own_places], 1)
+    for similarities, own_places, rows in found:
+        best = torch.cat([best, similarities.double()], 1)
+        places = torch.cat([places, start + own_places], 1)
         best, order = best.topk(min(k, best.shape[1]), sorted=False)
-        places, start = places.gather(1, order), start + len(piece)
+        places, start = places.gather(1, order), start + rows
     kth = places.gather(1, best.argmin(1, keepdim=True))[:, 0]
+    # Measured afresh, since a short distance is lost in a similarity near 1.
     return (queries - unit_length(_rows(pieces, kth).double())).norm(dim=1)
 
 

@@ -146,8 +146,11 @@ def test_a_pickled_detector_answers_alike_without_its_folder(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_detector_with_a_hub_s_backbone_can_be_pickled():
+def test_a_detector_with_a_hub_s_backbone_can_be_shared_and_pickled():
     detector = fastood.Detector.load(ROOT / "tests/fixtures/v2/built-run")
+    with ThreadPoolExecutor(3) as threads:
+        found = list(threads.map(detector.predict, 4 * list(FRAMES)))
+    assert found == 4 * list(map(detector.predict, FRAMES))
     answers = detector.predict(FRAMES)
     assert pickle.loads(pickle.dumps(detector)).predict(FRAMES) == answers
 

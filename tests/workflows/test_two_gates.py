@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 import fastood
 from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.probability import class_temperature
+from fastood.evaluation.scores import SCORES
 from fastood.models.classifier import Classifier
 from fastood.workflows.results import threshold_facts
 from tests.evaluation.test_tuning import KNOWN_PATHS, NOVEL, VALIDATION
@@ -156,12 +157,12 @@ def test_every_form_of_an_image_gets_the_same_answer(gated, tmp_path):
 
 def test_a_broken_image_can_be_skipped(gated, cli, tmp_path):
     folder = save_all(tmp_path / "images", random_images(3))
-    whole = cli("predict", gated, folder, "--json").out.splitlines()
+    intact = cli("predict", gated, folder, "--json").out.splitlines()
     (folder / "001.png").write_bytes(b"broken")
     outcome = cli("predict", gated, folder, "--json", "--skip-bad")
     assert outcome.status == 0 and "001.png" in outcome.err
     assert [json.loads(line)["score"] for line in outcome.out.splitlines()] == pytest.approx(
-        [json.loads(line)["score"] for line in whole[::2]], rel=1e-2
+        [json.loads(line)["score"] for line in intact[::2]], rel=1e-2
     )
     assert [list(each) for each in fastood.Detector.load(gated).predict([b"broken"], skip_bad=True)] == [
         ["path", "error"]
@@ -239,9 +240,11 @@ def by_the_steps(image, steps):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "gates", [GATES, ("detector.score=rmds_norm+cos", "detector.domain_score=early_knn"), ()]
+    "gates",
+    [GATES, ("detector.score=rmds_norm+cos", "detector.domain_score=early_knn"), (), ("detector.score=own",)],
 )
 def test_the_onnx_file_gives_the_detector_s_answers(run, cli, tmp_path, gates):
+    fastood.register_score("own", needs="bank")(lambda given: SCORES["knn"](given) + SCORES["react"](given))
     assert cli("eval", run, *gates).status == 0
     outcome = cli("export", run, tmp_path / "out.onnx")
     assert outcome.status == 0, outcome.err
