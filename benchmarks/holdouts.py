@@ -19,6 +19,7 @@ import fastood
 from fastood.images.finding import find_images
 from fastood.images.opening import open_rgb
 from fastood.models.hub import TransformersBackbone
+from fastood.runs.metrics import Metrics
 from fastood.workflows.build import Folders, build
 
 SCORES = ("msp", "energy", "knn", "energy_knn")
@@ -70,15 +71,15 @@ def scores_of(detector: fastood.Detector, folder: Path) -> dict[str, np.ndarray]
 def measure(folder: Path, run: Path, held_out: str, size: int, overrides: list[str]) -> list[float]:
     unrelated = folder / "outliers" if any("oe" in each for each in overrides) else None
     holdout = f"data.holdout.class={json.dumps(held_out)}"
-    metrics = build(Folders(folder / "train", unrelated), run, size, [*overrides, holdout], False)
-    detector, gates = fastood.Detector.load(run), (metrics["detector"]["score"], "knn")
+    metrics = Metrics.of(build(Folders(folder / "train", unrelated), run, size, [*overrides, holdout], False))
+    detector, gates = fastood.Detector.load(run), (metrics.detector.score, "knn")
     test, textures = scores_of(detector, folder / "test"), scores_of(detector, folder / "textures")
     is_known = np.array([name.partition("/")[0] != held_out for name in find_images(folder / "test")])
     leaves, others = (
         np.array(detector.thresholds.verdicts(*map(each.get, gates))) for each in (test, textures)
     )
     return [
-        metrics["accuracy"],
+        metrics.accuracy,
         *(roc_auc_score(is_known, test[name]) for name in (*SCORES, gates[0])),
         np.mean(leaves[is_known] == "known"),
         np.mean(leaves[~is_known] == "semantic_ood"),
