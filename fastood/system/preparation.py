@@ -86,8 +86,11 @@ class Preprocessing:
 
     @classmethod
     def saved(cls, facts: dict[str, Any]) -> "Preprocessing":
-        fields = {key: tuple(value) if isinstance(value, list) else value for key, value in facts.items()}
-        return cls(**fields | {"preparation": Preparation(**facts["preparation"])})
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in facts.items()
+        }
+        fields["preparation"] = Preparation(**facts["preparation"])
+        return cls(**fields)
 
     @property
     def scaling(self) -> Step | None:
