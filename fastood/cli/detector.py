@@ -32,7 +32,7 @@ def build(
     skip_bad: SkipBad = False,
 ) -> None:
     """Make a detector from your photographs: convert, split, train, set both gates and report."""
-    from fastood.reporting.verdict_tables import print_detector
+    from fastood.reporting.summary import print_detector
     from fastood.system.terminal import note
     from fastood.workflows.build import Folders
     from fastood.workflows.build import build as build_run
@@ -50,7 +50,7 @@ def predict(
     trust_code: TrustCode = False,
 ) -> None:
     """Give each image's class, scores and verdict: known, semantic_ood or true_ood."""
-    from fastood.reporting.verdict_tables import print_predictions
+    from fastood.reporting.summary import print_predictions
     from fastood.workflows.predict import Detector
 
     answers = Detector.load(run, trust_code=trust_code).predict(images, skip_bad=skip_bad)
@@ -73,7 +73,7 @@ def calibrate(
     trust_code: TrustCode = False,
 ) -> None:
     """Set a run's thresholds anew. It needs only the run's folder."""
-    from fastood.reporting.verdict_tables import print_detector
+    from fastood.reporting.summary import print_detector
     from fastood.workflows.calibrate import calibrate as calibrate_run
 
     print_detector(calibrate_run(run, known, unrelated, accept, skip_bad, trust_code), run)

@@ -1,8 +1,6 @@
 """The thresholds that turn scores into a verdict."""
 
 import math
-import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,11 +10,6 @@ import numpy as np
 from fastood.scores.cuts import cut_below, gate_count, share_count
 
 KNOWN, SEMANTIC_OOD, TRUE_OOD, OOD = "known", "semantic_ood", "true_ood", "ood"
-RUN = "RUN"  # In advice, the run's folder, which may move.
-NO_VALIDATION = (
-    "There are no validation images, so no thresholds and no verdicts. To get them, set data.val_fraction "
-    f"above 0, or give known images that were not trained on: fastood calibrate {RUN} --known FOLDER"
-)
 FindingKind = Literal["no_validation", "no_outliers", "thresholds_cross", "weak_domain_gate", "equal_gates"]
 # Of the known images that may be refused, the most that the domain gate takes.
 DOMAIN_SHARE = 0.2
@@ -95,7 +88,3 @@ class Thresholds:
         if self.upper is None:
             return [None] * len(scores)
         return np.array(self.choices)[self.verdict_numbers(scores, domain_scores)].tolist()
-
-
-def advice_for(run: os.PathLike[str] | str, advice: str | None) -> str | None:
-    return advice and advice.replace(RUN, shlex.quote(str(run)))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
+from onnxscript import ir
 from torch import Tensor, nn
 
 from fastood.detector.gates import Gate
@@ -114,15 +115,12 @@ def _converted(module: nn.Module, example: Any, name: str | None = None, outputs
             verbose=False,
         )
     assert program is not None
+    # Stack traces, with this machine's paths. Those of nodes may lie in the branches of another.
+    for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
+        node.metadata_props.clear()
     model = program.model_proto
-    for each in (
-        *model.graph.node,
-        *model.graph.value_info,
-        *model.graph.input,
-        *model.graph.output,
-        model.graph,
-    ):
-        del each.metadata_props[:]  # Stack traces, with this machine's paths.
+    for each in (*model.graph.value_info, *model.graph.input, *model.graph.output, model.graph):
+        del each.metadata_props[:]
     return model
 
 
