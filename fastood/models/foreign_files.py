@@ -80,8 +80,16 @@ def _refusal(path: Path, error: Exception) -> str:
         return f"{path} holds a pickled {name[1]}, and loading that could run any code. {remedy}"
     if "TorchScript" in str(error):
         return f"{path} is a TorchScript program, which is code. {remedy}"
+    if "not in the zipfile format" in str(error) and _has_the_old_format(path):
+        return f"{path} has the format of torch before 1.6, which this torch does not read safely. {remedy}"
     cause = "" if isinstance(error, pickle.UnpicklingError) else f" ({first_line(error)[:100].rstrip('.')})"
     return f"{path} is damaged, or is not a checkpoint{cause}. Copy or download it again."
+
+
+def _has_the_old_format(path: Path) -> bool:
+    start = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
+    with path.open("rb") as file:
+        return file.read(len(start)) == start
 
 
 def _state_dicts(content: Any, place: str, depth: int) -> Iterator[tuple[str, dict[str, Tensor]]]:

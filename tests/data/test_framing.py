@@ -33,7 +33,7 @@ def levels(batches):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("source", ["resident", "streamed"])
+@pytest.mark.parametrize("source", [pytest.param("resident", marks=pytest.mark.slow), "streamed"])
 @pytest.mark.parametrize("method", METHODS)
 def test_batches_of_resized_crops_are_the_oracle_s(data, shaped, method, source, device):
     augment = "data.augment={pad: 0, resized_crop: true, vertical_flip: true, quarter_turns: true}"
@@ -105,10 +105,10 @@ def test_evaluation_is_torchvision_s_on_pillow_images(data, shaped, resize, crop
     ("fit", "size", "resize"),
     [
         ("keep", 14, 12),
-        ("keep", 14, "null"),
-        ("keep", None, 11),
-        ("stretch", 12, "null"),
-        ("stretch", None, 11),
+        pytest.param("keep", 14, "null", marks=pytest.mark.slow),
+        pytest.param("keep", None, 11, marks=pytest.mark.slow),
+        pytest.param("stretch", 12, "null", marks=pytest.mark.slow),
+        pytest.param("stretch", None, 11, marks=pytest.mark.slow),
     ],
 )
 def test_the_detector_sees_a_file_as_evaluation_does(data, tmp_path, fit, size, resize):
@@ -131,6 +131,7 @@ def test_the_detector_sees_a_file_as_evaluation_does(data, tmp_path, fit, size, 
     )
 
 
+@pytest.mark.slow
 def test_images_that_evaluation_would_pad_are_warned_of(data, shaped, tmp_path):
     settings = *shaped, "optim.epochs=1", "data.augment.crop=14"
     for resize, warned in (("null", True), (14, False)):

@@ -61,6 +61,7 @@ def test_a_kill_at_any_moment_leaves_the_old_results_or_the_new(cli, run, tmp_pa
         assert len(Detector.load(copy).predict(list(random_images(2)))) == 2
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_any_write_leaves_the_old_results(cli, run, monkeypatch):
     words = "eval", run, "eval.scores=[msp]", "data.ood.dark=null"
     old, sync, room = results(run), os.fsync, [0]

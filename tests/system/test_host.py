@@ -11,6 +11,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import Mock
+from zipfile import ZipFile
 
 import pytest
 import torch
@@ -46,6 +47,7 @@ assert state() == before
 """
 
 
+@pytest.mark.slow
 def test_pillow_is_left_as_it_was(tmp_path):
     (tmp_path / "deep.tif").write_bytes(tiff([[0, 4095]], 12, ">", {262: 0}))
     files = tmp_path / "deep.tif", ROOT / "tests/fixtures/images/turned.heic"
@@ -147,10 +149,23 @@ def test_a_second_writer_is_refused_and_spoils_nothing(tmp_path):
 @pytest.mark.parametrize("kind", ["PosixPath", "PurePosixPath", "WindowsPath", "PureWindowsPath"])
 def test_a_checkpoint_with_a_path_opens_whichever_python_saved_it(tmp_path, module, kind):
     file, own = tmp_path / "last.pt", f"{type(tmp_path).__module__}\nPosixPath\n".encode()
-    torch.save({"data": tmp_path, "weight": torch.ones(2)}, file, _use_new_zipfile_serialization=False)
-    assert own in file.read_bytes()
-    file.write_bytes(file.read_bytes().replace(own, f"{module}\n{kind}\n".encode()))
+    torch.save({"data": tmp_path, "weight": torch.ones(2)}, tmp_path / "ours.pt")
+    with ZipFile(tmp_path / "ours.pt") as ours, ZipFile(file, "w") as theirs:
+        assert own in ours.read("ours/data.pkl")
+        for name in ours.namelist():
+            theirs.writestr(name, ours.read(name).replace(own, f"{module}\n{kind}\n".encode()))
     assert read_state_dicts(file)[""]["weight"].tolist() == [1, 1]
+
+
+def test_a_checkpoint_of_the_old_format_opens_or_is_named_as_such(tmp_path):
+    torch.save({"weight": torch.ones(2)}, file := tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    try:
+        torch.load(file, weights_only=True)
+    except Exception:  # As in torch 2.16.
+        with pytest.raises(fastood.InputError, match=r"format of torch before 1\.6"):
+            read_state_dicts(file)
+    else:
+        assert read_state_dicts(file)[""]["weight"].tolist() == [1, 1]
 
 
 def test_what_a_program_lets_torch_load_stays_allowed(tmp_path):
