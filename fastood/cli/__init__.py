@@ -63,7 +63,7 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
 
     settings = Recipe.from_yaml(recipe, overrides or [])
 
-    from fastood.reporting.verdict_tables import print_metrics
+    from fastood.reporting.summary import print_metrics
     from fastood.system.ranks import leave_job
     from fastood.workflows.fit import fit
 
@@ -80,7 +80,7 @@ def evaluate(
     trust_code: TrustCode = False,
 ) -> None:
     """Evaluate runs again, replacing their scores, metrics and thresholds."""
-    from fastood.reporting.verdict_tables import print_metrics
+    from fastood.reporting.summary import print_metrics
     from fastood.workflows.evaluate import evaluate_runs
 
     for metrics in evaluate_runs(run, overrides or [], trust_code):

@@ -62,10 +62,6 @@ def cropped(preprocessing: Preprocessing, source: ImageSource) -> np.ndarray:
     )
 
 
-def resizing_steps(preprocessing: Preprocessing) -> list[dict[str, int | list[int]]]:
-    return [step.as_saved() for step in preprocessing.steps]
-
-
 def normalised(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
     """From uint8 [N, H, W, 3]."""
     scale = [1 / (255 * std) for std in preprocessing.std]
