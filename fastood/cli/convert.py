@@ -134,6 +134,21 @@ def ships(
 
 
 @app.command()
+def groceries(
+    source: Annotated[Path, typer.Argument(metavar="SRC", help="The folder that holds dataset/.")],
+    output: OutputFolder,
+    size: Size = 128,
+    jpeg: Jpeg = None,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Convert the Grocery Store Dataset, as central squares, to train.beton, val.beton and test.beton."""
+    from fastood.converters.groceries import grocery_images
+    from fastood.system.preparation import Preparation
+
+    _write_splits(grocery_images(source), output, Preparation(size, "crop"), jpeg, skip_bad)
+
+
+@app.command()
 def torchvision(
     name: Annotated[
         str,

@@ -51,6 +51,8 @@ class Sampler:
         anchors = self._order(epoch)
         anchor_draws = np.empty((len(anchors), col.DRAW), np.int32)
         self._draw_known(generator(self.seed, Stream.ANCHORS, epoch), anchors, anchor_draws)
+        if self.splits.data.augment.flip == "alternate":
+            self._alternate_flips(epoch, anchors, anchor_draws)
         outliers, tables = self._outliers(epoch), []
         plain = [view for view in self.views if not view.mixing and not view.outliers]
         for number, view in enumerate(self.views):
@@ -86,6 +88,12 @@ class Sampler:
         if any(mixing.partner == "same_class" and mixing.partners == "batch" for mixing in mixings):
             return draws.order_in_pairs(order, self.labels, self.splits.train_buckets.offsets, self.bounds)
         return order
+
+    def _alternate_flips(self, epoch: int, anchors: np.ndarray, out: np.ndarray) -> None:
+        """Any two epochs in a row then show both sides of each image (Jordan, arXiv 2404.00498)."""
+        first_sides = generator(self.seed, Stream.ANCHORS).integers(2, size=len(self.labels))
+        out[:, col.FLIP] &= ~col.MIRRORED
+        out[:, col.FLIP] |= (first_sides[anchors] + epoch) % 2 * col.MIRRORED
 
     def _outliers(self, epoch: int) -> np.ndarray:
         """[known images, outliers for each]: the epoch's stretch of an endless run of shuffled cycles."""
@@ -144,7 +152,7 @@ class Sampler:
         assert file is not None
         frames, jitter = splits.frames(file), (augment.brightness, augment.saturation)
         draws.draw_images(
-            random, source, indices, labels, frames, crop, augment.pad, augment.flip, jitter, out
+            random, source, indices, labels, frames, crop, augment.pad, bool(augment.flip), jitter, out
         )
         if resized := augment.resized_crop:
             draws.draw_resized_crops(random, file.shapes, resized.scale, resized.ratio, crop, out)

@@ -72,7 +72,7 @@ class AugmentSettings(Settings):
     crop: PositiveInt | None = None
     resized_crop: Annotated[ResizedCrop | None, BeforeValidator(_switch)] = None
     pad: int = Field(default=0, ge=0, le=1024)
-    flip: bool = False
+    flip: bool | Literal["alternate"] = False
     vertical_flip: bool = False
     quarter_turns: bool = False
     brightness: NonNegativeFloat = 0.0

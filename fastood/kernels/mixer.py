@@ -12,6 +12,16 @@ from torch import Tensor
 from fastood.kernels import cpu
 
 
+def kernel_threads() -> int:
+    """Give numba no more threads than torch has, which is this process's share of the cores."""
+    share = torch.get_num_threads()
+    threads = min(share, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    numba.set_num_threads(threads)
+    if torch.get_num_threads() != share:  # As numba starts its OpenMP threads, it sets torch's count.
+        torch.set_num_threads(share)
+    return threads
+
+
 class Mixer:
     """Plan rows and packs in; channels-last images [R, 3, H, W] and targets [R, K] out."""
 
@@ -32,10 +42,6 @@ class Mixer:
         self._band_affine = cpu.band_affine(affine, shape[1])
         self._affine = torch.from_numpy(affine).to(device)
         self._released: deque[np.ndarray] = deque(maxlen=2)
-        # As numba starts its OpenMP threads, it sets torch's count to its own.
-        threads = torch.get_num_threads()
-        numba.get_num_threads()
-        torch.set_num_threads(threads)
 
     def __call__(self, rows: Tensor, known: Tensor, outliers: Tensor) -> tuple[Tensor, Tensor]:
         """All three are contiguous and on the device; the kernel trusts each row's indices."""
@@ -49,11 +55,8 @@ class Mixer:
     def with_numba(self, rows: Tensor, known: Tensor, outliers: Tensor) -> tuple[Tensor, Tensor]:
         images = self._host_images(len(rows))
         targets = np.empty((len(rows), self.classes), np.float32)
-        # No more threads than torch has, which is this process's share of the cores.
-        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-        numba.set_num_threads(threads)
         addresses = known.data_ptr(), outliers.data_ptr()
-        cpu.mix_rows(rows.numpy(), *addresses, self._band_affine, images, targets, threads)
+        cpu.mix_rows(rows.numpy(), *addresses, self._band_affine, images, targets, kernel_threads())
         return torch.from_numpy(images), torch.from_numpy(targets)
 
     def _host_images(self, count: int) -> np.ndarray:

@@ -65,18 +65,18 @@ def filter_across(_: Any, line: Any, starts: Any, weights: Any, taps: Any, desti
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         line, starts, weights, taps, destination = arguments
-        firsts = [builder.add(line, _load(builder, LONG, starts, LONG(8 * at))) for at in range(ACROSS)]
+        firsts = [builder.add(line, load(builder, LONG, starts, LONG(8 * at))) for at in range(ACROSS)]
 
         def term(tap: Any) -> tuple[Any, Any]:
             pixels, step = ir.VectorType(INT, ACROSS)(None), builder.sub(builder.mul(tap, LONG(3)), LONG(1))
             for at, first in enumerate(firsts):
-                pixels = builder.insert_element(pixels, _load(builder, INT, first, step), INT(at))
-            own = _load(builder, ir.VectorType(INT, 4 * ACROSS), weights, builder.mul(tap, LONG(16 * ACROSS)))
+                pixels = builder.insert_element(pixels, load(builder, INT, first, step), INT(at))
+            own = load(builder, ir.VectorType(INT, 4 * ACROSS), weights, builder.mul(tap, LONG(16 * ACROSS)))
             return builder.bitcast(pixels, ir.VectorType(BYTE, 4 * ACROSS)), own
 
         total = _weighted_sum(builder, 4 * ACROSS, taps, term)
         order = [at for at in range(4 * ACROSS) if at % 4] + [0] * ACROSS
-        _store(
+        store(
             builder, builder.shuffle_vector(total, total, ir.VectorType(INT, len(order))(order)), destination
         )
         return context.get_dummy_value()
@@ -93,15 +93,13 @@ def filter_down(_: Any, lines: Any, weights: Any, taps: Any, at: Any, destinatio
         wide = ir.VectorType(INT, DOWN)
 
         def term(tap: Any) -> tuple[Any, Any]:
-            line, weight = (
-                _load(builder, LONG, each, builder.mul(tap, LONG(8))) for each in (lines, weights)
-            )
+            line, weight = (load(builder, LONG, each, builder.mul(tap, LONG(8))) for each in (lines, weights))
             one = builder.insert_element(wide(None), builder.trunc(weight, INT), INT(0))
-            return _load(builder, ir.VectorType(BYTE, DOWN), line, at), builder.shuffle_vector(
+            return load(builder, ir.VectorType(BYTE, DOWN), line, at), builder.shuffle_vector(
                 one, one, wide(None)
             )
 
-        _store(builder, _weighted_sum(builder, DOWN, taps, term), builder.add(destination, at))
+        store(builder, _weighted_sum(builder, DOWN, taps, term), builder.add(destination, at))
         return context.get_dummy_value()
 
     return types.void(*[types.int64] * 5), generate
@@ -123,9 +121,9 @@ def _weighted_sum(builder: Any, lanes: int, taps: Any, term: Any) -> Any:
     return builder.trunc(levels, ir.VectorType(BYTE, lanes))
 
 
-def _load(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
+def load(builder: Any, kind: Any, address: Any, offset: Any) -> Any:
     return builder.load(builder.inttoptr(builder.add(address, offset), kind.as_pointer()), align=1)
 
 
-def _store(builder: Any, value: Any, address: Any) -> None:
+def store(builder: Any, value: Any, address: Any) -> None:
     builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)

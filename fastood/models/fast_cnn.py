@@ -4,15 +4,73 @@ The ideas are Keller Jordan's (arXiv 2404.00498): whiten the patches first, pool
 convolution as the identity, and let BatchNorm learn only a shift.
 """
 
-from torch import nn
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 WIDTHS = 64, 128, 128
+PATCH = 2
+LEAST_VARIANCE = 5e-4  # Added to each direction's, so that whitening does not blow up mere rounding.
 
 
 def fast_cnn() -> nn.Module:
-    layers: list[nn.Module] = [nn.Conv2d(3, 24, 2), nn.GELU()]
-    for inputs, outputs in zip((24, *WIDTHS), WIDTHS, strict=False):
-        layers += [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.MaxPool2d(2)]
-        layers += [nn.BatchNorm2d(outputs), nn.GELU()]
-        layers += [nn.Conv2d(outputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.GELU()]
-    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    layers: list[nn.Module] = [whitening := Whitening(), nn.GELU()]
+    for inputs, outputs in zip((whitening.out_channels, *WIDTHS), WIDTHS, strict=False):
+        layers += [_convolution(PooledConvolution, inputs, outputs), _shifted_norm(outputs), nn.GELU()]
+        layers += [_convolution(nn.Conv2d, outputs, outputs), _shifted_norm(outputs), nn.GELU()]
+    return nn.Sequential(*layers, LargestValues())
+
+
+class Whitening(nn.Conv2d):
+    """Each patch along its principal directions, at unit variance, and the negatives. It is never trained."""
+
+    fitted: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(3, 2 * 3 * PATCH**2, PATCH, bias=False)
+        self.requires_grad_(False)
+        self.register_buffer("fitted", torch.tensor(False))
+
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        products, count = torch.zeros(3 * PATCH**2, 3 * PATCH**2, dtype=torch.float64), 0
+        for images in batches:
+            patches = F.unfold(images, PATCH).mT.flatten(0, 1).double()
+            products, count = products + patches.T @ patches, count + len(patches)
+        variances, directions = torch.linalg.eigh(products / count)
+        # A direction's sign is the library's whim, and the weights should not be.
+        directions = directions * directions[0].sign().where(directions[0] != 0, 1)
+        filters = (directions / (variances + LEAST_VARIANCE).sqrt()).T.flip(0)
+        self.weight.copy_(torch.cat([filters, -filters]).reshape(self.weight.shape))
+        self.fitted.fill_(True)
+
+
+class PooledConvolution(nn.Conv2d):
+    def forward(self, maps: Tensor) -> Tensor:
+        return convolve_and_pool(maps, self.weight)
+
+
+def convolve_and_pool(maps: Tensor, filters: Tensor) -> Tensor:
+    """One function, which training may replace by one that never stores the larger map."""
+    if has_torch_function_variadic(maps, filters):
+        return handle_torch_function(convolve_and_pool, (maps, filters), maps, filters)
+    return F.max_pool2d(F.conv2d(maps, filters, padding=1), 2)
+
+
+class LargestValues(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.flatten(2).max(2).values
+
+
+def _convolution(kind: type[nn.Conv2d], inputs: int, outputs: int) -> nn.Module:
+    layer = kind(inputs, outputs, 3, padding=1, bias=False)
+    nn.init.dirac_(layer.weight[:inputs])  # Its first outputs begin as copies of its inputs.
+    return layer
+
+
+def _shifted_norm(channels: int) -> nn.Module:
+    norm = nn.BatchNorm2d(channels, momentum=0.4)  # In so few steps, older statistics are stale.
+    norm.weight.requires_grad_(False)
+    return norm

@@ -8,11 +8,12 @@ from fastood.system.settings import Mark, Names, OneOrMany, Settings, Share, Uni
 
 
 class OptimSettings(Settings):
-    name: Literal["sgd", "adamw"] = "sgd"
+    name: Literal["sgd", "adamw", "muon"] = "sgd"
     epochs: int = Field(default=100, ge=1, le=1_000_000)
     batch_size: int = Field(default=128, ge=2, le=1_000_000)
     accumulate: int = Field(default=1, ge=1, le=1_000_000)
     lr: PositiveFloat = 0.01
+    adamw_lr: PositiveFloat = 0.01
     backbone_lr_scale: NonNegativeFloat = 1.0
     momentum: Share = 0.9
     nesterov: bool = False
@@ -21,7 +22,7 @@ class OptimSettings(Settings):
     decay_norms_and_biases: bool = True
     clip_norm: PositiveFloat | None = None
     label_smoothing: Share = 0.0
-    schedule: Literal["step", "cosine"] = "step"
+    schedule: Literal["step", "cosine", "linear"] = "step"
     milestones: Annotated[tuple[Unit, ...], OneOrMany] = (0.6, 0.8)
     warmup: Share = 0.0
     ema_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -29,8 +30,8 @@ class OptimSettings(Settings):
 
     @model_validator(mode="after")
     def _check_nesterov(self) -> Self:
-        if self.nesterov and (self.name != "sgd" or not self.momentum):
-            raise ValueError("optim.nesterov needs optim.name=sgd and an optim.momentum above 0.")
+        if self.nesterov and (self.name == "adamw" or not self.momentum):
+            raise ValueError("optim.nesterov needs optim.name=sgd or muon, and an optim.momentum above 0.")
         return self
 
 
@@ -40,7 +41,7 @@ class CheckpointSettings(Settings):
 
 
 class RuntimeSettings(Settings):
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "fastest"] = "auto"
     compile: Annotated[bool | None, Mark.INCIDENTAL] = None
     cuda_graphs: Annotated[bool | None, Mark.INCIDENTAL] = None
     sync_batch_norm: bool = False

@@ -27,6 +27,7 @@ from fastood.training.step import Stepper
 from fastood.training.stopping import OUT_OF_TIME, StopRequest, stop_for
 from fastood.training.trackers import Trackers
 from fastood.training.validation import BestEpoch, Validator
+from fastood.training.whitening import fit_whitening
 
 # Steps between two reads of the loss, each of which waits for the device.
 LOG_STEPS = 50
@@ -64,6 +65,7 @@ class Trainer:
         """
         self._origin = perf_counter()
         self._resume()
+        fit_whitening(self.stepper.classifier, self.batches.sampler.splits, self.ranks)
         if self.ranks.first:
             self.trackers.start(self.run.tensorboard, self.step, dotted(self.recipe))
         with (
@@ -173,7 +175,7 @@ class Trainer:
     def _end_epoch(self, epoch: int, bar: Progress) -> None:
         if self.validator.count:
             self.stepper.share_buffers()
-            accuracy = self.validator.accuracy(self.stepper.result, self.stepper.bfloat16)
+            accuracy = self.validator.accuracy(self.stepper.result, self.stepper.arithmetic)
             self.trackers.scalars({"validation/accuracy": accuracy}, self.step)
             self.status["accuracy"] = f"val {accuracy:.3f}"
             if self.recipe.optim.keep == "best":

@@ -10,6 +10,7 @@ from fastood.data.views import view_names
 from fastood.methods.base import Forward, Method
 from fastood.models.classifier import Classifier
 from fastood.system.errors import InputError
+from fastood.training.arithmetic import Arithmetic
 from fastood.training.batch_norm import SharedBatchNorm
 from fastood.training.compiling import Compiled
 
@@ -23,18 +24,15 @@ class Objective(nn.Module):
         self,
         classifier: Classifier,
         method: Method,
-        bfloat16: bool = False,
+        arithmetic: Arithmetic = Arithmetic(),  # noqa: B008 (frozen)
         label_smoothing: float = 0.0,
         share_batch_norm: bool = False,
     ) -> None:
         super().__init__()
         self.classifier, self.loss, self.name = classifier, method.loss, method.name
         self.method = _module_of(method.state(classifier.head.out_features, classifier.head.in_features))
-        self.autocast, self.label_smoothing, self.share_batch_norm = (
-            bfloat16,
-            label_smoothing,
-            share_batch_norm,
-        )
+        self.arithmetic, self.label_smoothing = arithmetic, label_smoothing
+        self.share_batch_norm = share_batch_norm
         views = method.views()
         self.joins_previous = {
             name: view.joins_previous for name, view in zip(view_names(views), views, strict=True)
@@ -56,7 +54,7 @@ class Objective(nn.Module):
     def terms(self, images: Tensor, targets: Tensor, views: Bounds) -> dict[str, Tensor]:
         cuts = [start for name, start, _ in views[1:] if not self.joins_previous[name]]
         with SharedBatchNorm() if self.share_batch_norm else nullcontext():
-            with torch.autocast(images.device.type, torch.bfloat16, self.autocast, cache_enabled=False):
+            with self.arithmetic.applied(images.device):
                 passes = [self.classifier.features(part).float() for part in images.tensor_split(cuts)]
             logits, features = torch.cat([self.classifier.logits(each) for each in passes]), torch.cat(passes)
             if self.label_smoothing:

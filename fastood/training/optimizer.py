@@ -1,11 +1,13 @@
 """The optimiser: its groups of parameters, its update, and its part of a checkpoint."""
 
 from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastood.recipe.training import OptimSettings
+from fastood.training.muon import Muon
 
 # What torch calls each piece of state, and what a checkpoint does.
 SAVED_AS = {"momentum_buffer": "momentum", "exp_avg": "exp_avg", "exp_avg_sq": "exp_avg_sq", "step": "step"}
@@ -17,41 +19,34 @@ class Optimizer:
     def __init__(self, parameters: dict[str, nn.Parameter], settings: OptimSettings) -> None:
         self.parameters = {name: each for name, each in parameters.items() if each.requires_grad}
         self.clip_norm = settings.clip_norm
-        members = defaultdict(list)
-        for name, parameter in self.parameters.items():
-            scale = settings.backbone_lr_scale if name.startswith("backbone.") else 1.0
-            decays = settings.decay_norms_and_biases or (parameter.ndim > 1 and not name.endswith(".bias"))
-            members[scale, settings.weight_decay * decays].append(parameter)
-        groups = [
-            {"params": own, "lr_scale": scale, "weight_decay": decay}
-            for (scale, decay), own in members.items()
-        ]
-        self._torch: torch.optim.Optimizer
-        if settings.name == "adamw":
-            self._torch = torch.optim.AdamW(
-                groups, settings.lr, (settings.momentum, settings.beta2), fused=True
-            )
-        else:
-            self._torch = torch.optim.SGD(
-                groups, settings.lr, settings.momentum, nesterov=settings.nesterov, fused=True
-            )
-            # The fused update fails on a parameter whose first gradient comes later than the others'.
-            for parameter in self.parameters.values() if settings.momentum else ():
-                self._torch.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        matrices = {
+            name: each for name, each in self.parameters.items() if _is_for_muon(name, each, settings)
+        }
+        others = {name: each for name, each in self.parameters.items() if name not in matrices}
+        self._parts = [_for_others(others, settings)] if others else []
+        if matrices:
+            self._parts.append(Muon(_groups(matrices, settings), settings.momentum, settings.nesterov))
+        self._states = {
+            each: part.state
+            for part in self._parts
+            for group in part.param_groups
+            for each in group["params"]
+        }
 
     def update(self, rate: float) -> None:
-        for group in self._torch.param_groups:
-            group["lr"] = rate * group["lr_scale"]
         if self.clip_norm:
             nn.utils.clip_grad_norm_(self.parameters.values(), self.clip_norm)
-        self._torch.step()
-        self._torch.zero_grad()
+        for part in self._parts:
+            for group in part.param_groups:
+                group["lr"] = rate * group["lr_scale"]
+            part.step()
+            part.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
         return {
             f"{SAVED_AS[kind]}.{name}": value
             for name, parameter in self.parameters.items()
-            for kind, value in self._torch.state.get(parameter, {}).items()
+            for kind, value in self._states[parameter].get(parameter, {}).items()
             if value is not None
         }
 
@@ -65,4 +60,38 @@ class Optimizer:
                         if kind == "step"
                         else torch.empty_like(parameter)
                     )
-                    self._torch.state[parameter][kind] = place.copy_(saved)
+                    self._states[parameter][parameter][kind] = place.copy_(saved)
+
+
+def _is_for_muon(name: str, parameter: Tensor, settings: OptimSettings) -> bool:
+    """A backbone's filters and weight matrices. Muon keeps their lengths, so zeros would stay zeros."""
+    is_matrix = name.startswith("backbone.") and parameter.ndim > 1 and len(parameter) > 1
+    return settings.name == "muon" and is_matrix and bool(parameter.any())
+
+
+def _for_others(parameters: dict[str, nn.Parameter], settings: OptimSettings) -> torch.optim.Optimizer:
+    if settings.name != "sgd":
+        groups = _groups(
+            parameters, settings, settings.adamw_lr / settings.lr if settings.name == "muon" else 1
+        )
+        return torch.optim.AdamW(groups, settings.lr, (settings.momentum, settings.beta2), fused=True)
+    sgd = torch.optim.SGD(
+        _groups(parameters, settings), settings.lr, settings.momentum, nesterov=settings.nesterov, fused=True
+    )
+    # The fused update fails on a parameter whose first gradient comes later than the others'.
+    for parameter in parameters.values() if settings.momentum else ():
+        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return sgd
+
+
+def _groups(
+    parameters: dict[str, nn.Parameter], settings: OptimSettings, lr_scale: float = 1
+) -> list[dict[str, Any]]:
+    members = defaultdict(list)
+    for name, parameter in parameters.items():
+        scale = settings.backbone_lr_scale if name.startswith("backbone.") else 1.0
+        decays = settings.decay_norms_and_biases or (parameter.ndim > 1 and not name.endswith(".bias"))
+        members[lr_scale * scale, settings.weight_decay if decays else 0.0].append(parameter)
+    return [
+        {"params": own, "lr_scale": scale, "weight_decay": decay} for (scale, decay), own in members.items()
+    ]

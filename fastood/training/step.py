@@ -1,6 +1,5 @@
 """One optimiser step. Nothing in it waits for the device."""
 
-import os
 import warnings
 from contextlib import ExitStack
 from typing import Any
@@ -18,6 +17,7 @@ from fastood.system.errors import InputError
 from fastood.system.ranks import Ranks
 from fastood.system.registry import is_built_in
 from fastood.system.tensor_files import below_prefix, with_prefix
+from fastood.training.arithmetic import Arithmetic
 from fastood.training.average import Average
 from fastood.training.compiling import Compiled
 from fastood.training.objective import Objective
@@ -40,9 +40,9 @@ class Stepper:
         self.ranks = Ranks(accelerator.process_index, accelerator.num_processes)
         self.classifier = classifier.placed_on(self.device).train()
         on_gpu, alone = self.device.type == "cuda", self.ranks.size == 1
-        self.bfloat16 = _uses_bfloat16(runtime, on_gpu)
+        self.arithmetic = Arithmetic.chosen(runtime.precision, self.device)
         shared = runtime.sync_batch_norm and not alone
-        objective = Objective(self.classifier, method, self.bfloat16, optim.label_smoothing, shared)
+        objective = Objective(self.classifier, method, self.arithmetic, optim.label_smoothing, shared)
         self.method_state = objective.method.to(self.device)
         self.compiled = None
         if on_gpu if runtime.compile is None else runtime.compile:
@@ -100,7 +100,8 @@ class Stepper:
     def describe(self) -> dict[str, Any]:
         """How the steps were taken, for the run's record."""
         return {
-            "precision": "bfloat16" if self.bfloat16 else "float32",
+            "precision": "bfloat16" if self.arithmetic.bfloat16 else "float32",
+            "winograd": self.arithmetic.winograd,
             "compile": self.compiled is not None,
             "cuda_graphs": self.compiled is not None and self.compiled.cuda_graphs,
             "fallbacks": self.compiled.fallbacks if self.compiled else [],
@@ -135,10 +136,3 @@ class Stepper:
     def _modules(self) -> dict[str, torch.nn.Module]:
         average = {"average": self.average.classifier} if self.average else {}
         return {"model": self.classifier, "method": self.method_state, **average}
-
-
-def _uses_bfloat16(runtime: RuntimeSettings, on_gpu: bool) -> bool:
-    if runtime.precision != "auto":
-        return runtime.precision == "bfloat16"
-    asked_by_launcher = os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16"
-    return asked_by_launcher or (on_gpu and torch.cuda.is_bf16_supported(including_emulation=False))

@@ -10,6 +10,7 @@ from fastood.data.batches import TrainingBatches
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import evaluation_batch_size
 from fastood.system.ranks import Ranks
+from fastood.training.arithmetic import Arithmetic
 from fastood.training.frozen import FeatureBatches
 
 
@@ -30,10 +31,10 @@ class Validator:
         size = batch_size or evaluation_batch_size(splits.input_shape, len(splits.classes), device)
         self._inputs = batches.validation_inputs(own, size)
 
-    def accuracy(self, classifier: Classifier, bfloat16: bool) -> float:
+    def accuracy(self, classifier: Classifier, arithmetic: Arithmetic) -> float:
         was_training, predicted = classifier.training, torch.empty_like(self._labels)
         classifier.eval()
-        with torch.no_grad(), torch.autocast(predicted.device.type, torch.bfloat16, bfloat16):
+        with torch.no_grad(), arithmetic.applied(predicted.device):
             start = 0
             for inputs in self._inputs():
                 predicted[start : start + len(inputs)] = classifier(inputs).argmax(1)

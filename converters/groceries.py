@@ -1,0 +1,52 @@
+"""The Grocery Store Dataset: `dataset/<split>/<Department>/<Kind>/`, then `<Class>/` if a kind has several."""
+
+from pathlib import Path
+
+from fastood.beton.catalog import ClassPath
+from fastood.converters.encoding import Sample
+from fastood.converters.writer import ImageSet
+from fastood.images.finding import find_images
+from fastood.system.errors import InputError
+
+LEVELS = ("department", "kind", "class")
+SPLITS = ("train", "val", "test")
+
+
+def grocery_images(source: Path) -> dict[str, ImageSet]:
+    """By split. `source` is the folder that holds `dataset/`."""
+    folders = {split: source / "dataset" / split for split in SPLITS}
+    if missing := [split for split in ("train", "test") if not folders[split].is_dir()]:
+        raise InputError(
+            f"{source} has no dataset/{missing[0]} folder. Name the GroceryStoreDataset folder of the download."
+        )
+    paths_by_split = {
+        split: {name: _class_path(folder, name) for name in find_images(folder)}
+        for split, folder in folders.items()
+        if folder.is_dir()
+    }
+    by_class: dict[str, ClassPath] = {}
+    for split, paths in paths_by_split.items():
+        for name, path in paths.items():
+            if (other := by_class.setdefault(path[-1], path)) != path:
+                raise InputError(
+                    f"{folders[split] / name} puts {path[-1]} under {'/'.join(path[:-1])}, but other images "
+                    f"of it are under {'/'.join(other[:-1])}. Keep one."
+                )
+    classes = [by_class[name] for name in sorted(by_class)]
+    labels = {path: label for label, path in enumerate(classes)}
+    sets = {}
+    for split, paths in paths_by_split.items():
+        samples = [Sample(name, folders[split] / name, labels[path]) for name, path in paths.items()]
+        sets[split] = ImageSet(samples, len(samples), classes, LEVELS)
+    return sets
+
+
+def _class_path(folder: Path, name: str) -> ClassPath:
+    match name.split("/")[:-1]:
+        case [department, kind]:
+            return department, kind, kind
+        case [department, kind, product]:
+            return department, kind, product
+    raise InputError(
+        f"{folder / name} is in no class. Expected <Department>/<Kind>/ or <Department>/<Kind>/<Class>/."
+    )

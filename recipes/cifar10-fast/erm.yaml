@@ -1,0 +1,4 @@
+extends: _training.yaml
+output: runs/cifar10-fast/erm
+method:
+  name: erm

@@ -1,0 +1,2 @@
+data:
+  outliers: imagenette-128/train.beton

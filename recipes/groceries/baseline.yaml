@@ -1,0 +1,4 @@
+extends: _data.yaml
+output: runs/groceries/baseline
+method:
+  name: erm

@@ -1,0 +1,2 @@
+extends: [_data.yaml, _outliers.yaml, ../parts/_mixoe_cut.yaml]
+output: runs/groceries/mixoe_cut
