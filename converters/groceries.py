@@ -1,4 +1,4 @@
-"""The Grocery Store Dataset: `dataset/<split>/<Department>/<Kind>/`, then `<Class>/` if a kind has several."""
+"""The Grocery Store Dataset: `dataset/<split>/<Department>/<Kind>/`, and `<Class>/` if it has several."""
 
 from pathlib import Path
 
@@ -17,7 +17,8 @@ def grocery_images(source: Path) -> dict[str, ImageSet]:
     folders = {split: source / "dataset" / split for split in SPLITS}
     if missing := [split for split in ("train", "test") if not folders[split].is_dir()]:
         raise InputError(
-            f"{source} has no dataset/{missing[0]} folder. Name the GroceryStoreDataset folder of the download."
+            f"{source} has no dataset/{missing[0]} folder. "
+            "Name the GroceryStoreDataset folder of the download."
         )
     paths_by_split = {
         split: {name: _class_path(folder, name) for name in find_images(folder)}

@@ -35,7 +35,7 @@ def import_weights(
     settings = imported_recipe(recipe, overrides or [])
     names = [name for _, name in list_lines(classes)] if classes else None
 
-    from fastood.reporting.verdict_tables import print_metrics
+    from fastood.reporting.summary import print_metrics
     from fastood.workflows.importing import import_checkpoint
 
     print_metrics(import_checkpoint(checkpoint, settings, names, key), settings.output)

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 UNFINISHED = 75
 
 # Spelt out, since reading the papers' files would slow every command's start.
-StudyName = Literal["cifar10", "cifar100", "svhn", "tinyimagenet", "aircraft", "ships"]
+StudyName = Literal[
+    "cifar10-fast", "cifar10", "cifar100", "svhn", "tinyimagenet", "groceries", "aircraft", "ships"
+]
 Minutes = Annotated[
     float | None,
     typer.Option(metavar="N", help=f"Save and stop after N minutes, with exit status {UNFINISHED}."),

@@ -123,17 +123,21 @@ STUDIES = {each.name: each for each in _read_studies()}
 
 
 def study_with(recipe: Recipe) -> PaperStudy | None:
-    """By the held-out classes, or else by the names of the test files. Among several, by the network."""
+    """By the held-out classes, or else by the names of the test files. Among several, the nearest."""
     if recipe.data.holdout:
         found = [each for each in STUDIES.values() if each.by_level and each.split_of(recipe)]
     elif recipe.data.test and recipe.data.ood:
         files = _test_files(recipe)
-        found = [
-            each for each in STUDIES.values() if not each.by_level and files <= _test_files(each.shipped())
-        ]
+        by_set = (each for each in STUDIES.values() if not each.by_level)
+        found = [each for each in by_set if files <= _test_files(each.original.shipped())]
     else:
         found = []
-    return min(found, key=lambda each: each.shipped().model.name != recipe.model.name, default=None)
+
+    def distance(study: PaperStudy) -> tuple[bool, int]:
+        shipped = study.shipped()
+        return shipped.model.name != recipe.model.name, len(differences(recipe.optim, shipped.optim))
+
+    return min(found, key=distance, default=None)
 
 
 def departure_warning(study: PaperStudy, recipes: Sequence[Recipe]) -> str | None:

@@ -11,7 +11,8 @@ import torch
 from fastood.data.batches import Batch, TrainingBatches
 from fastood.data.sources import MAX_DECODERS, Sources, Streamed
 from fastood.recipe import Recipe
-from fastood.reporting.terminal_tables import print_table
+from fastood.reporting.table import Table
+from fastood.reporting.terminal import print_block
 from fastood.system.copying import copy_of
 from fastood.system.errors import TrainingError
 from fastood.system.host import has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
@@ -114,7 +115,7 @@ def print_bench(recipe: Recipe) -> None:
                 bar.update(task, advance=1, status="")
         title = f"Images a second on {bench.device.type}, {torch.get_num_threads()} threads, {ROUNDS} rounds"
     rows = [[name, *(f"{pick(each):,.0f}" for pick in (median, min, max))] for name, each in rates.items()]
-    print_table(title, ["", "Median", "Lowest", "Highest"], [rows])
+    print_block(Table(title, ["", "Median", "Lowest", "Highest"], [rows]))
     loader, ceiling, real, *others = map(median, rates.values())
     advice = list(_advice(bench, loader, ceiling, real))
     gains = {setting: min(rate, loader) / ceiling for setting, rate in zip(variants, others, strict=True)}

@@ -70,3 +70,11 @@ studies:
     <<: *others
     title: TinyImageNet
     images: {data.train: 100000, data.test: 10000, data.ood.cifar100: 10000}
+  cifar10-fast:
+    <<: *cifar10
+    seeds: 3
+    unused: []
+    stands_in_for: cifar10
+    caveat: >-
+      This study has the paper's data and methods, but a much smaller network than its ResNet-18, and another
+      optimiser.

@@ -90,3 +90,13 @@ studies:
     notes:
       - *energy
       - Its TernaryMixOE probably had method.gamma=0.1, and it gives no margin for the ships' crops.
+  groceries:
+    title: the groceries
+    methods: {erm: baseline, oe: oe, mixoe: mixoe_cut, ternary_mixoe: ternary_mixoe}
+    seeds: 3
+    side: 128
+    images: {data.train: 2640, data.test: 2485}
+    stands_in_for: aircraft
+    caveat: >-
+      The paper has no groceries. Its figures here are of another data set, FGVC-Aircraft, with a larger
+      network, larger images and other outliers. Compare the order of the methods, not the figures.

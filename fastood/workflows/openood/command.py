@@ -15,7 +15,7 @@ from fastood.recipe.schema import Recipe, import_plugins
 from fastood.reporting import openood_tables
 from fastood.reporting.formats import print_block, write_paper_tables, write_study
 from fastood.runs.folder import Run
-from fastood.studies.openood_figures import published
+from fastood.studies.published import leaderboard
 from fastood.studies.results import Result
 from fastood.studies.study import study_of
 from fastood.system.errors import InputError
@@ -103,7 +103,9 @@ def _print_tables(protocol: Protocol, runs: list[dict[str, Any]], compared: Reci
     """The leaderboard's figures are those of the method that `compared` names."""
     scores, name = protocol.scores, protocol.benchmark.name
     theirs = (
-        {score: published(name, compared.method.name, score) for score in scores.values()} if compared else {}
+        {score: leaderboard(name, compared.method.name, score) for score in scores.values()}
+        if compared
+        else {}
     )
     for metric in ("FPR@95", "AUROC"):
         print_block(openood_tables.table_by_set(runs, scores, metric))

@@ -1,3 +1,0 @@
-from fastood.studies.published import leaderboard as published
-
-__all__ = ["published"]
