@@ -30,7 +30,7 @@ from fastood.scores.statistics import Statistics
 from fastood.system.host import best_device, own_cores, reusing_heap, tuned_for_speed
 from fastood.system.linux import own_process
 from fastood.system.ranks import Ranks
-from fastood.workflows.start import open_splits, starting_classifier
+from fastood.workflows.start import open_splits, starting_network
 
 BANK = 45_000  # CIFAR-10's training split.
 VALIDATION = 1000
@@ -42,7 +42,7 @@ UNFITTED = [name for name in ALL_BUT_ODIN if not needs_training_images([name])]
 
 
 def _network(recipe: Recipe) -> Classifier:
-    return starting_classifier(recipe, open_splits(recipe))[0].to(best_device())
+    return starting_network(recipe, open_splits(recipe)).classifier.to(best_device())
 
 
 def _store(recipe: Recipe, count: int) -> tuple[FeatureStore, splits.Subset]:

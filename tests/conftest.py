@@ -52,9 +52,8 @@ def registries():
 def blank_pages(request, monkeypatch):
     """Drawing a run's page takes longer than training a toy run, so only tests marked `pages` do it."""
     if not request.node.get_closest_marker("pages"):
-        for workflow in ("fit", "evaluate", "importing"):
-            module = import_module(f"fastood.workflows.{workflow}")
-            monkeypatch.setattr(module, "write_run_page", lambda run: (run / "report.html").touch())
+        finish = import_module("fastood.workflows.finish")
+        monkeypatch.setattr(finish, "write_run_page", lambda run: (run / "report.html").touch())
 
 
 @pytest.fixture(scope="session")

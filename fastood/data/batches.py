@@ -38,12 +38,12 @@ class TrainingBatches:
             self.transform = UserTransform(data.augment.transform, mean, std, splits.seed, device)
             self.transform(torch.zeros(2, 3, *splits.input_shape, device=device))  # Fails before any work.
             mean, std = (0.0,) * 3, (1.0,) * 3  # It is given pixels from 0 to 1.
-        self.sources = [sources.for_training(splits.train_file, data.source)]
-        if splits.outlier_file and needs_outliers(views):
-            self.sources.append(sources.for_training(splits.outlier_file, data.source))
-        self._validation_source = Streamed(splits.val_file, device) if splits.val_file else self.sources[0]
+        self.sources = [sources.for_training(splits.files.train, data.source)]
+        if splits.files.outliers and needs_outliers(views):
+            self.sources.append(sources.for_training(splits.files.outliers, data.source))
+        self._validation_source = Streamed(splits.files.val, device) if splits.files.val else self.sources[0]
         jitter = bool(data.augment.brightness or data.augment.saturation)
-        resizes = splits.resizes or data.augment.resized_crop is not None
+        resizes = splits.frames.resizes or data.augment.resized_crop is not None
         self.mixer = Mixer(splits.input_shape, mean, std, len(splits.classes), jitter, device, resizes)
 
     def __len__(self) -> int:
@@ -76,15 +76,15 @@ class CentreCrops:
         self.splits, self.batch_size, data = splits, batch_size, splits.data
         self._late, mean, std = None, data.mean, data.std
         # The kernel's one multiply-add rounds otherwise than torchvision, which OpenOOD's inputs must equal.
-        if splits.framing.preparation.plain:
+        if splits.preprocessing.preparation.plain:
             self._late = torch.tensor([mean, std], device=device)[..., None, None]
             mean, std = (0.0,) * 3, (1 / 255,) * 3
-        self.mixer = Mixer(splits.input_shape, mean, std, classes, False, device, splits.resizes)
+        self.mixer = Mixer(splits.input_shape, mean, std, classes, False, device, splits.frames.resizes)
 
     def batches(
         self, source: Source, indices: np.ndarray, labels: np.ndarray | int = col.UNIFORM
     ) -> Generator[Batch, None, None]:
-        frames = self.splits.frames(source.beton)[indices]
+        frames = self.splits.frames.of(source.beton)[indices]
         plan = centred_plan(indices, frames, self.mixer.shape, self.batch_size, labels)
         with closing(feed(plan, [source], self.mixer)) as steps:
             for images, targets in steps:

@@ -1,7 +1,6 @@
 """The scale at which a run sees stored images of any size, before it crops them."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,16 +8,10 @@ from fastood.beton.reader import Beton
 from fastood.data.settings import DataSettings
 from fastood.kernels import rows as col
 from fastood.system.errors import InputError
-from fastood.system.preparation import Preparation, Preprocessing, Shape, Step, centre_corner
+from fastood.system.preparation import Preprocessing, Shape, Step, centre_corner
 
 # An image's frame is these columns of a draw: its window, and the size to which that is resized.
 FRAME = slice(col.WINDOW_CORNER, col.RESIZED_WIDTH + 1)
-
-
-class Framing(NamedTuple):
-    preparation: Preparation
-    stored: Shape | None
-    resize: int | None
 
 
 class Frames:
@@ -37,8 +30,6 @@ class Frames:
             distinct, which = _distinct(file.shapes)
             self._by_file[file] = np.array([_frame(step, shape) for shape in distinct], np.int32)[which]
         return self._by_file[file]
-
-    __call__ = of
 
     def is_resized(self, file: Beton) -> bool:
         return bool(self.of(file)[:, 1].any())

@@ -139,8 +139,8 @@ class Sampler:
         if splits.data.augment.outliers:
             self._draw(random, col.OUTLIER, indices, np.full(len(indices), col.UNIFORM), out)
         else:
-            assert splits.outlier_file is not None
-            frames = splits.frames(splits.outlier_file)[indices]
+            assert splits.files.outliers is not None
+            frames = splits.frames.of(splits.files.outliers)[indices]
             out[:] = centred_plan(indices, frames, splits.input_shape, len(indices)).rows[:, : col.DRAW]
             out[:, col.SOURCE] = col.OUTLIER
 
@@ -148,9 +148,9 @@ class Sampler:
         self, random: Generator, source: int, indices: np.ndarray, labels: np.ndarray, out: np.ndarray
     ) -> None:
         splits, augment, crop = self.splits, self.splits.data.augment, self.splits.input_shape
-        file = splits.train_file if source == col.KNOWN else splits.outlier_file
+        file = splits.files.train if source == col.KNOWN else splits.files.outliers
         assert file is not None
-        frames, jitter = splits.frames(file), (augment.brightness, augment.saturation)
+        frames, jitter = splits.frames.of(file), (augment.brightness, augment.saturation)
         draws.draw_images(
             random, source, indices, labels, frames, crop, augment.pad, bool(augment.flip), jitter, out
         )

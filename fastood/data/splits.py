@@ -11,12 +11,12 @@ import numpy as np
 from fastood.beton.catalog import UNLABELLED, Buckets
 from fastood.beton.reader import Beton
 from fastood.data.files import DataFiles
-from fastood.data.framing import Frames, Framing, preprocessing_for
+from fastood.data.framing import Frames, preprocessing_for
 from fastood.data.holdout import known_and_held_out
 from fastood.data.setting_aside import split_labelled, split_outliers
 from fastood.data.settings import LEVEL, DataSettings
 from fastood.system.errors import InputError, listing
-from fastood.system.preparation import Preprocessing, Shape
+from fastood.system.preparation import Preprocessing
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +56,12 @@ class Splits:
         seed: int,
         calibration: Path | None = None,
         imported: bool = False,
-        preprocessing: Preprocessing | tuple[Framing, Shape] | None = None,
+        preprocessing: Preprocessing | None = None,
     ) -> None:
         if data.train is None and not imported:
             raise InputError("data.train is required. Add it to the recipe, or pass data.train=VALUE.")
         self.data, self.seed = data, seed
         self.files = files = DataFiles(data, calibration)
-        if isinstance(preprocessing, tuple):
-            (preparation, stored, resize), crop = preprocessing
-            preprocessing = Preprocessing(preparation, stored, crop, data.mean, data.std, resize)
         self.preprocessing = preprocessing or preprocessing_for(data, files.train)
         self.input_shape = self.preprocessing.crop
         self.frames = Frames(self.preprocessing, files.distinct)
@@ -75,15 +72,6 @@ class Splits:
         self.val_ood = {name: _all_of(file) for name, file in files.val_ood.items()}
         files.check_apart()
         self._check_groups()
-
-        # Former names.
-        self.train_file, self.test_file, self.val_file = files.train, files.test, files.val
-        self.outlier_file, self.labelled_files = files.outliers, files.labelled
-        self.fingerprints, self.verify = files.fingerprints, files.verify
-        self.resizes, self.is_resized = self.frames.resizes, self.frames.is_resized
-        self.framing = Framing(
-            self.preprocessing.preparation, self.preprocessing.stored, self.preprocessing.resize
-        )
 
     def targets(self, subset: Subset) -> np.ndarray:
         """Each image's position in `classes`, or UNLABELLED."""
@@ -147,10 +135,6 @@ def _check_shares(classes: list[str], train: Subset, test: Subset) -> None:
             f"data.test_fraction leaves no test image, since the classes of {test.beton.path} are so small. "
             "Raise it, or add images."
         )
-
-
-def present_classes(beton: Beton) -> list[str]:
-    return beton.catalog.present_classes
 
 
 def _all_of(beton: Beton) -> Subset:

@@ -1,12 +1,15 @@
 """The networks that `model.name` can name: fastood's own, timm's and torchvision's."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
 
 from fastood.models.fast_cnn import fast_cnn
-from fastood.models.hub import HUB, hub_normalisation
-from fastood.system.errors import InputError, first_line, suggestion
+from fastood.models.hub_files import cached_commit, fetching
+from fastood.system.errors import InputError, listing, suggestion
 from fastood.system.preparation import Shape
 
 
@@ -34,9 +37,9 @@ BACKBONES = {"small-cnn": small_cnn, "fast-cnn": fast_cnn, "resnet18-cifar": res
 TORCHVISION = "torchvision:"
 
 
-def named_backbone(name: str, shape: Shape, pretrained: bool) -> nn.Module:
+def named_backbone(name: str, shape: Shape, pretrained: bool, revision: str | None) -> nn.Module:
     if name not in BACKBONES:
-        return _timm_backbone(name, shape, pretrained)
+        return _timm_backbone(name, shape, pretrained, revision)
     if pretrained:
         raise InputError(f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
     return BACKBONES[name]()
@@ -54,32 +57,46 @@ def torchvision_network(name: str, classes: int, pretrained: bool) -> nn.Module:
 
 
 def pretrained_config(name: str) -> Any:
-    """timm's description of the weights of that name, such as resnet50.a1_in1k, or None."""
+    """timm's description of the weights of that name, or None. Without a tag, they are timm's default."""
     import timm
 
     name = name.removeprefix("timm/")
-    is_known = name in timm.list_pretrained() or name in timm.list_models(pretrained=True)
-    return timm.get_pretrained_cfg(name) if is_known else None
+    name = timm.models.get_deprecated_models().get(name) or name
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # No such tag.
+        return None
+    return config if config and config.has_weights else None
 
 
-def pretrained_normalisation(name: str) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-    if name.startswith(HUB):
-        return hub_normalisation(name)
-    config = pretrained_config(name)
-    return (tuple(config.mean), tuple(config.std)) if config and len(config.mean) == 3 else None
-
-
-def pretrained_weights(name: str) -> dict[str, Tensor]:
+def pretrained_weights(name: str, revision: str | None) -> dict[str, Tensor]:
     """With their own head."""
     import timm
 
-    try:
-        return timm.create_model(name.removeprefix("timm/"), pretrained=True).state_dict()
-    except Exception as error:  # The hub's client has many exception types.
-        raise InputError(f"timm cannot fetch {name}: {first_line(error)} Check the network.") from error
+    with fetching(f"timm cannot fetch {name}", "Check the network."):
+        options = _at_revision(name, revision)
+        return timm.create_model(name.removeprefix("timm/"), pretrained=True, **options).state_dict()
 
 
-def _timm_backbone(name: str, shape: Shape, pretrained: bool) -> nn.Module:
+def timm_commit(name: str, revision: str | None) -> str | None:
+    """Of the weights that timm has just fetched, if they came from the hub."""
+    if (config := pretrained_config(name)) is None or not config.hf_hub_id:
+        return None
+    for file in ("model.safetensors", "open_clip_model.safetensors", "pytorch_model.bin"):
+        if commit := cached_commit(config.hf_hub_id, file, revision):
+            return commit
+    return None
+
+
+def _at_revision(name: str, revision: str | None) -> dict[str, Any]:
+    if revision is None or (config := pretrained_config(name)) is None:
+        return {}
+    if not config.hf_hub_id:
+        raise InputError(f"model.revision: the weights of {name} are not on the hub. Leave it out.")
+    return {"pretrained_cfg_overlay": {"hf_hub_id": f"{config.hf_hub_id}@{revision}"}}
+
+
+def _timm_backbone(name: str, shape: Shape, pretrained: bool, revision: str | None) -> nn.Module:
     import timm
 
     # Names with a source (hf-hub:, local-dir:) would let a run folder choose what is fetched.
@@ -92,9 +109,36 @@ def _timm_backbone(name: str, shape: Shape, pretrained: bool) -> nn.Module:
     except RuntimeError:
         tags = timm.list_pretrained(name.partition(".")[0] + ".*")
         raise InputError(f"model.name: timm has no weights {name!r}. {suggestion(name, tags)}") from None
-    size = {"img_size": shape} if config and config.fixed_input_size else {}
+    options: dict[str, Any] = {"img_size": shape} if config and config.fixed_input_size else {}
+    if not pretrained:
+        with fetching(f"timm cannot make {name}", "Try another crop."):
+            return timm.create_model(name, pretrained=False, num_classes=0, **options)
+    remedy = "Check the network, or set model.pretrained=false."
+    with fetching(f"timm cannot make {name}", remedy), _refusing_missing_keys(name):
+        return timm.create_model(
+            name, pretrained=True, num_classes=0, **options, **_at_revision(name, revision)
+        )
+
+
+@contextmanager
+def _refusing_missing_keys(name: str) -> Iterator[None]:
+    """Once it has left a head out, timm accepts any file, and tells only its log what stayed random."""
+    logger = logging.getLogger("timm.models._builder")
+    level, shown = logger.level, logger.getEffectiveLevel()
+
+    def check(record: logging.LogRecord) -> bool:
+        if (message := record.getMessage()).startswith("Missing keys ("):
+            keys = message.partition("(")[2].partition(")")[0].split(", ")
+            raise InputError(
+                f"model.name: the weights of {name} do not fit it, and {listing(keys, 4)} would stay random. "
+                "Name another model or model.revision."
+            )
+        return record.levelno >= shown
+
+    logger.setLevel(logging.INFO)
+    logger.addFilter(check)
     try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **size)  # type: ignore[arg-type]
-    except Exception as error:  # The hub's client has many exception types, and timm asserts on sizes.
-        remedy = "Check the network, or set model.pretrained=false." if pretrained else "Try another crop."
-        raise InputError(f"timm cannot make {name}: {first_line(error)} {remedy}") from error
+        yield
+    finally:
+        logger.removeFilter(check)
+        logger.setLevel(level)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastood.models.backbones import TORCHVISION, named_backbone, torchvision_network
 from fastood.models.classifier import Classifier
-from fastood.models.hub import HUB, hub_backbone
+from fastood.models.hub import Origin, hub_backbone, not_for_images
+from fastood.models.hub_files import HUB
 from fastood.system.copying import copy_of
 from fastood.system.errors import InputError, first_line
 from fastood.system.preparation import Shape
@@ -22,21 +22,22 @@ def build_classifier(
     shape: Shape,
     pretrained: bool = False,
     layers: Sequence[int] = (),
-    config: dict[str, Any] | None = None,
+    origin: Origin | None = None,
 ) -> Classifier:
-    if layers and not name.startswith(HUB):
+    origin = origin or Origin(faithful=True)
+    if name.startswith(HUB):
+        backbone = hub_backbone(name, pretrained, layers, origin)
+        try:
+            classifier = _with_head(backbone, name, classes, shape)
+        except (TypeError, AttributeError, IndexError) as error:  # It has other inputs or outputs.
+            raise not_for_images(name) from error
+        classifier.may_skip_layers = True
+        return classifier
+    if layers:
         raise InputError(f"model.layers is for transformers' models, whose names begin with {HUB}")
     if name.startswith(TORCHVISION):
         return split_at_head(torchvision_network(name, classes, pretrained), classes, shape)
-    backbone = (
-        hub_backbone(name, pretrained, layers, config)
-        if name.startswith(HUB)
-        else named_backbone(name, shape, pretrained)
-    )
-    width = _probe(backbone, torch.zeros(2, 3, *shape), f"model.name {name}").shape[1]
-    classifier = _with_layout(Classifier(backbone, nn.Linear(width, classes)), shape)
-    classifier.may_skip_layers = name.startswith(HUB)
-    return classifier
+    return _with_head(named_backbone(name, shape, pretrained, origin.revision), name, classes, shape)
 
 
 def classifier_from_factory(factory: str, classes: int, shape: Shape) -> Classifier:
@@ -99,6 +100,11 @@ def check_trainable(classifier: Classifier) -> None:
             f"{first_line(error)} If an auxiliary head runs only then, give it the image size that it "
             "needs, or switch it off: fastood trains only the main output."
         ) from error
+
+
+def _with_head(backbone: nn.Module, name: str, classes: int, shape: Shape) -> Classifier:
+    width = _probe(backbone, torch.zeros(2, 3, *shape), f"model.name {name}").shape[1]
+    return _with_layout(Classifier(backbone, nn.Linear(width, classes)), shape)
 
 
 def _with_layout(classifier: Classifier, shape: Shape) -> Classifier:

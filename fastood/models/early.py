@@ -43,9 +43,6 @@ def check_early_features(classifier: Classifier, crop: Shape) -> None:
     WithEarlyFeatures(copy_of(classifier).eval(), crop)
 
 
-EarlyLayer = WithEarlyFeatures
-
-
 def second_layer(network: Classifier, crop: Shape) -> nn.Module | None:
     """Of the convolutions and linear layers, in the order of their calls."""
     called: list[nn.Module] = []

@@ -3,18 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from fastood.models.building import build_classifier, classifier_from_factory
 from fastood.models.classifier import Classifier
 from fastood.models.foreign_files import StateDicts
-from fastood.models.settings import ModelSettings
-from fastood.models.weights import load_weights
+from fastood.models.weights import ModelCard, as_built, load_weights
 from fastood.system.errors import InputError, listing
-from fastood.system.preparation import Shape
 from fastood.system.tensor_files import below_prefix, with_prefix
 
 COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
@@ -22,36 +20,26 @@ COUNTER = "num_batches_tracked"  # Older checkpoints lack it, and evaluation nev
 SHOWN = 4
 
 
-def foreign_classifier(
-    found: StateDicts,
-    origin: str,
-    model: ModelSettings,
-    shape: Shape,
-    likely_classes: int,
-    key: str | None = None,
-) -> Classifier:
+def foreign_classifier(found: StateDicts, source: str, card: ModelCard, key: str | None = None) -> Classifier:
     """With as many classes as the weights have. With `key`, only the tensors below that dotted name count."""
-
-    def build(classes: int) -> Classifier:
-        with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
-            if model.factory:
-                return classifier_from_factory(model.factory, classes, shape)
-            return build_classifier(model.name, classes, shape)
-
-    classifier = build(likely_classes)
-    weights = _own_weights(found, classifier, origin, key)
-    if len(weights["head.weight"]) != likely_classes:
-        classifier = build(len(weights["head.weight"]))
-    load_weights(classifier, weights, Path(origin))
+    with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
+        classifier = card.build()
+        weights = _own_weights(found, classifier, source, key)
+        if (outputs := len(weights["head.weight"])) != len(card.classes):
+            classifier = replace(card, classes=tuple(map(str, range(outputs)))).build()
+    load_weights(classifier, weights, Path(source))
     return classifier.eval()
 
 
 def _own_weights(
-    found: StateDicts, classifier: Classifier, origin: str, key: str | None
+    found: StateDicts, classifier: Classifier, source: str, key: str | None
 ) -> dict[str, Tensor]:
     wanted = classifier.backbone.state_dict()
-    found = {place: _renamed(tensors, wanted) for place, tensors in _below(found, key, origin).items()}
-    place, prefix = _locate(found, wanted, origin)
+    found = {
+        place: as_built(classifier, _renamed(tensors, wanted))
+        for place, tensors in _below(found, key, source).items()
+    }
+    place, prefix = _locate(found, wanted, source)
     rest = dict(found[place])
     backbone = {name: rest.pop(prefix + name) for name in wanted if prefix + name in rest}
     for name, _ in classifier.backbone.named_buffers():  # Those that the network makes for itself.
@@ -64,37 +52,38 @@ def _own_weights(
         for name, each in backbone.items()
         if each.shape != wanted[name].shape
     ]
-    faults = [
-        missing and f"  The file lacks {listing(missing, SHOWN)}.",
-        rest and f"  The network has no place for {listing(rest, SHOWN)}.",
-        shapes and f"  Shapes differ: {'; '.join(shapes[:SHOWN])}{'; and more' * (len(shapes) > SHOWN)}.",
-        not head
-        and f"  The file has no one linear layer on {classifier.head.in_features} features, for the head.",
-    ]
-    if any(faults):
-        remedy = "Set model.name or model.factory to the network that these weights belong to."
-        raise InputError(
-            "\n".join(
-                [f"The weights of {origin} do not fit the network.", *map(str, filter(None, faults)), remedy]
-            )
+    faults = []
+    if missing:
+        faults.append(f"  The file lacks {listing(missing, SHOWN)}.")
+    if rest:
+        faults.append(f"  The network has no place for {listing(rest, SHOWN)}.")
+    if shapes:
+        faults.append(
+            f"  Shapes differ: {'; '.join(shapes[:SHOWN])}{'; and more' if shapes[SHOWN:] else ''}."
         )
+    if not head:
+        width = classifier.head.in_features
+        faults.append(f"  The file has no one linear layer on {width} features, for the head.")
+    if faults:
+        remedy = "Set model.name or model.factory to the network that these weights belong to."
+        raise InputError("\n".join([f"The weights of {source} do not fit the network.", *faults, remedy]))
     weights = with_prefix("backbone", wanted | backbone) | with_prefix("head", head)
     if broken := [name for name, each in weights.items() if each.isnan().any()]:
         raise InputError(
-            f"{origin} has NaN in {broken[0]}, so its training diverged. Use an earlier checkpoint."
+            f"{source} has NaN in {broken[0]}, so its training diverged. Use an earlier checkpoint."
         )
     if classifier.head.bias is None and not weights["head.bias"].any():
         del weights["head.bias"]
     return weights
 
 
-def _below(found: StateDicts, key: str | None, origin: str) -> StateDicts:
+def _below(found: StateDicts, key: str | None, source: str) -> StateDicts:
     if key is None:
         return found
     every = {place + name: each for place, tensors in found.items() for name, each in tensors.items()}
     if not (tensors := below_prefix(key.rstrip("."), every)):
         tops = dict.fromkeys(name.partition(".")[0] for name in every)
-        raise InputError(f"--key: {origin} has no tensors below {key!r}. It has {listing(tops)}.")
+        raise InputError(f"--key: {source} has no tensors below {key!r}. It has {listing(tops)}.")
     return {"": tensors}
 
 
@@ -104,7 +93,7 @@ def _renamed(tensors: dict[str, Tensor], wanted: Collection[str]) -> dict[str, T
     return {COMPILED.sub("", name).replace(".shortcut.", shortcut): each for name, each in tensors.items()}
 
 
-def _locate(found: StateDicts, wanted: Collection[str], origin: str) -> tuple[str, str]:
+def _locate(found: StateDicts, wanted: Collection[str], source: str) -> tuple[str, str]:
     """The dictionary, and the prefix within it, under which most of the backbone's keys are."""
     needed = {name for name in wanted if not name.endswith(COUNTER)}
     matches: Counter[tuple[str, str]] = Counter()
@@ -112,14 +101,14 @@ def _locate(found: StateDicts, wanted: Collection[str], origin: str) -> tuple[st
         for name in tensors:
             starts = [0, *(dot.end() for dot in re.finditer(r"\.", name))]
             matches.update((place, name[:start]) for start in starts if name[start:] in needed)
-    whole = [where for where, count in matches.items() if count == len(needed)]
-    if len(whole) > 1:
-        keys = [(place + prefix).rstrip(".") for place, prefix in whole]
+    complete = [where for where, count in matches.items() if count == len(needed)]
+    if len(complete) > 1:
+        keys = [(place + prefix).rstrip(".") for place, prefix in complete]
         # What the keys end with alike is the backbone's name, and would leave the head out.
         while all("." in key for key in keys) and len({key.rpartition(".")[2] for key in keys}) == 1:
             keys = [key.rpartition(".")[0] for key in keys]
         raise InputError(
-            f"{origin} holds the network {len(whole)} times, under {listing(keys)}. "
+            f"{source} holds the network {len(complete)} times, under {listing(keys)}. "
             f"Choose one: --key {max(keys)}"
         )
     return matches.most_common(1)[0][0] if matches else (max(found, key=lambda place: len(found[place])), "")

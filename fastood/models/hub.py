@@ -2,39 +2,66 @@
 
 import inspect
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fastood.system.errors import InputError, first_line
+from fastood.models.colours import UnusableProcessor, pretrained_colours
+from fastood.models.hub_files import HUB, commit_of, hub_file, using_transformers
+from fastood.models.hub_keys import HubNames, hub_names
+from fastood.system.errors import InputError, listing
 
-HUB = "hf:"
 # With these, a configuration could have code or other weights fetched.
 UNSAFE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "quantization_config", "backbone")
+VISION = "vision_model."  # Of a model that also reads text, as CLIP does.
+# Published weights often lack these. A pooler is either left out or a LayerNorm, which needs no training.
+OPTIONAL = {"pooler", "mask_token", "num_batches_tracked", "relative_position_index"}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a run keeps of the hub, so that it builds the same network again with no download."""
+
+    revision: str | None = None  # The commit, once the model has been fetched.
+    config: dict[str, Any] | None = None
+    # False in runs of format 2, which took the class token or the mean whatever the model's own pooling,
+    # left ViT-MAE's masks on, and accepted missing weights.
+    faithful: bool = False
+    bgr: bool = False
 
 
 class TransformersBackbone(nn.Module):
     """The model's usual summary of an image, and then the mean output of each of `layers`."""
 
-    def __init__(self, network: Any, layers: Sequence[int], saved_config: dict[str, Any]) -> None:
+    def __init__(self, network: Any, layers: Sequence[int], origin: Origin, names: HubNames) -> None:
         super().__init__()
-        self.network, self.layers, self.saved_config = network, tuple(layers), saved_config
-        names = [name.rpartition(".")[2] for name, _ in network.named_parameters()]
-        self.has_class_token = "cls_token" in names or "class_embedding" in names
-        self.options = {"output_hidden_states": bool(layers), "return_dict": True}
+        self.network, self.layers, self.origin, self.hub_names = network, tuple(layers), origin, names
+        leaves = [name.rpartition(".")[2] for name, _ in network.named_parameters()]
+        self.has_class_token = "cls_token" in leaves or "class_embedding" in leaves
+        # ViT's kind of pooler is a dense layer that classification leaves out, and Swin's is just the mean.
+        pooler = [each for name, each in network.named_modules() if name.partition(".")[0] == "pooler"]
+        needless = any(isinstance(each, nn.Linear | nn.AdaptiveAvgPool1d) for each in pooler)
+        self.pooled = origin.faithful and not needless
+        self.unmasked = origin.faithful and network.config.model_type == "vit_mae"
+        if self.unmasked:
+            network.config.mask_ratio = 0.0
+        self.options: dict[str, Any] = {"output_hidden_states": bool(layers), "return_dict": True}
         if "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
             self.options["interpolate_pos_encoding"] = True
 
     def forward(self, images: Tensor) -> Tensor:
-        outputs = self.network(pixel_values=images, **self.options)
+        images = images.flip(1) if self.origin.bgr else images
+        options = self.options | {"noise": self._in_order(images)} if self.unmasked else self.options
+        outputs = self.network(pixel_values=images, **options)
         last = outputs.last_hidden_state
-        if last.ndim == 4 and getattr(outputs, "pooler_output", None) is not None:
+        if (self.pooled or last.ndim == 4) and getattr(outputs, "pooler_output", None) is not None:
             summary = outputs.pooler_output.flatten(1)
-        else:  # A transformer's pooler is often left untrained.
-            summary = last[:, 0] if self.has_class_token else _mean(last)
+        else:
+            summary = last[:, 0] if self.has_class_token and last.ndim == 3 else _mean(last)
         if not self.layers:
             return summary
         if max(self.layers) >= (count := len(outputs.hidden_states)):
@@ -43,51 +70,82 @@ class TransformersBackbone(nn.Module):
         # Layers differ in scale a hundredfold, and each should count.
         return torch.cat([nn.functional.layer_norm(each, each.shape[1:]) for each in (summary, *means)], 1)
 
+    def _in_order(self, images: Tensor) -> Tensor:
+        """ViT-MAE sorts its patches by noise, even when it keeps them all."""
+        side = self.network.config.patch_size
+        patches = (images.shape[2] // side) * (images.shape[3] // side)
+        return torch.arange(patches, dtype=torch.float32, device=images.device).expand(images.shape[0], -1)
 
-def hub_backbone(
-    name: str, pretrained: bool, layers: Sequence[int], config: dict[str, Any] | None
-) -> TransformersBackbone:
-    """With a `config` that a run has saved, nothing is fetched."""
+
+def hub_backbone(name: str, pretrained: bool, layers: Sequence[int], origin: Origin) -> TransformersBackbone:
+    """With the `origin` that a run has saved, nothing is fetched."""
     import transformers
 
-    with _naming(name):
-        source = name.removeprefix(HUB)
-        config = _safe(config or transformers.PretrainedConfig.get_config_dict(source)[0])
+    with using_transformers(name):
+        origin = origin if origin.config else _fetched(name, pretrained, origin)
+        config = _safe(origin.config or {})
         if config.get("model_type") not in transformers.CONFIG_MAPPING or config["model_type"].startswith(
             "timm"
         ):
             raise InputError(
                 f"model.name: {name} is no model that transformers has the code of. Name another."
             )
-        settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(config)
-        options: dict[str, Any] = {"trust_remote_code": False, "dtype": torch.float32}
+        # From a copy, since it changes what it is given.
+        settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(config)))
+        options: dict[str, Any] = {"config": settings, "trust_remote_code": False, "dtype": torch.float32}
+        if origin.faithful and config["model_type"] == "data2vec-vision":
+            options["add_pooling_layer"] = True  # It pools as BEiT does, but only when asked.
         if pretrained:
-            network = transformers.AutoModel.from_pretrained(source, config=settings, **options)
+            model, missing = _with_weights(name.removeprefix(HUB), revision=origin.revision, **options)
         else:
-            network = transformers.AutoModel.from_config(settings, **options)
-    network = getattr(network, "vision_model", network)  # As in CLIP, which also reads text.
-    if "pixel_values" not in inspect.signature(network.forward).parameters:
+            model, missing = transformers.AutoModel.from_config(**options), []
+
+    network, prefix = (model.vision_model, VISION) if hasattr(model, "vision_model") else (model, "")
+    inputs = inspect.signature(network.forward).parameters
+    if "pixel_values" not in inputs or "spatial_shapes" in inputs:
+        raise not_for_images(name)
+    lacking = sorted(key for key in missing if key.startswith(prefix) and OPTIONAL.isdisjoint(key.split(".")))
+    if lacking and origin.faithful:
         raise InputError(
-            f"model.name: {name} does not take images. Name another, such as hf:facebook/dinov2-small."
+            f"model.name: the weights of {name} do not fit its configuration, and {listing(lacking, 4)} "
+            "would stay random. Name another model or model.revision."
         )
-    return TransformersBackbone(network.train(), layers, json.loads(json.dumps(config)))
+    names = {
+        key.removeprefix(VISION): tuple(part.removeprefix(prefix) for part in parts)
+        for key, parts in hub_names(model).items()
+        if parts[0].startswith(prefix)
+    }
+    return TransformersBackbone(network.train(), layers, replace(origin, config=config), names)
 
 
-def hub_normalisation(name: str) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-    from transformers.image_processing_base import ImageProcessingMixin
-
-    try:
-        steps = ImageProcessingMixin.get_image_processor_dict(name.removeprefix(HUB))[0]
-    except (OSError, ValueError):  # It has none. If it cannot be reached, fetching its weights says so.
-        return None
-    if not steps.get("do_normalize", True):
-        return (0.0,) * 3, (1.0,) * 3
-    mean, std = steps.get("image_mean"), steps.get("image_std")
-    return (
-        (tuple(mean), tuple(std))
-        if isinstance(mean, list) and isinstance(std, list) and len(mean) == 3
-        else None
+def not_for_images(name: str) -> InputError:
+    return InputError(
+        f"model.name: {name} does not turn whole images alone into features. "
+        "Name another, such as hf:facebook/dinov2-small."
     )
+
+
+def _fetched(name: str, pretrained: bool, asked: Origin) -> Origin:
+    source, colours = name.removeprefix(HUB), None
+    if (file := hub_file(source, "config.json", asked.revision)) is None:
+        raise InputError(f"model.name: {source} has no config.json. Name what `save_pretrained` wrote.")
+    if pretrained and asked.faithful:
+        with suppress(UnusableProcessor):  # The recipe has chosen to do without it.
+            colours = pretrained_colours(name, asked.revision)
+    config, bgr = json.loads(file.read_bytes()), colours is not None and colours.bgr
+    return Origin(commit_of(source, asked.revision), config, asked.faithful, bgr)
+
+
+def _with_weights(source: str, **options: Any) -> tuple[Any, list[str]]:
+    """The model, and the keys that its file lacks."""
+    from transformers import AutoModel
+
+    options["output_loading_info"] = True
+    try:  # A commit's files never change, and offline the client retries for each file that it lacks.
+        network, report = AutoModel.from_pretrained(source, local_files_only=True, **options)
+    except OSError:
+        network, report = AutoModel.from_pretrained(source, **options)
+    return network, list(report["missing_keys"])
 
 
 def _mean(states: Tensor) -> Tensor:
@@ -101,22 +159,3 @@ def _safe(config: dict[str, Any]) -> dict[str, Any]:
         for key, value in config.items()
         if not str(key).startswith("_") and key not in UNSAFE_KEYS
     }
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    from transformers.utils import logging
-
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()  # It would list the head's weights, which we leave out on purpose.
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # The hub's client has many exception types.
-        raise InputError(
-            f"model.name: transformers cannot make {name}: {first_line(error)} "
-            "Check the name and the network."
-        ) from error
-    finally:
-        logging.set_verbosity(level)

@@ -11,6 +11,7 @@ class ModelSettings(Settings):
     name: str = "resnet18-cifar"
     factory: str | None = None
     pretrained: bool = False
+    revision: str | None = None
     freeze: bool = False
     layers: Annotated[tuple[PositiveInt, ...], OneOrMany] = ()
     init: AbsolutePath | None = None

@@ -1,19 +1,23 @@
 """model.safetensors: a network's weights, and all that is needed to rebuild it and prepare its input."""
 
-from dataclasses import asdict, dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from fastood.models.building import build_classifier, classifier_from_factory
 from fastood.models.classifier import Classifier
-from fastood.models.hub import TransformersBackbone
+from fastood.models.hub import Origin, TransformersBackbone
+from fastood.models.hub_keys import to_hub_names, to_installed_names
 from fastood.system.errors import InputError
 from fastood.system.preparation import Preprocessing
 from fastood.system.tensor_files import read_tensors, write_tensors
 from fastood.system.user_code import TRUST
+
+HUB_NETWORK = "backbone.network."
 
 
 @dataclass(frozen=True)
@@ -25,40 +29,48 @@ class ModelCard:
     feature_length: float | None = None
     frozen: bool = False
     layers: tuple[int, ...] = ()
-    # Of a transformers model, so that it is built again with no download.
-    config: dict[str, Any] | None = field(default=None, compare=False)
+    origin: Origin = field(default=Origin(), compare=False)
 
     def build(self, pretrained: bool = False) -> Classifier:
         classes, shape = len(self.classes), self.preprocessing.crop
         if self.factory:
             classifier = classifier_from_factory(self.factory, classes, shape)
         else:
-            classifier = build_classifier(self.name, classes, shape, pretrained, self.layers, self.config)
+            classifier = build_classifier(self.name, classes, shape, pretrained, self.layers, self.origin)
         classifier.feature_length = self.feature_length
         if self.frozen:
             classifier.freeze()
         return classifier
 
+    def completed_by(self, classifier: Classifier) -> "ModelCard":
+        """With what was fetched to build `classifier`."""
+        backbone = classifier.backbone
+        return replace(self, origin=backbone.origin) if isinstance(backbone, TransformersBackbone) else self
+
+    def check_trusted(self, folder: Path, trust_code: bool) -> None:
+        if self.factory and not trust_code:
+            raise InputError(
+                f"The model of {folder} is built by {self.factory!r}, which is code outside fastood. {TRUST}"
+            )
+
 
 def save_model(path: Path, classifier: Classifier, card: ModelCard) -> None:
-    if isinstance(classifier.backbone, TransformersBackbone):
-        card = replace(card, config=classifier.backbone.saved_config)
-    write_tensors(path, classifier.state_dict(), asdict(card))
+    facts = asdict(card.completed_by(classifier))
+    origin = {key: value for key, value in facts.pop("origin").items() if value}
+    write_tensors(path, as_stored(classifier, classifier.state_dict()), facts | origin)
 
 
 def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
     weights, facts = read_tensors(path)
     facts |= {key: tuple(facts.get(key, ())) for key in ("classes", "layers")}  # Format 1 has fewer keys.
     facts["preprocessing"] = Preprocessing.saved(facts["preprocessing"])
-    return weights, ModelCard(**facts)
+    origin = Origin(**{each.name: facts.pop(each.name) for each in fields(Origin) if each.name in facts})
+    return weights, ModelCard(**facts, origin=origin)
 
 
 def load_model(path: Path, trust_code: bool) -> tuple[Classifier, ModelCard]:
     weights, card = read_model(path)
-    if card.factory and not trust_code:
-        raise InputError(
-            f"The model of {path.parent} is built by {card.factory!r}, which is code outside fastood. {TRUST}"
-        )
+    card.check_trusted(path.parent, trust_code)
     with torch.random.fork_rng(devices=[]):  # Loading leaves the caller's random numbers alone.
         classifier = card.build()
     load_weights(classifier, weights, path)
@@ -67,9 +79,40 @@ def load_model(path: Path, trust_code: bool) -> tuple[Classifier, ModelCard]:
 
 def load_weights(classifier: Classifier, weights: dict[str, Tensor], origin: Path) -> None:
     try:
-        classifier.load_state_dict(weights)
+        classifier.load_state_dict(as_built(classifier, weights))
     except RuntimeError as error:
         detail = str(error).partition("\n")[2].strip()[:200]
         raise InputError(
             f"The weights in {origin} do not fit the model as it is built now: {detail}"
         ) from None
+
+
+def as_stored(classifier: Classifier, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors of a model's file or a checkpoint, under names that every version of transformers takes."""
+    if not isinstance(backbone := classifier.backbone, TransformersBackbone):
+        return dict(tensors)
+    return _renamed(tensors, lambda group: to_hub_names(group, backbone.hub_names))
+
+
+def as_built(classifier: Classifier, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The reverse of `as_stored`. It also takes the names of any other version."""
+    if not isinstance(backbone := classifier.backbone, TransformersBackbone):
+        return dict(tensors)
+    installed = backbone.network.state_dict()
+    return _renamed(tensors, lambda group: to_installed_names(group, backbone.hub_names, installed))
+
+
+def _renamed(
+    tensors: Mapping[str, Tensor], rename: Callable[[dict[str, Tensor]], dict[str, Tensor]]
+) -> dict[str, Tensor]:
+    """A checkpoint has the network under several prefixes: its weights, their average, their momentum."""
+    found, groups = {}, defaultdict[str, dict[str, Tensor]](dict)
+    for key, tensor in tensors.items():
+        prefix, middle, name = key.partition(HUB_NETWORK)
+        if middle:
+            groups[prefix + middle][name] = tensor
+        else:
+            found[key] = tensor
+    for prefix, group in groups.items():
+        found |= {prefix + name: each for name, each in rename(group).items()}
+    return found

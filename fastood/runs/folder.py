@@ -63,8 +63,6 @@ class Run:
         """Finished, and nothing that training would write again has been lost since."""
         return self.finished and self.model_file.exists() and self.detector_file.exists()
 
-    whole = intact
-
     def record(self) -> dict[str, Any]:
         return read_versioned(self.record_file)
 

@@ -14,7 +14,7 @@ import numpy as np
 from fastood.system.errors import InputError
 
 # Of a run folder and its files. docs/runs.md says what each version holds.
-FORMAT = 2
+FORMAT = 3
 
 
 def lock(file: IO[Any], refusal: str) -> None:

@@ -11,6 +11,7 @@ from rich.progress import Progress
 from torch import Tensor
 
 from fastood.data.batches import Batch, TrainingBatches
+from fastood.models.weights import as_built, as_stored
 from fastood.recipe import Recipe
 from fastood.recipe.keys import dotted
 from fastood.runs.folder import Run
@@ -93,8 +94,9 @@ class Trainer:
 
     def _resume(self) -> None:
         if checkpoint := self.ranks.on_first(self.checkpoints.latest):
-            self.stepper.restore(checkpoint.tensors)
-            self.best.tensors, self.best.facts = below_prefix("best", checkpoint.tensors), checkpoint.best
+            tensors = as_built(self.stepper.classifier, checkpoint.tensors)
+            self.stepper.restore(tensors)
+            self.best.tensors, self.best.facts = below_prefix("best", tensors), checkpoint.best
             self.step, self._origin = checkpoint.step, self._origin - checkpoint.seconds
             note(f"Resuming at step {self.step:,} of {self.total_steps:,}.")
         self._first_step = self.step
@@ -190,6 +192,7 @@ class Trainer:
     def _save(self) -> None:
         if self.ranks.first:
             tensors = self.stepper.state() | with_prefix("best", self.best.tensors)
+            tensors = as_stored(self.stepper.classifier, tensors)
             self.checkpoints.save(
                 Checkpoint(tensors, self.step, perf_counter() - self._origin, self.best.facts)
             )

@@ -21,7 +21,7 @@ from fastood.system.terminal import console, note, progress_bar
 from fastood.training.frozen import trains_on_features
 from fastood.training.launch import start_accelerator
 from fastood.training.step import Stepper
-from fastood.workflows.start import measured_method, open_splits, starting_classifier
+from fastood.workflows.start import measured_method, open_splits, starting_network
 
 WARM_UP_STEPS = 3  # CUDA graphs are recorded at the second and third.
 ROUNDS = 5
@@ -37,7 +37,7 @@ class Workbench:
     def __init__(self, recipe: Recipe) -> None:
         splits, (accelerator, _) = open_splits(recipe), start_accelerator()
         self.recipe, self.device, sources = recipe, accelerator.device, Sources(accelerator.device)
-        self._classifier, _ = starting_classifier(recipe, splits)
+        self._classifier = starting_network(recipe, splits).classifier
         views = list(recipe.method.views())
         self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks())
         self._method = measured_method(recipe, splits, self._classifier, sources)

@@ -46,8 +46,8 @@ def build(
     for name, folder in (("unrelated", folders.unrelated), ("novel", folders.novel)):
         if folder:
             sets[name] = unlabelled_images(folder)
-    for folder in filter(None, (folders.photos, folders.unrelated, folders.novel)):
-        if run.folder.resolve().is_relative_to(folder.resolve()):
+    for folder in (folders.photos, folders.unrelated, folders.novel):
+        if folder and run.folder.resolve().is_relative_to(folder.resolve()):
             raise InputError(
                 f"{output} lies in {folder}, where it would pass for images. Name a folder beside it."
             )
@@ -88,29 +88,45 @@ def _recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) -> Re
     overrides = [*overrides, *_from_the_working_directory(typed)]
     own: Tree = {"output": str(run.folder), "data": {"root": str(run.folder / "data")}}
     tree = merge(read_recipe(DEFAULTS), own)
-    # The layers are the default backbone's.
-    if typed.get("model.name", tree["model"]["name"]) != tree["model"]["name"] or "model.factory" in typed:
-        tree["model"].pop("layers", None)
+    _drop_overruled(tree, typed)
+    asked = recipe_from_tree(apply_overrides(tree, overrides))
+    _add_betons(tree, sets, asked)
+    _adapt_defaults(tree, asked, sets["photos"].count)
+    return training_recipe(apply_overrides(tree, overrides))
+
+
+def _drop_overruled(tree: Tree, typed: Tree) -> None:
+    """The defaults that make no sense beside the typed keys."""
+    model = tree["model"]
+    name = typed.get("model.name", model["name"])
+    if name != model["name"] or "model.factory" in typed:
+        del model["layers"]  # They are the default backbone's.
     if "model.factory" in typed:
-        tree["model"]["pretrained"] = False
-    elif typed.get("model.name") in BACKBONES:  # They have no pretrained weights to keep.
-        tree["model"] |= {"pretrained": False, "freeze": False}
+        model["pretrained"] = False
+    elif name in BACKBONES:  # They have no pretrained weights to keep.
+        model |= {"pretrained": False, "freeze": False}
     if "data.test" in typed:
-        tree["data"].pop("test_fraction")
+        del tree["data"]["test_fraction"]
+
+
+def _add_betons(tree: Tree, sets: dict[str, ImageSet], asked: Recipe) -> None:
+    """Those of --novel and --unrelated."""
     if "novel" in sets:
         tree["data"]["val_ood"] = {"novel": "novel.beton"}
-    asked = recipe_from_tree(apply_overrides(tree, overrides))
-    if not (asked.data.val_fraction or asked.data.val):
-        tree["eval"]["scores"].remove("energy_knn")  # It is fitted on validation images.
-    if not asked.model.freeze and (asked.model.pretrained or asked.model.factory):
-        tree["optim"]["backbone_lr_scale"] = 0.05  # The head's rate would wipe out what it has learnt.
     if "unrelated" in sets and needs_outliers(asked.method.views()):
         tree["data"] |= {"outliers": "unrelated.beton", "outlier_val_fraction": RESERVED_OUTLIERS}
     elif "unrelated" in sets:
         tree["detector"]["calibration"] = "unrelated.beton"
-    epochs = math.ceil(HEAD_STEPS * asked.optim.batch_size / sets["photos"].count)
+
+
+def _adapt_defaults(tree: Tree, asked: Recipe, images: int) -> None:
+    """Those that follow from the other keys, typed or not."""
+    epochs = math.ceil(HEAD_STEPS * asked.optim.batch_size / images)
     tree["optim"]["epochs"] = min(max(epochs, EPOCHS[0]), EPOCHS[1])
-    return training_recipe(apply_overrides(tree, overrides))
+    if not asked.model.freeze and (asked.model.pretrained or asked.model.factory):
+        tree["optim"]["backbone_lr_scale"] = 0.05  # The head's rate would wipe out what it has learnt.
+    if not (asked.data.val_fraction or asked.data.val):
+        tree["eval"]["scores"].remove("energy_knn")  # It is fitted on validation images.
 
 
 def _from_the_working_directory(typed: Tree) -> Iterator[str]:

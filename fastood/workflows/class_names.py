@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fastood.data.splits import Splits, present_classes
+from fastood.data.splits import Splits
 from fastood.system.errors import InputError, listing
 from fastood.system.names import canonical
 
@@ -26,9 +26,10 @@ def output_names(splits: Splits, outputs: int, given: Sequence[str] | None, opti
 
 def _guessed(splits: Splits, outputs: int, option: str) -> list[str]:
     known = set(splits.classes)
-    for file in splits.labelled_files.values():
+    for file in splits.files.labelled.values():
         # A folder's classes are sorted as ImageFolder sorts them, and a list's by number.
-        if len(names := [name for name in present_classes(file) if name in known]) == len(known) == outputs:
+        names = [name for name in file.catalog.present_classes if name in known]
+        if len(names) == len(known) == outputs:
             return names
     if known <= set(numbers := [str(number) for number in range(outputs)]):
         return numbers

@@ -1,7 +1,6 @@
 """Evaluation by itself: of a finished run, or of a network that was trained elsewhere."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,11 @@ from torch import nn
 from fastood.data.overlap import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.views import needs_outliers
-from fastood.evaluation.fitting import check_images_suffice
 from fastood.models.building import split_at_head
 from fastood.models.weights import load_model
 from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.reading import apply_overrides
 from fastood.recipe.schema import Recipe, import_plugins, used_scores
-from fastood.reporting.page import write_run_page
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
 from fastood.runs.plugins import load_scores
@@ -27,9 +24,10 @@ from fastood.system.ranks import Ranks
 from fastood.system.settings import Mark
 from fastood.system.terminal import note
 from fastood.workflows.class_names import output_names
-from fastood.workflows.importing import foreign_warnings, save_module, warn_of_chance
-from fastood.workflows.results import save_results, score_sets, summarise
-from fastood.workflows.start import open_splits
+from fastood.workflows.finish import check_evaluable, evaluate_into, foreign_warnings
+from fastood.workflows.importing import network_like, save_imported
+from fastood.workflows.resolving import resolved
+from fastood.workflows.start import card_for, open_splits
 
 
 def evaluate(
@@ -46,15 +44,16 @@ def evaluate(
     default they follow `Loader.classes`. Returns what metrics.json holds. With `save` it writes a run to
     `recipe.output`, for which `model.name` or `model.factory` must build the same network.
     """
-    splits, device = open_splits(recipe, imported=True), best_device(device)
+    recipe, device = resolved(recipe), best_device(device)
+    splits = open_splits(recipe, imported=True)
     classifier = split_at_head(model, None, splits.input_shape)
     names = output_names(splits, classifier.head.out_features, classes, "`classes`")
     if save:
-        return save_module(model, classifier, names, recipe, splits, device)
-    check_images_suffice(splits, used_scores(recipe), recipe.eval)
-    splits.verify(Ranks())
-    scores = score_sets(recipe, splits, classifier, names, Sources(device), Ranks(), None)
-    return summarise(recipe, splits, scores, foreign_warnings(splits, needs_outliers(recipe.method.views())))
+        network = network_like(model, classifier, card_for(recipe, names, splits.preprocessing))
+        return save_imported(recipe, splits, network, device)
+    check_evaluable(recipe, splits, classifier, device)
+    warnings = foreign_warnings(splits, needs_outliers(recipe.method.views()))
+    return evaluate_into(None, recipe, splits, classifier, names, Sources(device), warnings, foreign=True)
 
 
 def evaluate_runs(folder: Path, overrides: Sequence[str], trust_code: bool) -> Iterator[dict[str, Any]]:
@@ -113,25 +112,21 @@ def _evaluate_run(run: Run, recipe: Recipe, sources: Sources, trust_code: bool) 
         record = run.record()
         imported = "imported" in record
         splits = open_splits(recipe, imported, card.preprocessing if imported else None)
+        fingerprints = splits.files.fingerprints(Ranks())
         if imported:
             output_names(splits, len(card.classes), card.classes, f"The network of {run.folder}")
+            warnings = foreign_warnings(splits)
         else:
-            _check_same_training_data(record["data"], splits.fingerprints(Ranks()))
-        check_images_suffice(splits, used_scores(recipe), recipe.eval)
-        splits.verify(Ranks())
-        scores = score_sets(recipe, splits, classifier, card.classes, sources, Ranks(), run)
-        trained_on_outliers = record.get("outliers", needs_outliers(recipe.method.views()))
-        warnings = foreign_warnings(splits) if imported else data_warnings(splits, trained_on_outliers)
-        warnings += _other_test_files(record["data"], splits.fingerprints(Ranks()))
-        metrics = summarise(recipe, splits, scores, record.get("warnings", []) + warnings)
-        if imported:
-            warn_of_chance(metrics, len(card.classes))
-        with suppress(
-            InputError, KeyError, TypeError, AttributeError
-        ):  # The old results may be missing or damaged.
-            _note_changed_detector(run.metrics(), metrics)
-        save_results(run, recipe, scores, metrics)
-        write_run_page(run.folder)
+            _check_same_training_data(record["data"], fingerprints)
+            warnings = data_warnings(splits, record.get("outliers", needs_outliers(recipe.method.views())))
+        check_evaluable(recipe, splits, classifier, sources.device)
+        warnings = [*record.get("warnings", []), *warnings, *_other_test_files(record["data"], fingerprints)]
+        changes = _detector_changes(run, recipe)
+        metrics = evaluate_into(
+            run, recipe, splits, classifier, card.classes, sources, warnings, foreign=imported
+        )
+    for change in changes:
+        note(change)
     return metrics
 
 
@@ -156,12 +151,20 @@ def _other_test_files(then: dict[str, str], now: dict[str, str]) -> list[str]:
     ]
 
 
-def _note_changed_detector(before: dict[str, Any], after: dict[str, Any]) -> None:
+def _detector_changes(run: Run, recipe: Recipe) -> list[str]:
     """Each evaluation starts from the run's recipe, so it can undo the last one's overrides."""
-    old, new = before["settings"]["detector"], after["settings"]["detector"]
-    if before["detector"].get("calibrated"):
-        note("The thresholds that `fastood calibrate` set are replaced by those of the validation images.")
+    try:
+        before = run.metrics()
+        old, calibrated = dict(before["settings"]["detector"]), before["detector"].get("calibrated")
+    except (InputError, KeyError, TypeError, ValueError, AttributeError):  # They may be missing or damaged.
+        return []
+    new, notes = recipe.detector.model_dump(mode="json"), []
+    if calibrated:
+        notes.append(
+            "The thresholds that `fastood calibrate` set are replaced by those of the validation images."
+        )
     if changes := [
         f"detector.{key} from {old.get(key)} to {new[key]}" for key in new if old.get(key) != new[key]
     ]:
-        note(f"The run's detector changes: {', '.join(changes)}.")
+        notes.append(f"The run's detector changes: {', '.join(changes)}.")
+    return notes

@@ -1,10 +1,11 @@
 """A run from beginning to end: check, train, evaluate."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 
@@ -14,21 +15,17 @@ from fastood.data.sampler import Sampler
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.data.views import needs_outliers, view_names
-from fastood.evaluation.fitting import check_images_suffice
 from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
 from fastood.models.classifier import Classifier
-from fastood.models.early import EarlyLayer
 from fastood.models.weights import save_model
 from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
-from fastood.reporting.page import write_run_page
 from fastood.runs.folder import Run
 from fastood.scores.registry import needs_early_features
-from fastood.scores.trial import try_scores
-from fastood.system.copying import copy_of
 from fastood.system.environment import environment
 from fastood.system.errors import InputError
+from fastood.system.generators import seeded
 from fastood.system.host import tuned_for_speed
 from fastood.system.ranks import Ranks
 from fastood.system.registry import is_built_in
@@ -42,9 +39,9 @@ from fastood.training.loop import Trainer
 from fastood.training.step import Stepper
 from fastood.training.stopping import StopRequest
 from fastood.training.trackers import Trackers, find_trackers
-from fastood.workflows.normalisation import normalisation_warnings, with_normalisation
-from fastood.workflows.results import save_results, score_sets, summarise
-from fastood.workflows.start import measured_method, model_card, open_splits, starting_classifier
+from fastood.workflows.finish import check_evaluable, evaluate_into, finished_metrics
+from fastood.workflows.resolving import origin_record, resolved
+from fastood.workflows.start import StartingNetwork, measured_method, open_splits, starting_network
 
 
 def fit(recipe: Recipe) -> dict[str, Any]:
@@ -57,60 +54,65 @@ def fit(recipe: Recipe) -> dict[str, Any]:
 
 def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict[str, Any]:
     """`fit`, with a stop request and sources that may outlive the run."""
-    recipe = with_normalisation(recipe)
-    splits, run, views = open_splits(recipe), Run(recipe.output), list(recipe.method.views())
+    recipe = resolved(recipe)
+    splits, run = open_splits(recipe), Run(recipe.output)
     with tuned_for_speed(recipe.runtime.threads), ExitStack() as held:
         accelerator, ranks = start_accelerator()
         held.callback(accelerator.free_memory)
-        device, fingerprints = accelerator.device, splits.fingerprints(ranks)
-        if metrics := ranks.on_first(lambda: _finished_metrics(run, recipe, fingerprints)):
-            note(f"{run.folder} is finished, and is left as it is.")
+        device, fingerprints = accelerator.device, splits.files.fingerprints(ranks)
+        held.enter_context(seeded(recipe.seed, device))
+        if metrics := ranks.on_first(lambda: _earlier_result(run, recipe, fingerprints)):
             return metrics
 
         # All that can refuse the recipe comes before the folder is made.
-        if recipe.optim.keep == "best" and not len(splits.validation):
-            raise InputError("optim.keep=best needs validation images. Raise data.val_fraction.")
-        check_images_suffice(splits, used_scores(recipe), recipe.eval)
+        _check_validation(recipe, splits)
         others = find_trackers(recipe.runtime.trackers, run.trackers)
-        classifier, inherited = starting_classifier(recipe, splits)
-        inherited += normalisation_warnings(recipe)
-        try_scores(used_scores(recipe), classifier.head, recipe.eval, device)
-        if needs_early_features(used_scores(recipe)):
-            EarlyLayer(copy_of(classifier).eval(), splits.input_shape)
-        splits.verify(ranks)
-        sources = sources or Sources(device)
+        network = starting_network(recipe, splits)
+        classifier, sources = network.classifier, sources or Sources(device)
+        check_evaluable(recipe, splits, classifier, device, ranks)
         method = measured_method(recipe, splits, classifier, sources)
-        make_batches, stepper = _training_parts(
-            recipe, splits, classifier, method, sources, accelerator, ranks
-        )
+        batches, stepper = _training_parts(recipe, splits, classifier, method, sources, accelerator, ranks)
 
-        def claim_folder() -> None:
-            held.enter_context(run.locked())
-            run.check_same(recipe, fingerprints)  # Again, now that no other process can begin.
-            facts = {"data": fingerprints, "warnings": inherited, **environment(device, ranks.size)}
-            facts |= {"views": view_names(views), "outliers": needs_outliers(views)}
-            run.begin(recipe, facts | {"method_code": _method_code(recipe.method)})
-
-        ranks.on_first(claim_folder)
-        warnings = inherited + data_warnings(splits, needs_outliers(views))
+        facts = environment(device, ranks.size) | {"data": fingerprints}
+        ranks.on_first(lambda: held.enter_context(_claimed(run, recipe, network, facts)))
+        warnings = network.warnings + data_warnings(splits, needs_outliers(recipe.method.views()))
         _announce(recipe, splits, classifier, device, ranks, warnings)
         trackers = held.enter_context(closing(Trackers(accelerator, others, run.trackers)))
-        steps = _train(Trainer(recipe, make_batches(), stepper, trackers, stop), classifier, method)
-        del make_batches, stepper
+        steps = _train(Trainer(recipe, batches(), stepper, trackers, stop), network, method)
+        del batches, stepper
         accelerator.free_memory()  # Evaluation sizes its batches by what is free.
 
-        scores = score_sets(recipe, splits, classifier, splits.classes, sources, ranks, run)
+        log = partial(_log_results, trackers, recipe, steps)
+        return evaluate_into(
+            run, recipe, splits, classifier, splits.classes, sources, warnings, ranks=ranks, log=log
+        )
 
-        def finish() -> dict[str, Any]:
-            metrics = summarise(recipe, splits, scores, warnings)
-            trackers.score_histograms(scores.test, recipe.eval.scores, steps)
-            save_results(run, recipe, scores, metrics)
-            write_run_page(run.folder)
-            trackers.results(metrics, steps)
-            note(f"Saved in {run.folder}.")
-            return metrics
 
-        return ranks.on_first(finish)
+def _check_validation(recipe: Recipe, splits: Splits) -> None:
+    if recipe.optim.keep == "best" and not len(splits.validation):
+        raise InputError("optim.keep=best needs validation images. Raise data.val_fraction.")
+
+
+@contextmanager
+def _claimed(run: Run, recipe: Recipe, network: StartingNetwork, facts: dict[str, Any]) -> Iterator[None]:
+    views = list(recipe.method.views())
+    facts = facts | {
+        "warnings": network.warnings,
+        "views": view_names(views),
+        "outliers": needs_outliers(views),
+    }
+    with run.locked():
+        run.check_same(recipe, facts["data"])  # Again, now that no other process can begin.
+        run.begin(recipe, facts | origin_record(network.card) | {"method_code": _method_code(recipe.method)})
+        yield
+
+
+def _log_results(
+    trackers: Trackers, recipe: Recipe, steps: int, scores: dict[str, np.ndarray], metrics: dict[str, Any]
+) -> None:
+    trackers.score_histograms(scores, recipe.eval.scores, steps)
+    trackers.results(metrics, steps)
+    note(f"Saved in {recipe.output}.")
 
 
 def _training_parts(
@@ -128,17 +130,14 @@ def _training_parts(
         batches = TrainingBatches(splits, views, batch_size, sources, ranks)
         return lambda: batches, Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator)
     sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)
-    store = FeatureStore(
-        classifier, splits, recipe.eval.batch_size, sources, ranks, Run(recipe.output).features
-    )
-    store.early = needs_early_features(used_scores(recipe))
+    folder, early = Run(recipe.output).features, needs_early_features(used_scores(recipe))
+    store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, early)
     runtime = recipe.runtime.model_copy(update={"compile": False})  # It would take longer than the training.
-    return partial(FeatureBatches, store, sampler), Stepper(
-        head_of(classifier), method, recipe.optim, runtime, accelerator
-    )
+    stepper = Stepper(head_of(classifier), method, recipe.optim, runtime, accelerator)
+    return partial(FeatureBatches, store, sampler), stepper
 
 
-def _finished_metrics(run: Run, recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any] | None:
+def _earlier_result(run: Run, recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any] | None:
     if run.started and run.record().get("imported"):
         raise InputError(
             f"{run.folder} holds imported weights. To train on from them, choose another output and set "
@@ -150,9 +149,7 @@ def _finished_metrics(run: Run, recipe: Recipe, fingerprints: dict[str, str]) ->
             f"Warning: the file that defines {recipe.method.name} has changed since {run.folder} began. "
             "If its loss has changed, choose another output."
         )
-    if run.whole and not run.report_file.exists():  # Killed between its last two files.
-        write_run_page(run.folder)
-    return run.metrics() if run.whole else None
+    return finished_metrics(run) if run.intact else None
 
 
 def _method_code(method: Method) -> str | None:
@@ -175,13 +172,13 @@ def _announce(
     )
     batch_size = min(recipe.optim.batch_size, len(splits.train))
     small_share = small_share_warning(network, recipe.method.views(), batch_size, ranks.size)
-    for warning in filter(
-        None, [*warnings, not (recipe.runtime.sync_batch_norm or network.frozen) and small_share]
-    ):
+    if small_share and not (recipe.runtime.sync_batch_norm or network.frozen):
+        warnings = [*warnings, small_share]
+    for warning in warnings:
         note(f"Warning: {warning}")
 
 
-def _train(trainer: Trainer, classifier: Classifier, method: Method) -> int:
+def _train(trainer: Trainer, network: StartingNetwork, method: Method) -> int:
     """Train to the end and save the weights. Returns the number of steps."""
     seconds, run, stepper = trainer.train(), trainer.run, trainer.stepper
     if best := trainer.best.facts:
@@ -189,7 +186,7 @@ def _train(trainer: Trainer, classifier: Classifier, method: Method) -> int:
     if trainer.ranks.first:
         if state := stepper.method_state.state_dict():
             write_tensors(run.method_file, state, {})
-        save_model(run.model_file, classifier, model_card(trainer.recipe, trainer.batches.sampler.splits))
+        save_model(run.model_file, network.classifier, network.card)
         run.update_record(
             method=method.model_dump(mode="json"),
             steps=trainer.total_steps,

@@ -14,7 +14,7 @@ from fastood.recipe import Recipe
 from fastood.system.errors import InputError, suggestion
 from fastood.system.host import best_device
 from fastood.system.ranks import Ranks
-from fastood.workflows.normalisation import with_normalisation
+from fastood.workflows.resolving import resolved
 
 
 class Loader:
@@ -26,10 +26,10 @@ class Loader:
     def __init__(
         self, recipe: Recipe, device: str | torch.device = "cpu", *, rank: int = 0, world_size: int = 1
     ) -> None:
-        recipe = with_normalisation(recipe)
+        recipe = resolved(recipe)
         self._splits = splits = Splits(recipe.data, recipe.seed)
         self._sources, self._ranks = Sources(best_device(device), keep=0), Ranks(rank, world_size)
-        splits.verify(Ranks())
+        splits.files.verify(Ranks())
         self.classes: list[str] = splits.classes  # In the order of the targets' columns.
         self.test_sets: list[str] = list(splits.test_sets)
         views, self._batch_size = list(recipe.method.views()), recipe.eval.batch_size

@@ -1,17 +1,19 @@
 """What a run starts from: its data, its network, and the settings that are measured on that."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from fastood.data.framing import Framing
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits, Subset
 from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
+from fastood.models.backbones import timm_commit
 from fastood.models.classifier import Classifier
+from fastood.models.hub import Origin
+from fastood.models.hub_files import HUB
 from fastood.models.weights import ModelCard, load_weights, read_model
 from fastood.recipe import Recipe
 from fastood.runs.folder import Run
@@ -20,35 +22,49 @@ from fastood.system.preparation import Preprocessing
 from fastood.system.ranks import Ranks
 from fastood.system.seeds import Stream, generator
 from fastood.system.terminal import note
-from fastood.workflows.normalisation import starting_run
+from fastood.workflows.resolving import normalisation_warnings, starting_origin, starting_run
 
 MEASURED_IMAGES = 2048
 
 
+@dataclass(frozen=True, eq=False)
+class StartingNetwork:
+    classifier: Classifier
+    card: ModelCard
+    warnings: list[str]  # Of what it has seen already, or was trained to expect.
+
+
 def open_splits(recipe: Recipe, imported: bool = False, steps: Preprocessing | None = None) -> Splits:
     """With `steps`, an imported network keeps its input whatever files it is now given."""
-    seen_as = (Framing(steps.preparation, steps.stored, steps.resize), steps.crop) if steps else None
-    return Splits(recipe.data, recipe.seed, recipe.detector.calibration, imported, seen_as)
+    return Splits(recipe.data, recipe.seed, recipe.detector.calibration, imported, steps)
 
 
-def model_card(recipe: Recipe, splits: Splits) -> ModelCard:
-    framing, data, model = splits.framing, recipe.data, recipe.model
-    steps = Preprocessing(
-        framing.preparation, framing.stored, splits.input_shape, data.mean, data.std, data.resize
-    )
-    length = recipe.method.feature_length()
+def card_for(recipe: Recipe, classes: Sequence[str], steps: Preprocessing) -> ModelCard:
+    model, length = recipe.model, recipe.method.feature_length()
+    origin = starting_origin(recipe)
     return ModelCard(
-        model.name, model.factory, tuple(splits.classes), steps, length, model.freeze, model.layers
+        model.name, model.factory, tuple(classes), steps, length, model.freeze, model.layers, origin
     )
 
 
-def starting_classifier(recipe: Recipe, splits: Splits) -> tuple[Classifier, list[str]]:
-    """Also gives warnings of what the network has seen already, where that biases the figures."""
-    settings, card = recipe.model, model_card(recipe, splits)
+def starting_network(recipe: Recipe, splits: Splits) -> StartingNetwork:
+    """Seeds torch's generator, from which the first weights are drawn."""
+    card, pretrained = card_for(recipe, splits.classes, splits.preprocessing), recipe.model.pretrained
+    if recipe.model.revision and not (pretrained or card.name.startswith(HUB)):
+        raise InputError(f"model.revision is for pretrained weights and {HUB} models. Leave it out.")
     torch.manual_seed(recipe.seed)
-    if (run := starting_run(recipe)) is None:
-        return card.build(settings.pretrained), []
+    if run := starting_run(recipe):
+        classifier, old = _from_run(run, card)
+        warnings = [*_already_seen(recipe, splits, run, old.classes), *normalisation_warnings(recipe)]
+        return StartingNetwork(classifier, replace(card, origin=old.origin), warnings)
+    classifier = card.build(pretrained)
+    if pretrained and not card.name.startswith(HUB):
+        card = replace(card, origin=Origin(timm_commit(card.name, card.origin.revision)))
+    return StartingNetwork(classifier, card.completed_by(classifier), normalisation_warnings(recipe))
 
+
+def _from_run(run: Run, card: ModelCard) -> tuple[Classifier, ModelCard]:
+    """Also gives that run's card."""
     try:
         run.require(run.model_file)
     except InputError as error:
@@ -59,7 +75,7 @@ def starting_classifier(recipe: Recipe, splits: Splits) -> tuple[Classifier, lis
         raise InputError(
             f"model.init: {run.folder} is another network. Set {key} to {old.factory or old.name}."
         )
-    classifier = replace(card, config=old.config).build()
+    classifier = replace(card, origin=old.origin).build()
     # Each class that the old head knew keeps its row; any other starts afresh.
     old_rows = {name: at for at, name in enumerate(old.classes)}
     kept = [at for at, name in enumerate(card.classes) if name in old_rows]
@@ -70,7 +86,7 @@ def starting_classifier(recipe: Recipe, splits: Splits) -> tuple[Classifier, lis
             fresh[kept] = weights[key][[old_rows[card.classes[at]] for at in kept]]
             weights[key] = fresh.clone()
     load_weights(classifier, weights, run.model_file)
-    return classifier, list(_already_seen(recipe, splits, run, old.classes))
+    return classifier, old
 
 
 def _already_seen(recipe: Recipe, splits: Splits, run: Run, old_classes: tuple[str, ...]) -> Iterator[str]:
@@ -78,10 +94,10 @@ def _already_seen(recipe: Recipe, splits: Splits, run: Run, old_classes: tuple[s
     if seen := sorted(set(old_classes) & set(splits.levels)):
         yield f"model.init was trained on {listing(seen)}, which this run holds out as novel."
     record = run.record()
-    same_file = record["data"].get("data.train") == splits.train_file.fingerprint
+    same_file = record["data"].get("data.train") == splits.files.train.fingerprint
     if same_file and (recipe.data.test_fraction or 0) > (old.data.test_fraction or 0):
         yield "model.init was trained on some of this run's test images. Use its data.test_fraction."
-    if splits.val_file or not len(splits.validation) or not same_file:
+    if splits.files.val or not len(splits.validation) or not same_file:
         return
     same_split = old.seed == recipe.seed and old.data.val_fraction >= recipe.data.val_fraction
     same_split &= old.data.test_fraction == recipe.data.test_fraction

@@ -76,7 +76,7 @@ def test_same_class_partners_are_other_images_unless_alone(data, tmp_path, partn
     )
     rows = rows_of(sampler, "in_in", epochs=20)
     anchors, others = rows[:, col.INDEX], rows[:, col.PARTNER + col.INDEX]
-    labels = sampler.splits.train_file.labels
+    labels = sampler.splits.files.train.labels
     assert np.array_equal(labels[anchors], labels[others])
     assert np.array_equal(anchors == others, np.isin(labels[anchors], [0, 4]))
 

@@ -13,7 +13,7 @@ from fastood import Detector
 from fastood.models.building import build_classifier, check_trainable
 from fastood.models.weights import load_model
 from fastood.training.loop import Trainer
-from fastood.workflows.start import open_splits, starting_classifier
+from fastood.workflows.start import open_splits, starting_network
 from tests.beton.test_reader import pixels_of
 from tests.support import assert_same_weights, toy_recipe
 
@@ -119,7 +119,7 @@ def test_model_init_copies_a_head_whose_tensors_do_not_all_go_by_class(cli, data
     assert cli(*training(data, tmp_path, "old_spectral_norm")).status == 0
     settings = f"model.factory={__name__}:old_spectral_norm", f"model.init={tmp_path}"
     recipe = toy_recipe(data, *settings)
-    started, _ = starting_classifier(recipe, open_splits(recipe))
+    started = starting_network(recipe, open_splits(recipe)).classifier
     torch.testing.assert_close(
         started.state_dict(), load_model(tmp_path / "model.safetensors", True)[0].state_dict()
     )

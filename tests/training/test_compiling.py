@@ -13,7 +13,7 @@ from fastood.training.compiling import Compiled
 from fastood.training.launch import start_accelerator
 from fastood.training.objective import Objective
 from fastood.training.step import Stepper
-from fastood.workflows.start import open_splits, starting_classifier
+from fastood.workflows.start import open_splits, starting_network
 from tests.support import toy_recipe
 
 pytestmark = pytest.mark.slow
@@ -74,7 +74,7 @@ def test_a_compiler_that_fails_names_the_key(monkeypatch):
 @pytest.mark.parametrize(("graphs", "compilations"), [(False, 1), (True, 2)])
 def test_beside_cuda_graphs_a_short_batch_is_compiled_too(data, tracing, graphs, compilations):
     recipe = toy_recipe(data, "runtime.compile=true", "optim.batch_size=40")
-    accelerator, (classifier, _) = start_accelerator()[0], starting_classifier(recipe, open_splits(recipe))
+    accelerator, classifier = start_accelerator()[0], starting_network(recipe, open_splits(recipe)).classifier
     stepper = Stepper(classifier, recipe.method, recipe.optim, recipe.runtime, accelerator)
     stepper.compiled.cuda_graphs, before = graphs, counters["stats"]["unique_graphs"]
     for batch in fastood.Loader(recipe, accelerator.device).epoch(0):

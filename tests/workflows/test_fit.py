@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import fastood
 from fastood.methods import METHODS
 from fastood.models.building import build_classifier
-from fastood.workflows.start import open_splits, starting_classifier
+from fastood.workflows.start import open_splits, starting_network
 from tests.support import LEVELS, PATHS, assert_same_weights, coloured_images, toy_recipe, write_images
 
 MIXING = ["inter_mixup", "intra_mixup", "mixoe", "ternary_mixoe"]
@@ -105,7 +105,7 @@ def test_a_bad_recipe_is_refused_before_its_folder_is_made(data, cli, tmp_path, 
 def test_init_keeps_the_backbone_and_each_class_s_row_by_name(data, trained):
     recipe = toy_recipe(data, f"model.init={trained}", "data.holdout.class=[cat]")
     weights, old = (
-        starting_classifier(recipe, open_splits(recipe))[0].state_dict(),
+        starting_network(recipe, open_splits(recipe)).classifier.state_dict(),
         load_file(trained / "model.safetensors"),
     )
     assert weights["backbone.0.weight"].equal(old["backbone.0.weight"])

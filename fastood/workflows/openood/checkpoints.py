@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fastood.converters.openood_lists import Benchmark
 from fastood.methods import METHODS
-from fastood.models.backbones import pretrained_config
 from fastood.models.weights import read_model
 from fastood.recipe.keys import plain
 from fastood.recipe.reading import Tree
@@ -15,7 +14,7 @@ from fastood.studies.grouping import group_results
 from fastood.studies.results import Result, find_results
 from fastood.system.errors import InputError, listing
 from fastood.system.terminal import note
-from fastood.system.user_code import TRUST
+from fastood.workflows.resolving import stated_by
 
 SEED_FOLDER = re.compile(r"s([0-9]{1,9})")
 BEST = "best.ckpt"
@@ -33,17 +32,14 @@ class Checkpoint:
 def find_checkpoints(source: str, benchmark: Benchmark, trust_code: bool) -> list[Checkpoint]:
     path, labels = Path(source), tuple(map(str, range(benchmark.classes)))
     if not path.exists():
-        if not (config := pretrained_config(source)):
+        if not (keys := stated_by(source)):
             raise InputError(f"{source} is no file, folder or pretrained model of timm's. Check the path.")
-        model = {"name": f"{config.architecture}.{config.tag}"}
-        return [
-            Checkpoint(source, 0, labels, {"model": model, "data": {"mean": config.mean, "std": config.std}})
-        ]
+        return [Checkpoint(source, 0, labels, keys)]
     if (path / BEST).is_file():
         path /= BEST
     if not path.is_dir():
         seed = SEED_FOLDER.fullmatch(path.absolute().parent.name)
-        return [Checkpoint(str(path), int(seed[1]) if seed else 0, labels)]
+        return [Checkpoint(str(path), int(seed[1]) if seed else 0, labels, stated_by(str(path)))]
     seeds = {
         int(seed[1]): each
         for each in path.iterdir()
@@ -68,8 +64,10 @@ def _one_group(folder: Path) -> list[Result]:
             f"{folder} holds runs of {len(groups)} kinds ({listing(group.label for group in groups)}), "
             "and their mean would say nothing. Name the folder of one."
         )
-    for line in (*repeats, *[f"Left out as unfinished: {listing(unfinished)}."] * bool(unfinished)):
+    for line in repeats:
         note(line)
+    if unfinished:
+        note(f"Left out as unfinished: {listing(unfinished)}.")
     return groups[0].results
 
 
@@ -77,10 +75,7 @@ def _of_run(result: Result, benchmark: Benchmark, trust_code: bool) -> Checkpoin
     run, method = result.run, result.recipe.method
     card = read_model(run.model_file)[1]
     steps, numbers = card.preprocessing, tuple(map(str, range(benchmark.classes)))
-    if card.factory and not trust_code:
-        raise InputError(
-            f"The model of {run.folder} is built by {card.factory!r}, which is code outside fastood. {TRUST}"
-        )
+    card.check_trusted(run.folder, trust_code)
     if len(card.classes) != benchmark.classes or steps.crop != (benchmark.crop,) * 2:
         raise InputError(
             f"{run.folder} has {len(card.classes):,} classes and a {steps.crop[1]}x{steps.crop[0]} input, "
@@ -88,7 +83,7 @@ def _of_run(result: Result, benchmark: Benchmark, trust_code: bool) -> Checkpoin
             "Choose another --benchmark."
         )
     keys: Tree = {
-        "model": {"name": card.name, "factory": card.factory},
+        "model": {"name": card.name, "factory": card.factory, "layers": card.layers},
         "data": {"mean": steps.mean, "std": steps.std},
         "eval": {"t2fnorm_tau": result.recipe.eval.t2fnorm_tau},
     }

@@ -7,8 +7,6 @@ from typing import Any
 
 from fastood.converters.openood import convert, left_out, plan_conversion
 from fastood.converters.openood_lists import BENCHMARKS, Benchmark
-from fastood.models.classifier import Classifier
-from fastood.models.foreign_keys import foreign_classifier
 from fastood.recipe.keys import flattened
 from fastood.recipe.reading import apply_overrides
 from fastood.recipe.schema import Recipe, import_plugins
@@ -21,12 +19,13 @@ from fastood.studies.study import study_of
 from fastood.system.errors import InputError
 from fastood.system.files import write_bytes
 from fastood.system.host import best_device
+from fastood.system.preparation import Preparation, Preprocessing
 from fastood.system.settings import absolute
 from fastood.system.terminal import note
-from fastood.workflows.importing import Imported, check_same_weights, read_source, save_imported
+from fastood.workflows.importing import Imported, read_network, save_imported
 from fastood.workflows.openood.checkpoints import Checkpoint, find_checkpoints
 from fastood.workflows.openood.protocol import Protocol, check_overrides, choose_protocol
-from fastood.workflows.start import model_card, open_splits
+from fastood.workflows.start import card_for, open_splits
 
 
 def run_openood(
@@ -55,48 +54,41 @@ def run_openood(
     for checkpoint in checkpoints:
         own = checkpoint.keys | {"seed": checkpoint.seed, "output": str(output / f"s{checkpoint.seed}")}
         recipe = protocol.recipe(betons, own, overrides)
-        classifier, origin = _network(checkpoint, recipe, benchmark, key)
-        check_same_weights(
-            Run(recipe.output), classifier, f"To convert nothing again, pass --betons {betons}"
-        )
-        networks.append((checkpoint, recipe, classifier, origin))
+        network = _network(checkpoint, recipe, benchmark, key)
+        network.check_may_use(Run(recipe.output), f"To convert nothing again, pass --betons {betons}")
+        networks.append((recipe, network))
     convert(plan_conversion(data, benchmark, protocol.lists, betons))
 
     runs = []
-    for number, (checkpoint, recipe, classifier, origin) in enumerate(networks, 1):
-        note(f"Checkpoint {number} of {len(networks)}: {origin}")
+    for number, (recipe, network) in enumerate(networks, 1):
+        note(f"Checkpoint {number} of {len(networks)}: {network.source}")
         splits = open_splits(recipe, imported=True)
-        card = replace(
-            model_card(recipe, splits), classes=checkpoint.classes, feature_length=classifier.feature_length
-        )
-        runs.append(
-            save_imported(recipe, splits, Imported(classifier, card, origin), best_device(), anew=True)
-        )
+        network = network.with_card(preprocessing=splits.preprocessing)
+        runs.append(save_imported(recipe, splits, network, best_device(), anew=True))
 
     folder = output / ("fsood" if full_spectrum else "ood")
     for typed, score in protocol.scores.items():
         write_bytes(folder / f"{typed}.csv", openood_tables.csv_text(runs, score).encode())
-    _print_tables(protocol, runs, None if full_spectrum else networks[0][1])
-    study = study_of([Result(recipe.output) for _, recipe, _, _ in networks], population=True)
+    _print_tables(protocol, runs, None if full_spectrum else networks[0][0])
+    study = study_of([Result(recipe.output) for recipe, _ in networks], population=True)
     write_paper_tables(study, output / f"{folder.name}.tex")
     write_study(study, output / f"{folder.name}.html")
     note(f"Saved in {output}: {folder.name}/<score>.csv, {folder.name}.tex and {folder.name}.html.")
 
 
-def _network(
-    checkpoint: Checkpoint, recipe: Recipe, benchmark: Benchmark, key: str | None
-) -> tuple[Classifier, str]:
-    found, origin = read_source(checkpoint.source)
-    classifier = foreign_classifier(
-        found, origin, recipe.model, (benchmark.crop,) * 2, benchmark.classes, key
-    )
-    if (outputs := classifier.head.out_features) != benchmark.classes:
+def _network(checkpoint: Checkpoint, recipe: Recipe, benchmark: Benchmark, key: str | None) -> Imported:
+    """Of its input only the size is known, since the images are not converted yet."""
+    crop = benchmark.crop, benchmark.crop
+    steps = Preprocessing(Preparation(), crop, crop, recipe.data.mean, recipe.data.std)
+    card = card_for(recipe, checkpoint.classes, steps)
+    card = replace(card, feature_length=checkpoint.feature_length or card.feature_length)
+    network = read_network(checkpoint.source, card, key)
+    if (outputs := network.classifier.head.out_features) != benchmark.classes:
         raise InputError(
-            f"{origin} has {outputs:,} classes, but {benchmark.name} has {benchmark.classes:,}. "
+            f"{network.source} has {outputs:,} classes, but {benchmark.name} has {benchmark.classes:,}. "
             "Choose another --benchmark."
         )
-    classifier.feature_length = checkpoint.feature_length or recipe.method.feature_length()
-    return classifier, origin
+    return network
 
 
 def _print_tables(protocol: Protocol, runs: list[dict[str, Any]], compared: Recipe | None) -> None:

@@ -1,0 +1,102 @@
+"""How every workflow ends: its network is evaluated, and the results go into its run."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastood.data.overlap import data_warnings
+from fastood.data.sources import Sources
+from fastood.data.splits import Splits
+from fastood.evaluation.fitting import check_images_suffice
+from fastood.models.classifier import Classifier
+from fastood.models.early import check_early_features
+from fastood.recipe import Recipe
+from fastood.recipe.schema import used_scores
+from fastood.reporting.page import write_run_page
+from fastood.runs.folder import Run
+from fastood.scores.registry import needs_early_features
+from fastood.scores.trial import try_scores
+from fastood.system.ranks import Ranks
+from fastood.system.terminal import note
+from fastood.workflows.results import save_results, score_sets, summarise
+
+SEEN_VALIDATION = (
+    "The upper threshold comes from a share of data.train. If the model was trained on those images, "
+    "`detector` and `confusion` accept too few, and eval.tune is misled. data.val names other images."
+)
+ONE_PROCESS = Ranks()
+# Takes the test images' scores and the metrics.
+Log = Callable[[dict[str, np.ndarray], dict[str, Any]], None]
+
+
+def check_evaluable(
+    recipe: Recipe, splits: Splits, classifier: Classifier, device: torch.device, ranks: Ranks = ONE_PROCESS
+) -> None:
+    """Refuses now what would fail after the work."""
+    names = used_scores(recipe)
+    check_images_suffice(splits, names, recipe.eval)
+    try_scores(names, classifier.head, recipe.eval, device)
+    if needs_early_features(names):
+        check_early_features(classifier, splits.input_shape)
+    splits.files.verify(ranks)
+
+
+def evaluate_into(
+    run: Run | None,
+    recipe: Recipe,
+    splits: Splits,
+    classifier: Classifier,
+    classes: Sequence[str],
+    sources: Sources,
+    warnings: list[str],
+    *,
+    foreign: bool = False,
+    ranks: Ranks = ONE_PROCESS,
+    log: Log | None = None,
+) -> dict[str, Any]:
+    """Returns what metrics.json holds. The caller has the lock of `run`; without one, nothing is written.
+
+    A `foreign` network was trained elsewhere, and its classes or its input may be other than we think.
+    """
+    scores = score_sets(recipe, splits, classifier, classes, sources, ranks, run)
+
+    def conclude() -> dict[str, Any]:
+        metrics = summarise(recipe, splits, scores, list(warnings))
+        if foreign:
+            metrics["warnings"] += _chance_warnings(metrics["accuracy"], len(classes))
+        if run:
+            save_results(run, recipe, scores, metrics)
+            write_run_page(run.folder)
+        if log:
+            log(scores.test, metrics)
+        return metrics
+
+    return ranks.on_first(conclude)
+
+
+def finished_metrics(run: Run) -> dict[str, Any]:
+    """Of a run that is left as it is, except for what a kill between its last files left undone."""
+    run.settle()
+    if not run.report_file.exists():
+        write_run_page(run.folder)
+    note(f"{run.folder} is finished, and is left as it is.")
+    return run.metrics()
+
+
+def foreign_warnings(splits: Splits, trained_on_outliers: bool = False) -> list[str]:
+    warnings = data_warnings(splits, trained_on_outliers)
+    if len(splits.validation) and splits.files.val is None:
+        warnings.insert(0, SEEN_VALIDATION)
+    return warnings
+
+
+def _chance_warnings(accuracy: float, classes: int) -> list[str]:
+    """Classes in the wrong order and a wrong normalisation give no error, only this."""
+    if accuracy >= min(2 / classes, 0.6):
+        return []
+    return [
+        f"The accuracy, {accuracy:.1%}, is near chance. Check the order of the classes, "
+        "data.mean, data.std and the image size against those that the network was trained with."
+    ]
