@@ -8,6 +8,7 @@ The runs take hours, perhaps on several machines, so each `keep` adds to what is
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
@@ -18,12 +19,13 @@ import typer
 from fastood.cli.exits import short_errors
 from fastood.cli.studies import StudyName
 from fastood.reporting import plots
+from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.markdown import markdown
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.table import Table
 from fastood.runs.metrics import Metrics
 from fastood.studies.grouping import partition
-from fastood.studies.paper_studies import STUDIES, PaperStudy, study_with
+from fastood.studies.paper_studies import STUDIES, PaperStudy, deciding_settings, other_images, study_with
 from fastood.studies.reproduction import MethodRuns, Reproduction
 from fastood.studies.results import Result, find_results
 from fastood.system.errors import InputError, listing
@@ -44,7 +46,8 @@ class KeptRun(Metrics):
     training_seconds: float
     processor: str
     threads: int
-    changed_keys: dict[str, Any]  # Where its recipe was not the shipped one.
+    recipe: dict[str, Any]  # In full, so that a later change of the shipped one shows.
+    other_images: list[str]
 
 
 @app.command()
@@ -89,12 +92,18 @@ def tables(study: StudyName) -> None:
             )
     runs = {method: [run for split in splits for run in split.values()] for method, splits in kept.items()}
     found = Reproduction(paper, [MethodRuns(method, method, splits) for method, splits in kept.items()], None)
-    warnings = dict.fromkeys(f"Warning: {warning}" for warning in _warnings(paper, runs))
-    print(markdown([*reproduction_blocks(found), _training_table(runs), *warnings]), end="")
-    if evidence := found.evidence():
-        with plots.styled():
-            write_bytes(DOCS / f"{study}.png", plots.claims(evidence, "png"))
-        note(f"Saved {DOCS / study}.png.")
+    counts = {runs.method: len(runs.seeds) for runs in found.methods}
+    counts = {method: counts.get(method, 0) for method in paper.methods}
+    status = ""
+    if min(counts.values()) < paper.seeds:
+        have = ", ".join(f"{method} {count}" for method, count in counts.items())
+        status = f"The study is unfinished. Seeds so far, of {paper.seeds}: {have}."
+    warnings = dict.fromkeys(f"Warning: {warning}" for warning in _warnings(paper, kept))
+    blocks = [*reproduction_blocks(found, compact=True), _training_table(runs), *warnings]
+    print(markdown([status, *blocks] if status else blocks), end="")
+    with plots.styled():
+        write_bytes(DOCS / f"{study}.png", study_plot(found, "png", status))
+    note(f"Saved {DOCS / study}.png.")
 
 
 def _kept_text(paper: PaperStudy, run: Result) -> str:
@@ -104,7 +113,8 @@ def _kept_text(paper: PaperStudy, run: Result) -> str:
         "training_seconds": run.record["training_seconds"],
         "processor": hardware["device"],
         "threads": hardware["threads"],
-        "changed_keys": {key: ours for key, (ours, _) in paper.changed_keys(run.recipe).items()},
+        "recipe": deciding_settings(run.recipe),
+        "other_images": list(other_images(paper, run.recipe)),
     }
     # A line for each entry: indented in full, a study would be ten thousand lines.
     lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
@@ -133,15 +143,25 @@ def _minutes(runs: list[KeptRun]) -> float:
     return fmean(run.training_seconds for run in runs) / 60
 
 
-def _warnings(paper: PaperStudy, runs: dict[str, list[KeptRun]]) -> Iterator[str]:
-    count, wanted = sum(map(len, runs.values())), len(paper.recipes) * paper.seeds
-    if count < wanted:
-        yield f"The study is unfinished: {count} of its {wanted} runs are kept."
-    for method, own in runs.items():
-        for alike in partition(own, lambda run: str(run.changed_keys)):
-            if changed := ", ".join(f"{key}={value}" for key, value in alike[0].changed_keys.items()):
-                yield f"{len(alike)} of the {len(own)} runs of {method} depart from its recipe: {changed}."
-        yield from own[0].warnings
+def _warnings(paper: PaperStudy, kept: dict[str, list[dict[int, KeptRun]]]) -> Iterator[str]:
+    for method, splits in kept.items():
+        runs = [
+            (run, folder)
+            for folder, split in zip(paper.folders, splits, strict=True)
+            for run in split.values()
+        ]
+        changes = Counter(_changes(paper, run, folder) for run, folder in runs)
+        for changed, count in changes.items():
+            if changed:
+                yield f"{count} of the {len(runs)} runs of {method} depart from its recipe: {changed}."
+        for run, _ in runs:
+            if run.other_images:
+                yield f"These are not the study's images: {'; '.join(run.other_images)}."
+        yield from runs[0][0].warnings
+
+
+def _changes(paper: PaperStudy, run: KeptRun, folder: str) -> str:
+    return ", ".join(f"{key}={ours}" for key, (ours, _) in paper.changed_keys(run.recipe, folder).items())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The Grocery Store Dataset: `dataset/<split>/<Department>/<Kind>/`, and `<Class>/` if it has several."""
+"""The Grocery Store Dataset: `dataset/<split>/<Department>/<Kind>/`, most often with `<Class>/` below."""
 
 from pathlib import Path
 
@@ -25,9 +25,14 @@ def grocery_images(source: Path) -> dict[str, ImageSet]:
         for split, folder in folders.items()
         if folder.is_dir()
     }
+    divided = {path[:2] for paths in paths_by_split.values() for path in paths.values() if path[1] != path[2]}
     by_class: dict[str, ClassPath] = {}
     for split, paths in paths_by_split.items():
         for name, path in paths.items():
+            if path[1] == path[2] and path[:2] in divided:
+                raise InputError(
+                    f"{folders[split] / name} lies beside the class folders of {path[1]}. Move it into one."
+                )
             if (other := by_class.setdefault(path[-1], path)) != path:
                 raise InputError(
                     f"{folders[split] / name} puts {path[-1]} under {'/'.join(path[:-1])}, but other images "

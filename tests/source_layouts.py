@@ -49,12 +49,44 @@ Tupolev: Tu-134; Tu-154
 Yakovlev: Yak-42
 de Havilland: DH-82; DHC-1; DHC-6; Dash 8 = DHC-8-100, DHC-8-300
 """
-AIRCRAFT = [
-    (manufacturer, family.split(" = ")[0], variant)
-    for manufacturer, families in (line.split(": ") for line in AIRCRAFT_TREE.splitlines())
-    for family in families.split("; ")
-    for variant in family.split(" = ")[-1].split(", ")
-]
+GROCERY_TREE = """\
+Fruit: Apple = Golden-Delicious, Granny-Smith, Pink-Lady, Red-Delicious, Royal-Gala; Avocado; Banana; Kiwi
+Fruit: Lemon; Lime; Mango; Melon = Cantaloupe, Galia-Melon, Honeydew-Melon, Watermelon; Nectarine; Orange
+Fruit: Papaya; Passion-Fruit; Peach; Pear = Anjou, Conference, Kaiser; Pineapple; Plum; Pomegranate
+Fruit: Red-Grapefruit; Satsumas
+Packages: Juice = Bravo-Apple-Juice, Bravo-Orange-Juice
+Packages: Juice = God-Morgon-Apple-Juice, God-Morgon-Orange-Juice
+Packages: Juice = God-Morgon-Orange-Red-Grapefruit-Juice, God-Morgon-Red-Grapefruit-Juice
+Packages: Juice = Tropicana-Apple-Juice, Tropicana-Golden-Grapefruit
+Packages: Juice = Tropicana-Juice-Smooth, Tropicana-Mandarin-Morning
+Packages: Milk = Arla-Ecological-Medium-Fat-Milk, Arla-Lactose-Medium-Fat-Milk
+Packages: Milk = Arla-Medium-Fat-Milk, Arla-Standard-Milk
+Packages: Milk = Garant-Ecological-Medium-Fat-Milk, Garant-Ecological-Standard-Milk
+Packages: Oat-Milk = Oatly-Oat-Milk; Oatghurt = Oatly-Natural-Oatghurt
+Packages: Sour-Cream = Arla-Ecological-Sour-Cream, Arla-Sour-Cream; Sour-Milk = Arla-Sour-Milk
+Packages: Soy-Milk = Alpro-Fresh-Soy-Milk, Alpro-Shelf-Soy-Milk
+Packages: Soyghurt = Alpro-Blueberry-Soyghurt, Alpro-Vanilla-Soyghurt
+Packages: Yoghurt = Arla-Mild-Vanilla-Yoghurt, Arla-Natural-Mild-Low-Fat-Yoghurt
+Packages: Yoghurt = Arla-Natural-Yoghurt, Valio-Vanilla-Yoghurt
+Packages: Yoghurt = Yoggi-Strawberry-Yoghurt, Yoggi-Vanilla-Yoghurt
+Vegetables: Asparagus; Aubergine; Mushroom = Brown-Cap-Mushroom; Cabbage; Carrots; Cucumber; Garlic; Ginger
+Vegetables: Leek; Onion = Yellow-Onion
+Vegetables: Pepper = Green-Bell-Pepper, Orange-Bell-Pepper, Red-Bell-Pepper, Yellow-Bell-Pepper
+Vegetables: Potato = Floury-Potato, Solid-Potato, Sweet-Potato; Red-Beet
+Vegetables: Tomato = Beef-Tomato, Regular-Tomato, Vine-Tomato; Zucchini
+"""
+
+
+def class_paths(tree):
+    return [
+        (top, family.split(" = ")[0], leaf)
+        for top, families in (line.split(": ") for line in tree.splitlines())
+        for family in families.split("; ")
+        for leaf in family.split(" = ")[-1].split(", ")
+    ]
+
+
+AIRCRAFT, GROCERIES = class_paths(AIRCRAFT_TREE), class_paths(GROCERY_TREE)
 CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 CIFAR100 = sorted(name for names in CIFAR100_SUPERCLASSES.values() for name in names.split())
 LSUN_SCENES = [
@@ -99,6 +131,16 @@ def aircraft(root, tree=AIRCRAFT):
             pixels = noise(image, 52, 64, 3) // 4
             pixels[-20:] = 255
             save_image(root / "data" / "images" / f"{image}.jpg", pixels)
+    return root
+
+
+def groceries(root, tree=GROCERIES, per_class=1):
+    """Photographs that are wider than high. As in the download, `val` has only some of the classes."""
+    for split in ("train", "val", "test"):
+        for department, kind, name in tree[-1:] if split == "val" else tree:
+            folder = root / "dataset" / split / department / kind / ("" if name == kind else name)
+            for at in range(per_class):
+                save_image(folder / f"{name}_{at + 1:03}.jpg", noise(f"{split}{name}{at}", 24, 32, 3))
     return root
 
 

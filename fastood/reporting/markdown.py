@@ -30,9 +30,9 @@ def _cell(text: str) -> str:
 
 
 def _text(text: str) -> str:
-    """An underscore within a word and the brackets of an interval are safe, and stay readable."""
+    """An underscore within a word and the brackets of a closing interval are safe, and stay readable."""
     text = printable(text)
-    if re.fullmatch(r"\[[-+\d., ]+\]", text):
-        return text
+    if interval := re.search(r"\[[-+\d., ]+\]\Z", text):
+        return _text(text[: interval.start()]) + interval[0]
     text = re.sub(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from fastood import __version__
 from fastood.reporting import layouts, paper_layouts, plots, run_tables
+from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.findings import advice
 from fastood.reporting.layouts import headline_name, pair_name, part_title, sets_name
 from fastood.reporting.paper_tables import paper_tables
@@ -120,10 +121,9 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
 
 
 def _published(found: Reproduction) -> dict[str, Any]:
-    evidence = found.evidence()
     return {
         "blocks": list(reproduction_blocks(found)),
-        "claims": plots.claims(evidence) if evidence else None,
+        "claims": study_plot(found) if found.evidence() else None,
     }
 
 

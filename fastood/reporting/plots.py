@@ -1,7 +1,7 @@
 """The page's figures, as SVG. Most are small and stand alone, so that they reflow on a narrow screen."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,6 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
@@ -18,7 +17,6 @@ from fastood.runs.metrics import Pair
 from fastood.scores.registry import PLUS_COS
 from fastood.studies.grouping import Group
 from fastood.studies.intervals import Figure
-from fastood.studies.reproduction import HOLDS, NOISE, OPPOSITE, SEPARABILITY, Evidence
 from fastood.studies.results import Result
 from fastood.studies.study import Comparison
 from fastood.system.terminal import printable
@@ -33,10 +31,6 @@ KINDS = {
     SEMANTIC_OOD: ("Semantic OOD", "#e69f00"),
     TRUE_OOD: ("True OOD", "#b5367f"),
 }
-VERDICT_COLOURS = {HOLDS: "#009e73", OPPOSITE: "#d55e00", NOISE: "#5f6878"}
-CLAIM_UNITS = {SEPARABILITY: "separability", "auroc": "AUROC, points", "accuracy": "accuracy, points"}
-CLAIMED_SIDE = "#e8f1f8"
-PUBLISHED: dict[str, Any] = {"color": INK, "marker": "x", "markersize": 5, "linestyle": "none"}
 ROC_POINTS = 200
 SCATTER_POINTS = 1000
 STYLE: Any = {
@@ -172,60 +166,6 @@ def score_means(means: Mapping[str, Mapping[str, float]], colours: Mapping[str, 
     axes.grid(axis="x", color="#eef0f4")
     axes.set_axisbelow(True)
     return _svg(axes)
-
-
-def claims(evidence: Sequence[Sequence[Evidence]], format: str = "svg") -> bytes:
-    """A panel for each claim, with a line for each set."""
-    pairs = [evidence[at : at + 2] for at in range(0, len(evidence), 2)]
-    lines = [max(map(len, pair)) for pair in pairs]
-    canvas = Canvas((9.6, 0.5 + sum(0.75 + 0.2 * count for count in lines)), layout="constrained")
-    grid = canvas.add_gridspec(len(pairs), 2, height_ratios=[count + 0.2 for count in lines], hspace=0.06)
-    for at, each in enumerate(evidence):
-        _claim(canvas.add_subplot(grid[divmod(at, 2)]), each)
-    keys = [Line2D([], [], **_verdict_style(each), label=each.capitalize()) for each in VERDICT_COLOURS]
-    keys.append(Line2D([], [], **PUBLISHED, label="The paper's difference"))
-    keys.append(Line2D([], [], color=CLAIMED_SIDE, linewidth=9, label="The side that is claimed"))
-    canvas.legend(handles=keys, loc="outside upper center", ncols=len(keys))
-    canvas.savefig(content := io.BytesIO(), format=format, dpi=130, metadata={"Date": None})
-    return content.getvalue()
-
-
-def _claim(axes: Axes, lines: Sequence[Evidence]) -> None:
-    claim, ends = lines[0].claim, [0.0]
-    for at, line in enumerate(lines):
-        style, centre = _verdict_style(line.verdict), float(np.mean(line.gaps))
-        span = [line.interval.low, line.interval.high] if line.interval else [centre]
-        axes.plot(span, [at] * len(span), color=style["color"], linewidth=2, solid_capstyle="butt")
-        axes.plot(centre, at, **style)
-        ends += span
-        if line.published is not None:
-            axes.plot(line.published, at, **PUBLISHED)
-            ends.append(line.published)
-    reach = 1.15 * max(map(abs, ends)) or 1
-    label = f"Difference in {CLAIM_UNITS[claim.metric]}"
-    # Noise moves by tens of points, beside which a linear axis would hide the other sets.
-    if reach > 10 and len(lines) > 1:
-        label += " (asinh scale)"
-        axes.set_xscale("asinh", linear_width=1)
-        ticks = [0, *(side * size for size in (1, 3, 10, 30, 100, 300) for side in (-1, 1))]
-        axes.set_xticks(ticks, [f"{tick:g}".replace("-", "\N{MINUS SIGN}") for tick in ticks])
-        axes.minorticks_off()
-        reach *= 1.2
-    axes.axvspan(0, reach if claim.expect == "higher" else -reach, color=CLAIMED_SIDE, zorder=0)
-    axes.axvline(0, color=INK, linewidth=0.8, zorder=1)
-    axes.set_yticks(range(len(lines)), [printable(line.column) for line in lines])
-    axes.set_title(claim.text, loc="left", fontsize=9, fontweight="bold")
-    axes.set_xlabel(label, fontsize=8, labelpad=1)
-    axes.set(xlim=(-reach, reach), ylim=(len(lines) - 0.4, -0.6))
-
-
-def _verdict_style(verdict: str | None) -> dict[str, Any]:
-    colour = VERDICT_COLOURS[verdict or NOISE]
-    return {
-        "color": colour,
-        "marker": "o",
-        "markerfacecolor": colour if verdict in (HOLDS, OPPOSITE) else "white",
-    }
 
 
 def _kinds(result: Result) -> list[tuple[str, str, np.ndarray]]:

@@ -4,19 +4,31 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from fastood.evaluation.metrics import METRICS
-from fastood.reporting.table import MISSING, Table, section, spread_text
+from fastood.reporting.table import MISSING, Best, Table, section, spread_text
+from fastood.studies.intervals import Figure
 from fastood.studies.published import ACCURACY, Published
-from fastood.studies.reproduction import KNOWN_IMAGES, MEAN_COLUMN, SEPARABILITY, Evidence, Reproduction
+from fastood.studies.reproduction import (
+    HOLDS,
+    KNOWN_IMAGES,
+    MEAN_COLUMN,
+    NOISE,
+    OPPOSITE,
+    SEPARABILITY,
+    Evidence,
+    Reproduction,
+)
 
+SHORT_VERDICTS = {HOLDS: "holds", OPPOSITE: "opposite", NOISE: "within noise", None: "no verdict"}
 INTERVALS_NOTE = (
-    "Each is paired by seed. Its interval is Student's t over the seeds: it is for these test images, and "
-    "does not cover fresh ones. Within noise means that it holds zero, not that the two are equal. Between "
-    "equals, one verdict in 20 is beyond noise by chance."
+    "Each is paired by seed. Its 95% interval is Student's t over the seeds: it is for these test images, "
+    "and does not cover fresh ones. Within noise means that it holds zero, not that the two are equal. "
+    "Between equals, one verdict in 20 is beyond noise by chance."
 )
 
 
-def reproduction_blocks(found: Reproduction) -> Iterator[Table | str]:
-    study = found.study
+def reproduction_blocks(found: Reproduction, compact: bool = False) -> Iterator[Table | str]:
+    """With `compact`, a claim takes one line. That is too wide for a terminal."""
+    study, evidence = found.study, found.evidence()
     if study.caveat:
         yield study.caveat
     yield _accuracy_table(found)
@@ -24,19 +36,29 @@ def reproduction_blocks(found: Reproduction) -> Iterator[Table | str]:
         if table := _detection_table(found, metric):
             yield table
     yield from _notes(found)
-    if evidence := found.evidence():
-        yield _claims_table(found, evidence)
+    if any(claim.metric == SEPARABILITY for claim in study.claims):
+        yield _separability_table(found)
+    if evidence:
+        yield _claims_grid(found, evidence) if compact else _claims_table(found, evidence)
+    if untested := len(study.claims) - len(evidence):
+        yield f"Of the paper's {len(study.claims)} claims, these runs leave {untested} untested."
     if found.departures:
         yield f"Warning: {found.departures}"
 
 
 def _beside(found: Reproduction) -> str:
-    study, original = found.study, found.study.original
-    there = "" if original.title == study.title else f" for {original.title}"
+    study = found.study
+    there = f" for {study.other_data}" if study.other_data else ""
     return f"with {study.title} known, beside {study.paper.name}'s figures{there}"
 
 
-def _published_text(figure: Published | None) -> str:
+def _there(found: Reproduction) -> str:
+    """Follows the word "published", so that no figure of another data set stands unmarked."""
+    return f", {found.study.other_data}" if found.study.other_data else ""
+
+
+def _figure_text(figure: Published | Figure | None) -> str:
+    """As it is, where `spread_text` turns a fraction into percent."""
     if figure is None:
         return MISSING
     return f"{figure.mean:.2f}" + ("" if figure.spread is None else f" ± {figure.spread:.2f}")
@@ -46,13 +68,14 @@ def _accuracy_table(found: Reproduction) -> Table:
     rows = [
         [
             runs.label,
-            _published_text(found.published(ACCURACY, runs.method, "", KNOWN_IMAGES)),
+            _figure_text(found.published(ACCURACY, runs.method, "", KNOWN_IMAGES)),
             spread_text(runs.figure(ACCURACY, "", KNOWN_IMAGES)),
             str(min(map(len, runs.splits))),
         ]
         for runs in found.methods
     ]
-    return Table(f"Accuracy {_beside(found)}", ["Method", "Published", "Ours", "Our seeds"], [rows])
+    header = ["Method", f"Published{_there(found)}", "Ours", "Our seeds"]
+    return Table(f"Accuracy {_beside(found)}", header, [rows])
 
 
 def _detection_table(found: Reproduction, metric: str) -> Table | None:
@@ -63,13 +86,25 @@ def _detection_table(found: Reproduction, metric: str) -> Table | None:
                 continue
             if any(ours := [runs.figure(metric, score, column) for column in columns]):
                 theirs = [found.published(metric, method, score, column) for column in columns]
-                rows = [["published", *map(_published_text, theirs)], ["ours", *map(spread_text, ours)]]
+                rows = [
+                    [f"published{_there(found)}", *map(_figure_text, theirs)],
+                    ["ours", *map(spread_text, ours)],
+                ]
                 sections.append(section(f"{runs.label} / {score}", rows))
     if not sections:
         return None
     header = ["Method / score", "Source", *(column.name for column in columns)]
     note = f"In percent. Our ± is the standard deviation over seeds.{_mean_note(found)}"
     return Table(f"{METRICS[metric]} {_beside(found)}", header, sections, 2, note)
+
+
+def _separability_table(found: Reproduction) -> Table:
+    rows = [
+        [runs.label, *(_figure_text(runs.figure(SEPARABILITY, "", each)) for each in found.columns)]
+        for runs in found.methods
+    ]
+    header = ["Method", *(column.name for column in found.columns)]
+    return Table(f"Our angular separability with {found.study.title} known", header, [rows])
 
 
 def _mean_note(found: Reproduction) -> str:
@@ -94,25 +129,55 @@ def _notes(found: Reproduction) -> Iterator[str]:
 
 def _claims_table(found: Reproduction, evidence: Sequence[Sequence[Evidence]]) -> Table:
     sections = [section(each[0].claim.text, list(map(_evidence_cells, each))) for each in evidence]
-    header = ["Claim", "Set", "Published", "Ours", "95% interval", "Seeds", "Verdict"]
+    header = ["Claim", "Set", f"Published{_there(found)}", "Ours", "95% interval", "Seeds", "Verdict"]
+    return Table(
+        _claims_title(found), header, sections, 2, _claims_note(found, evidence), "claims", panels=True
+    )
+
+
+def _claims_grid(found: Reproduction, evidence: Sequence[Sequence[Evidence]]) -> Table:
+    cells = [{line.column: _verdict_cell(line) for line in lines} for lines in evidence]
+    names = [each.name for each in (*found.columns, KNOWN_IMAGES) if any(each.name in row for row in cells)]
+    rows = [
+        [lines[0].claim.text, str(len(lines[0].gaps)), *(row.get(name, "") for name in names)]
+        for lines, row in zip(evidence, cells, strict=True)
+    ]
+    header = ["Claim", "Seeds", *names]
+    return Table(_claims_title(found), header, [rows], len(header), _claims_note(found, evidence), "claims")
+
+
+def _claims_title(found: Reproduction) -> str:
+    return f"The claims of {found.study.paper.name}, with {found.study.title} known"
+
+
+def _claims_note(found: Reproduction, evidence: Sequence[Sequence[Evidence]]) -> str:
     units = "in points of AUROC or accuracy"
     if any(each[0].claim.metric == SEPARABILITY for each in evidence):
         units += ", or in units of separability"
-    note = f"Figures are differences {units}. {INTERVALS_NOTE}"
-    note += _mean_note(found)
+    note = f"Figures are differences {units}. {INTERVALS_NOTE}{_mean_note(found)}"
     if any(part.verdict is None for each in evidence for part in each):
         note += " One seed gives no interval, and so no verdict."
-    title = f"The claims of {found.study.paper.name}, with {found.study.title} known"
-    return Table(title, header, sections, 2, note, "claims", panels=True)
+    return note
+
+
+def _verdict_cell(evidence: Evidence) -> str:
+    cell = f"{SHORT_VERDICTS[evidence.verdict]}: {fmean(evidence.gaps):+.2f}"
+    if evidence.interval:
+        cell += f" {_interval_text(evidence)}"
+    return Best(cell) if evidence.verdict in (HOLDS, OPPOSITE) else cell
+
+
+def _interval_text(evidence: Evidence) -> str:
+    interval = evidence.interval
+    return f"[{interval.low:+.2f}, {interval.high:+.2f}]" if interval else MISSING
 
 
 def _evidence_cells(evidence: Evidence) -> list[str]:
-    interval = evidence.interval
     return [
         evidence.column,
         MISSING if evidence.published is None else f"{evidence.published:+.2f}",
         f"{fmean(evidence.gaps):+.2f}",
-        f"[{interval.low:+.2f}, {interval.high:+.2f}]" if interval else MISSING,
+        _interval_text(evidence),
         str(len(evidence.gaps)),
         evidence.verdict or MISSING,
     ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD
 from fastood.evaluation.metrics import ID
 from fastood.reporting.findings import advice
-from fastood.reporting.summary import expectations, right_share, right_verdict
+from fastood.reporting.summary import NEAR_SETS, expectations, right_share, right_verdict
 from fastood.reporting.table import share
 from fastood.studies.judged_images import JudgedImages
 
@@ -60,10 +60,7 @@ def _note(judged: JudgedImages) -> str:
         return " ".join([*sentences, f"The verdict on a rejected image is {OOD}."])
     sentences.append(f"The verdict {SEMANTIC_OOD} means a new kind, and {TRUE_OOD} unrelated.")
     if result.metrics.ood_sets:
-        sentences.append(
-            f"For data.ood only {TRUE_OOD} counts as right, though a set that is near the known classes may "
-            "fairly be called a new kind."
-        )
+        sentences.append(NEAR_SETS)
     return " ".join(sentences)
 
 

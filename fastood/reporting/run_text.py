@@ -1,6 +1,7 @@
 """The part that only the report of one run has, for the terminal and for Markdown."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fastood.reporting import run_tables
 from fastood.reporting.run_lead import run_lead
@@ -22,7 +23,7 @@ def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[B
             yield block
     yield from warnings
     if len(result.metrics.levels) > 1 and (by_set := verdicts_table(result.metrics)):
-        yield by_set
+        yield replace(by_set, note="")  # The lead has said it.
     yield from run_tables.novel_tables(judged, most)
     if (matrix := judged.class_matrix(most)).classes:
         yield run_tables.matrix_table(matrix)

@@ -14,6 +14,10 @@ from fastood.reporting.terminal import print_block, print_blocks
 from fastood.runs.metrics import Angles, Metrics, Pair
 
 NO_NOVEL_SET = "There is no novel set, so no OOD figures. Add data.holdout or data.ood."
+NEAR_SETS = (
+    f"For data.ood only {TRUE_OOD} counts as right, though a set that is near the known classes may fairly "
+    "be called a new kind."
+)
 BASES = {"val_ood": "your examples of new kinds", "left_out": "known classes that were left out in turn"}
 ANSWER_COLUMNS = {
     "probability": ("Probability", ".3f"),
@@ -91,7 +95,8 @@ def verdicts_table(metrics: Metrics) -> Table | None:
         [name, *verdict_cells(name, each)] for name, each in metrics.confusion.items() if name not in repeats
     ]
     header = ["Set", *metrics.confusion[ID], "Right"]
-    return Table(f"Verdicts by {' and '.join(metrics.detector.gates)}", header, [rows])
+    note = NEAR_SETS if metrics.ood_sets and TRUE_OOD in header else ""
+    return Table(f"Verdicts by {' and '.join(metrics.detector.gates)}", header, [rows], note=note)
 
 
 def expectations(metrics: Metrics) -> Iterator[str]:

@@ -68,6 +68,11 @@ class PaperStudy(Settings):
         return STUDIES[self.stands_in_for] if self.stands_in_for else self
 
     @property
+    def other_data(self) -> str | None:
+        """The data set of the published figures, if it is not this study's."""
+        return self.original.title if self.original.title != self.title else None
+
+    @property
     def by_level(self) -> bool:
         """Whether its paper tests on held-out classes, rather than on other sets."""
         return bool(self.paper.columns)
@@ -105,10 +110,10 @@ class PaperStudy(Settings):
     def shipped(self, folder: str | None = None, method: str = "erm") -> Recipe:
         return _shipped(f"{folder or self.folders[0]}/{self.methods[method]}")
 
-    def changed_keys(self, recipe: Recipe) -> dict[str, tuple[Any, Any]]:
-        """The recipe's value and the shipped one's, where that may change a figure."""
-        found = differences(recipe, self.shipped(self.split_of(recipe), recipe.method.name))
-        return {key: values for key, values in found.items() if not marks_of(Recipe, key) & NO_DEPARTURE}
+    def changed_keys(self, settings: Mapping[str, Any], split: str | None) -> dict[str, tuple[Any, Any]]:
+        """Of a run's `deciding_settings`, each value that is not the shipped recipe's, with that one."""
+        shipped = deciding_settings(self.shipped(split, settings["method.name"]))
+        return {key: (ours, shipped.get(key)) for key, ours in settings.items() if ours != shipped.get(key)}
 
 
 def _read_studies() -> Iterator[PaperStudy]:
@@ -120,6 +125,11 @@ def _read_studies() -> Iterator[PaperStudy]:
 
 
 STUDIES = {each.name: each for each in _read_studies()}
+
+
+def deciding_settings(recipe: Recipe) -> dict[str, Any]:
+    """Those that may change a figure, by dotted key."""
+    return {key: value for key, value in dotted(recipe).items() if not marks_of(Recipe, key) & NO_DEPARTURE}
 
 
 def study_with(recipe: Recipe) -> PaperStudy | None:
@@ -145,16 +155,19 @@ def departure_warning(study: PaperStudy, recipes: Sequence[Recipe]) -> str | Non
     found = [
         f"{key} is {ours}, not {theirs}"
         for recipe in recipes
-        for key, (ours, theirs) in study.changed_keys(recipe).items()
+        for key, (ours, theirs) in study.changed_keys(
+            deciding_settings(recipe), study.split_of(recipe)
+        ).items()
     ]
     if (seeds := len({recipe.seed for recipe in recipes})) != study.seeds:
         found.append(f"the number of seeds is {seeds}, not {study.seeds}")
-    found += _other_images(study, recipes[0])
+    found += other_images(study, recipes[0])
     setting = f"the setting of {study.name}" if study.stands_in_for else "the paper's setting"
     return f"This is not {setting}: {'; '.join(dict.fromkeys(found))}." if found else None
 
 
-def _other_images(study: PaperStudy, recipe: Recipe) -> Iterator[str]:
+def other_images(study: PaperStudy, recipe: Recipe) -> Iterator[str]:
+    """A clause for each file whose images are not the study's, by their number or size."""
     data, size = recipe.data, f"{study.side}x{study.side}"
     files = {"data.train": data.train, "data.test": data.test}
     files |= {f"data.ood.{name}": path for name, path in data.ood.items()}

@@ -78,7 +78,20 @@ def test_an_unfinished_study_compares_the_seeds_that_both_sides_have():
     text = markdown(reproduction_blocks(found))
     assert "| cifar100 | +1.08 | +9.00 | - | 1 | - |" in text and "no verdict" in text
     assert "Published figures are" in text and "| Inter-class" not in text and "with odin |" not in text
+    assert "Of the paper's 10 claims, these runs leave 7 untested." in text
+    assert "| intra_mixup | 1.00 | 1.00 | 1.00 | 1.00 |" in text.partition("Our angular separability")[2]
     assert of_methods(erm=erm).evidence() == []
+
+
+def test_only_figures_of_another_data_set_are_marked():
+    def text(study, sets):
+        runs = {0: run_with({"msp": [0.8]}, sets)}
+        return markdown(reproduction_blocks(of_methods(study, erm=runs, mixoe=runs)))
+
+    groceries = text("groceries", ["L3"])
+    assert "| erm / msp | published, FGVC-Aircraft | 89.14 | 88.43 | 75.39 | 85.62 | 81.96 |" in groceries
+    assert groceries.count("| Published, FGVC-Aircraft |") == 2 and "ublished |" not in groceries
+    assert "ublished, " not in text("aircraft", ["L3"]) + text("cifar10-fast", ["cifar100"])
 
 
 def test_a_method_with_two_settings_tests_no_claim():

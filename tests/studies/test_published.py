@@ -119,5 +119,18 @@ def test_other_test_data_is_of_no_study(name, overrides):
     assert study_with(Recipe.from_yaml(name, overrides)) is None
 
 
+@pytest.mark.parametrize(
+    ("name", "override", "study"),
+    [
+        ("cifar10/erm", "model.name=small-cnn", "cifar10"),
+        ("cifar10-fast/erm", "model.name=small-cnn", "cifar10-fast"),
+        ("cifar10-fast/erm", "data.ood.svhn=svhn/test.beton", "cifar10-fast"),
+        ("cifar10-fast/erm", "model.name=resnet18-cifar", "cifar10"),
+    ],
+)
+def test_of_two_studies_on_the_same_images_a_run_belongs_to_the_nearer(name, override, study):
+    assert study_with(Recipe.from_yaml(name, [override])) is STUDIES[study]
+
+
 def test_linear_mixoe_has_no_published_figures():
     assert not STUDIES["ships"].has(Recipe.from_yaml("ships/mixoe_linear"))

@@ -6,6 +6,7 @@ from statistics import fmean, stdev
 import numpy as np
 import pytest
 
+from benchmarks import claims
 from fastood.runs.folder import Run
 from fastood.studies.paper_studies import STUDIES
 from tests import source_layouts as layouts
@@ -144,3 +145,31 @@ def test_the_ships_study(cli, fine_grained, no_page, tmp_path):
     line = f"oe / msp_t published 97.86 85.81 96.17 98.61 ours {fmean(ours):.2f} ± {stdev(ours):.2f}"
     assert status == 0 and line in squeezed(out)
     assert "True OOD is dogs, places365 here" in out and "ternary_mixoe 95.55" in squeezed(out)
+
+
+def test_the_groceries_study_and_a_run_that_was_trained_by_itself(
+    cli, no_page, capsys, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("fastood.converters.workers.cpu_count", lambda: 1)
+    monkeypatch.setattr(claims, "FIGURES", tmp_path / "figures")
+    monkeypatch.setattr(claims, "DOCS", tmp_path)
+    root, runs = tmp_path / "data", tmp_path / "runs"
+    download = layouts.groceries(tmp_path / "download", per_class=2)
+    layouts.convert("groceries", download, root / "groceries", "--size", 12)
+    for seed, name in enumerate(["imagenette-128/train", "dtd-128/all", "ship-photos-128/all"]):
+        write_images(root / f"{name}.beton", random_images(8 if seed else 100, seed))
+    words = f"data.root={root}", *SMALL, "model.pretrained=false", "data.resize=12", "data.augment.crop=10"
+    status, out, _ = cli("reproduce", "groceries", "--seeds", "0", f"output={runs}", *words)
+    assert status == 0
+    assert finished(runs) == [f"{name}/seed-0" for name in ("baseline", "mixoe_cut", "oe", "ternary_mixoe")]
+    pairs = [*(("id", name) for name in ("L1", "L2", "L3", "semantic_ood")), ("semantic_ood", "true_ood")]
+    ours = " ".join(f"{percent(runs / 'mixoe_cut/seed-0', novel, known=known):.2f}" for known, novel in pairs)
+    assert f"mixoe / msp published, FGVC-Aircraft 94.93 90.51 79.31 89.63 99.27 ours {ours}" in squeezed(out)
+    assert "This is not the setting of groceries" in out and "not 2,640 of 128x128" in out
+
+    assert cli("train", "groceries/oe", "seed=1", f"output={runs / 'alone'}", *words).status == 0
+    claims.keep("groceries", runs)
+    claims.tables("groceries")
+    both = [percent(runs / name, "L1") for name in ("oe/seed-0", "alone")]
+    out = capsys.readouterr().out
+    assert f"| ours | {fmean(both):.2f} ± {stdev(both):.2f} |" in out and "erm 1, oe 2, mixoe 1" in out
