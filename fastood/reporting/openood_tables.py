@@ -1,14 +1,12 @@
 """Runs on one of OpenOOD's benchmarks: its own CSV files, and a summary beside its leaderboard."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from fastood.evaluation.metrics import ID
 from fastood.reporting.table import MISSING, Table, spread_text
 from fastood.runs.metrics import Metrics
 from fastood.studies.intervals import Figure
 
-Contents = Sequence[Mapping[str, Any]]  # Each run's metrics.json.
 COLUMNS = {
     "FPR@95": "fpr95",
     "AUROC": "auroc",
@@ -20,16 +18,14 @@ NEAR, FAR = "nearood", "farood"
 Published = tuple[float, float, float] | None  # Near-OOD AUROC, far-OOD AUROC and accuracy.
 
 
-def csv_text(contents: Contents, score: str) -> str:
-    runs = list(map(Metrics.of, contents))
+def csv_text(runs: Sequence[Metrics], score: str) -> str:
     lines = [["", *COLUMNS]]
     lines += [[row, *(_cell(runs, score, row, metric) for metric in COLUMNS.values())] for row in _rows(runs)]
     return "".join(",".join(line) + "\n" for line in lines)
 
 
-def table_by_set(contents: Contents, scores: Mapping[str, str], metric: str) -> Table:
+def table_by_set(runs: Sequence[Metrics], scores: Mapping[str, str], metric: str) -> Table:
     """`scores` has our name for each name that was typed, and `metric` is one of `COLUMNS`."""
-    runs = list(map(Metrics.of, contents))
     rows = [
         [typed, *(_cell(runs, score, row, COLUMNS[metric]) for row in _rows(runs))]
         for typed, score in scores.items()
@@ -37,9 +33,10 @@ def table_by_set(contents: Contents, scores: Mapping[str, str], metric: str) -> 
     return Table(f"{metric} by set", ["Score", *_rows(runs)], [rows])
 
 
-def summary_table(contents: Contents, scores: Mapping[str, str], published: Mapping[str, Published]) -> Table:
+def summary_table(
+    runs: Sequence[Metrics], scores: Mapping[str, str], published: Mapping[str, Published]
+) -> Table:
     """`published` goes by our names, and is empty where nothing can be compared."""
-    runs = list(map(Metrics.of, contents))
     groups = {group: at for at, group in enumerate((NEAR, FAR)) if group in runs[0].ood_groups}
     columns = {"Score": list(scores)}
     if any(run.tuned for run in runs):

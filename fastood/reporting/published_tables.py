@@ -57,11 +57,11 @@ def _there(found: Reproduction) -> str:
     return f", {found.study.other_data}" if found.study.other_data else ""
 
 
-def _figure_text(figure: Published | Figure | None) -> str:
+def _figure_text(figure: Published | Figure | None, digits: int = 2) -> str:
     """As it is, where `spread_text` turns a fraction into percent."""
     if figure is None:
         return MISSING
-    return f"{figure.mean:.2f}" + ("" if figure.spread is None else f" ± {figure.spread:.2f}")
+    return f"{figure.mean:.{digits}f}" + ("" if figure.spread is None else f" ± {figure.spread:.{digits}f}")
 
 
 def _accuracy_table(found: Reproduction) -> Table:
@@ -100,7 +100,7 @@ def _detection_table(found: Reproduction, metric: str) -> Table | None:
 
 def _separability_table(found: Reproduction) -> Table:
     rows = [
-        [runs.label, *(_figure_text(runs.figure(SEPARABILITY, "", each)) for each in found.columns)]
+        [runs.label, *(_figure_text(runs.figure(SEPARABILITY, "", each), 3) for each in found.columns)]
         for runs in found.methods
     ]
     header = ["Method", *(column.name for column in found.columns)]
@@ -161,22 +161,30 @@ def _claims_note(found: Reproduction, evidence: Sequence[Sequence[Evidence]]) ->
 
 
 def _verdict_cell(evidence: Evidence) -> str:
-    cell = f"{SHORT_VERDICTS[evidence.verdict]}: {fmean(evidence.gaps):+.2f}"
+    cell = f"{SHORT_VERDICTS[evidence.verdict]}: {_gap_text(evidence, fmean(evidence.gaps))}"
     if evidence.interval:
         cell += f" {_interval_text(evidence)}"
     return Best(cell) if evidence.verdict in (HOLDS, OPPOSITE) else cell
 
 
+def _gap_text(evidence: Evidence, gap: float) -> str:
+    return f"{gap:+.3f}" if evidence.claim.metric == SEPARABILITY else f"{gap:+.2f}"
+
+
 def _interval_text(evidence: Evidence) -> str:
     interval = evidence.interval
-    return f"[{interval.low:+.2f}, {interval.high:+.2f}]" if interval else MISSING
+    return (
+        f"[{_gap_text(evidence, interval.low)}, {_gap_text(evidence, interval.high)}]"
+        if interval
+        else MISSING
+    )
 
 
 def _evidence_cells(evidence: Evidence) -> list[str]:
     return [
         evidence.column,
-        MISSING if evidence.published is None else f"{evidence.published:+.2f}",
-        f"{fmean(evidence.gaps):+.2f}",
+        MISSING if evidence.published is None else _gap_text(evidence, evidence.published),
+        _gap_text(evidence, fmean(evidence.gaps)),
         _interval_text(evidence),
         str(len(evidence.gaps)),
         evidence.verdict or MISSING,

@@ -111,6 +111,7 @@ class UsedEval(BaseModel):
 
     scores: list[str]
     balance_true_ood: bool
+    tune: bool = False
 
 
 class UsedSettings(BaseModel):

@@ -79,7 +79,7 @@ def test_an_unfinished_study_compares_the_seeds_that_both_sides_have():
     assert "| cifar100 | +1.08 | +9.00 | - | 1 | - |" in text and "no verdict" in text
     assert "Published figures are" in text and "| Inter-class" not in text and "with odin |" not in text
     assert "Of the paper's 10 claims, these runs leave 7 untested." in text
-    assert "| intra_mixup | 1.00 | 1.00 | 1.00 | 1.00 |" in text.partition("Our angular separability")[2]
+    assert "| intra_mixup | 1.000 | 1.000 | 1.000 | 1.000 |" in text.partition("Our angular separability")[2]
     assert of_methods(erm=erm).evidence() == []
 
 

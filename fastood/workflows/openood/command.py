@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from fastood.converters.openood import convert, left_out, plan_conversion
 from fastood.converters.openood_lists import BENCHMARKS, Benchmark
@@ -13,6 +12,7 @@ from fastood.recipe.schema import Recipe, import_plugins
 from fastood.reporting import openood_tables
 from fastood.reporting.formats import print_block, write_paper_tables, write_study
 from fastood.runs.folder import Run
+from fastood.runs.metrics import Metrics
 from fastood.studies.published import leaderboard
 from fastood.studies.results import Result
 from fastood.studies.study import study_of
@@ -64,7 +64,7 @@ def run_openood(
         note(f"Checkpoint {number} of {len(networks)}: {network.source}")
         splits = open_splits(recipe, imported=True)
         network = network.with_card(preprocessing=splits.preprocessing)
-        runs.append(save_imported(recipe, splits, network, best_device(), anew=True))
+        runs.append(Metrics.of(save_imported(recipe, splits, network, best_device(), anew=True)))
 
     folder = output / ("fsood" if full_spectrum else "ood")
     for typed, score in protocol.scores.items():
@@ -91,7 +91,7 @@ def _network(checkpoint: Checkpoint, recipe: Recipe, benchmark: Benchmark, key: 
     return network
 
 
-def _print_tables(protocol: Protocol, runs: list[dict[str, Any]], compared: Recipe | None) -> None:
+def _print_tables(protocol: Protocol, runs: list[Metrics], compared: Recipe | None) -> None:
     """The leaderboard's figures are those of the method that `compared` names."""
     scores, name = protocol.scores, protocol.benchmark.name
     theirs = (
@@ -107,10 +107,10 @@ def _print_tables(protocol: Protocol, runs: list[dict[str, Any]], compared: Reci
             f"Published figures are those of OpenOOD's leaderboard for {name}, from its own "
             f"{protocol.benchmark.network} trained as method.name={compared.method.name}."
         )
-    warnings = [warning for run in runs for warning in run["warnings"]]
+    warnings = [warning for run in runs for warning in run.warnings]
     if protocol.left_out:
         names = ", ".join(each.name for each in protocol.left_out)
-        untuned = "" if runs[0]["settings"]["eval"]["tune"] else " No setting was searched."
+        untuned = "" if runs[0].settings.eval.tune else " No setting was searched."
         warnings.append(
             f"Without {names} this is not OpenOOD's protocol, and a paper should say so.{untuned}"
         )
