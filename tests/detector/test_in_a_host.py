@@ -24,7 +24,7 @@ def run(trained, tmp_path_factory):
     run = shutil.copytree(trained, tmp_path_factory.mktemp("host") / "run")
     gates = ["detector.score=energy_knn", "detector.domain_score=early_knn", "eval.scores=[odin, vim]"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastood.workflows.evaluate.write_run_page", lambda folder: None)
+        patch.setattr("fastood.workflows.finish.write_run_page", lambda folder: None)
         list(evaluate_runs(run, gates, False))
     return run
 

@@ -30,7 +30,7 @@ def amend(file, **changes):
 def swept(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("swept")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastood.workflows.fit.write_run_page", lambda folder: None)
+        patch.setattr("fastood.workflows.finish.write_run_page", lambda folder: None)
         run_sweep(
             plan_sweep([str(data / "recipe.yaml")], [0, 1], [f"output={folder}"], ["method.name=oe,erm"])
         )

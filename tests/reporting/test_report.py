@@ -38,8 +38,7 @@ NASTY = r"=<script>a|b_&%#$\frac$[red]*名"
 def quick_runs():
     """Drawing its page takes longer than a toy run does."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastood.workflows.fit.write_run_page", lambda folder: None)
-        patch.setattr("fastood.workflows.evaluate.write_run_page", lambda folder: None)
+        patch.setattr("fastood.workflows.finish.write_run_page", lambda folder: None)
         yield
 
 
