@@ -15,7 +15,8 @@ from benchmarks.stages import Stage, run_stages
 from fastood.runs.folder import Run
 
 DATA, RUNS = Path("data").absolute(), Path("runs").absolute()
-STAGES = ("intra_mixup", "ternary_mixoe", "step", "kernel", "tests", "streaming")
+STAGES = ("headline", "compiled", "tests", "step", "kernel", "streaming")
+ONLY_IF_NAMED = ("fast_study", "intra_mixup", "ternary_mixoe", "study")
 ABSENT_SETS = "data.ood={svhn: null, places365: null, textures: null, lsun: null}"
 # TinyImageNet supplies the outliers, so it is no fair test.
 TERNARY = "method.name=ternary_mixoe", "data.outliers=tinyimagenet/test.beton", "data.ood.tinyimagenet=null"
@@ -23,11 +24,11 @@ TEST_FILES = "tests/kernels", "tests/data/test_batches.py", "tests/training"
 REHEARSAL_IMAGES = 200
 
 
-def training(name: str, share: float, *overrides: str) -> Stage:
+def training(name: str, share: float, recipe: str, *overrides: str) -> Stage:
     launch = sys.executable, "-m", "accelerate.commands.accelerate_cli", "launch", "--num_processes=1"
-    recipe = "cifar10/intra_mixup", f"data.root={DATA}", f"output={RUNS / name}", ABSENT_SETS
+    places = f"data.root={DATA}", f"output={RUNS / name}", ABSENT_SETS
     shutil.rmtree(RUNS / name, ignore_errors=True)  # A finished run would be left alone, and time nothing.
-    command = *launch, "fastood/train.py", *recipe, *overrides
+    command = *launch, "fastood/train.py", recipe, *places, *overrides
     return Stage(name, command, share, partial(_training_finding, Run(RUNS / name)))
 
 
@@ -50,16 +51,24 @@ def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: f
         command = sys.executable, "-m", "benchmarks", f"--output={output}", *images, *size, *selection
         return Stage(name, [*command, *benchmark_options], share, lambda _: "in results.md")
 
+    def study(name: str, *arguments: str) -> Stage:
+        places = f"data.root={DATA}", f"output={RUNS / name}", f"--minutes={0.8 * minutes}"
+        return Stage(name, [sys.executable, "-m", "fastood", "reproduce", *arguments, *places, *short], 1)
+
     tests = ("-m", "cuda") if gpu else ("-k", "cuda or triton or simulated")
-    study = "reproduce", "cifar10", f"data.root={DATA}", f"output={RUNS}/study", f"--minutes={0.8 * minutes}"
+    short = [] if gpu else ["optim.epochs=1"]
     return [
-        training("intra_mixup", 0.36, *([] if gpu else ["optim.epochs=1"])),
-        training("ternary_mixoe", 0.17, *TERNARY, f"optim.epochs={5 if gpu else 1}"),
-        benchmark("step", 0.13, "--only=training", "--match=intra_mixup"),
-        benchmark("kernel", 0.07, "--only=kernel"),
-        Stage("tests", [sys.executable, "-m", "pytest", *tests, *TEST_FILES], 0.12, _last_line),
-        benchmark("streaming", 0.15, "--only", "loader", "training", "--match=streamed"),
-        Stage("study", [sys.executable, "-m", "fastood", *study, *([] if gpu else ["optim.epochs=1"])], 1),
+        # Compiling takes longer than this whole training, so the first figure does not wait for it.
+        training("headline", 0.15, "cifar10-fast/erm", "runtime.compile=false", *short),
+        training("compiled", 0.25, "cifar10-fast/erm", "runtime.compile=true", *short),
+        Stage("tests", [sys.executable, "-m", "pytest", *tests, *TEST_FILES], 0.15, _last_line),
+        benchmark("step", 0.2, "--only=training", "--match=intra_mixup"),
+        benchmark("kernel", 0.08, "--only=kernel"),
+        benchmark("streaming", 0.17, "--only", "loader", "training", "--match=streamed"),
+        study("fast_study", "cifar10-fast", f"--seeds={'0,1,2,3,4' if gpu else '0,1'}"),
+        training("intra_mixup", 0.5, "cifar10/intra_mixup", *short),
+        training("ternary_mixoe", 0.25, "cifar10/intra_mixup", *TERNARY, f"optim.epochs={5 if gpu else 1}"),
+        study("study", "cifar10"),
     ]
 
 
@@ -71,7 +80,7 @@ def main() -> None:
     began, gpu = monotonic(), torch.cuda.is_available()
     parser = argparse.ArgumentParser("scripts/gpu-check.sh [OUTPUT]", allow_abbrev=False)
     parser.add_argument("output", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--stages", nargs="+", choices=[*STAGES, "study"], default=STAGES)
+    parser.add_argument("--stages", nargs="+", choices=[*STAGES, *ONLY_IF_NAMED], default=STAGES)
     parser.add_argument("--minutes", type=float, default=9.3 if gpu else 30, help="for all the stages")
     options, benchmark_options = parser.parse_known_args()
     unpack(KIT, DATA, None if gpu else REHEARSAL_IMAGES)

@@ -25,8 +25,8 @@ from fastood.system.preparation import Preparation
 KIT = Path(__file__).parent.parent / "gpu-kit"
 LIMIT = 60 << 20  # The checkout has the rest of 64 MiB.
 PHOTO_BYTES = 4 << 20
-# With what they depend on, these are all that a host made for torch tends to lack.
-PACKAGES = ("pydantic", "simplejpeg")
+# With what they depend on, these are all that a host made for torch tends to lack, or has too old.
+PACKAGES = ("filelock", "pydantic", "simplejpeg")
 ON_THE_HOST = "numpy-*.whl"
 PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
 # A sheet is a JPEG of tiles. Without chroma subsampling no block spans two, so none bleeds into the next.

@@ -16,6 +16,7 @@ from benchmarks.plain_data import Cifar, endless
 from fastood import Recipe
 from fastood.models.building import build_classifier
 from fastood.system.host import best_device, has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
+from fastood.system.linux import own_process
 from fastood.workflows.bench import Workbench
 
 PLAIN_WORKERS = 2  # What the usual CIFAR scripts set.
@@ -23,7 +24,7 @@ PLAIN_WORKERS = 2  # What the usual CIFAR scripts set.
 
 @contextmanager
 def ours(recipe: Recipe, cached: bool) -> Iterator[Work | tuple[Work, Callable[[], None]]]:
-    with tuned_for_speed(None), reusing_heap(best_device()):
+    with own_process(), tuned_for_speed(None), reusing_heap(best_device()):
         bench = Workbench(recipe)
         yield bench.ceiling if cached else (bench.real_step, bench.drain)
 
@@ -51,6 +52,10 @@ def script(recipe: Recipe, tuned: bool) -> Iterator[Work]:
         tensors = (each.to(device, non_blocking=tuned) for each in next(source))
         return [each.contiguous(memory_format=layout) if each.ndim == 4 else each for each in tensors]
 
+    def plain_loss() -> tuple[Tensor, int]:
+        images, labels = load(batches)
+        return F.cross_entropy(network(images), labels), len(images)
+
     def intra_class_loss() -> tuple[Tensor, int]:
         images, partners, labels = load(batches)
         lam = np.random.beta(1, 1)
@@ -66,9 +71,11 @@ def script(recipe: Recipe, tuned: bool) -> Iterator[Work]:
             loss = loss + 5 * F.cross_entropy(network(mixed), lam * one_hot + (1 - lam) * target)
         return loss, 3 * len(images)
 
+    losses = {"erm": plain_loss, "intra_mixup": intra_class_loss, "ternary_mixoe": ternary_loss}
+
     def step() -> int:
         with torch.autocast(device.type, torch.bfloat16, enabled=tuned and on_gpu):
-            loss, rows = intra_class_loss() if intra_class else ternary_loss()
+            loss, rows = losses[recipe.method.name]()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

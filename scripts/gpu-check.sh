@@ -26,7 +26,7 @@ cp -pr fastood benchmarks tests pyproject.toml "$work"
 cp -pr converters recipes "$work/fastood"
 ln -sfn "$PWD/docs" "$work/docs"
 ln -sfn "$PWD/gpu-kit" "$work/gpu-kit"
-if ! "$python" -c 'import pydantic, simplejpeg' 2>/dev/null; then
+if ! "$python" -c 'import pydantic, simplejpeg; from filelock import lock_descriptor' 2>/dev/null; then
   "$python" -m pip install --quiet --no-index --no-deps --no-compile --target "$work/site" gpu-kit/wheels/*.whl
 fi
 cd "$work"

@@ -1,6 +1,7 @@
 """The recipe's `data` keys."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +11,9 @@ from pydantic import (
     Field,
     NonNegativeFloat,
     PositiveInt,
+    ValidationError,
     ValidationInfo,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -68,11 +71,18 @@ class ResizedCrop(Settings):
     ratio: Annotated[tuple[Ratio, Ratio], AfterValidator(_in_order)] = (3 / 4, 4 / 3)
 
 
+def _one_complaint(value: Any, check: Callable[[Any], Any]) -> Any:
+    try:
+        return check(value)
+    except ValidationError:  # It would have a finding for each member of the union.
+        raise ValueError(f"{value!r} should be true, false or alternate.") from None
+
+
 class AugmentSettings(Settings):
     crop: PositiveInt | None = None
     resized_crop: Annotated[ResizedCrop | None, BeforeValidator(_switch)] = None
     pad: int = Field(default=0, ge=0, le=1024)
-    flip: bool | Literal["alternate"] = False
+    flip: Annotated[bool | Literal["alternate"], WrapValidator(_one_complaint)] = False
     vertical_flip: bool = False
     quarter_turns: bool = False
     brightness: NonNegativeFloat = 0.0

@@ -1,8 +1,8 @@
 """3x3 convolutions with a quarter of the multiplications: Winograd's F(4x4, 3x3), after Lavin and Gray.
 
-A map is cut into tiles of 4x4 outputs. The 6x6 inputs of a tile, and each filter, are transformed to 36 values
-for each channel. There the convolution is 36 products of matrices, whose results are transformed back. A
-thread takes a few tiles at a time through all three steps, so that they stay in its cache.
+A map is cut into tiles of 4x4 outputs. The 6x6 inputs of a tile, and each filter, become 36 values for each
+channel. There the convolution is 36 products of matrices, whose results are transformed back. A thread
+takes a few tiles at a time through all three steps, so that they stay in its cache.
 
 Maps are float32 [images, height, width, channels], with a multiple of LANES channels, and padded by one zero.
 """

@@ -2,6 +2,7 @@
 
 import os
 
+import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 
 from fastood.system.errors import InputError
@@ -20,6 +21,7 @@ SHARDING = {
 def start_accelerator() -> tuple[Accelerator, Ranks]:
     _check_configuration()
     accelerator = Accelerator(
+        cpu=torch.backends.mps.is_available(),  # The kernels know only CUDA and the CPU.
         # The step has its own autocast: accelerate's would stay on the network and reach the scores.
         mixed_precision="no",
         dynamo_backend="no",

@@ -1,4 +1,7 @@
-"""Muon (Jordan, Jin, Boza, You, Cesista, Newhouse, Bernstein): steps that move all directions of a matrix alike."""
+"""Muon: steps that move all directions of a matrix alike.
+
+The idea is that of Jordan, Jin, Boza, You, Cesista, Newhouse and Bernstein.
+"""
 
 from collections.abc import Iterable
 from typing import Any

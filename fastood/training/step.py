@@ -1,6 +1,5 @@
 """One optimiser step. Nothing in it waits for the device."""
 
-import warnings
 from contextlib import ExitStack
 from typing import Any
 
@@ -17,6 +16,7 @@ from fastood.system.errors import InputError
 from fastood.system.ranks import Ranks
 from fastood.system.registry import is_built_in
 from fastood.system.tensor_files import below_prefix, with_prefix
+from fastood.system.warning_filters import ignoring_warnings
 from fastood.training.arithmetic import Arithmetic
 from fastood.training.average import Average
 from fastood.training.compiling import Compiled
@@ -58,8 +58,7 @@ class Stepper:
         if accelerator.ddp_handler:  # A user's code may skip a parameter; looking for one slows each step.
             may_skip = classifier.may_skip_layers or not is_built_in(type(method))
             accelerator.ddp_handler.find_unused_parameters = may_skip
-        with warnings.catch_warnings():  # Its successor to broadcast_buffers is not in torch 2.11.
-            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+        with ignoring_warnings("`broadcast_buffers` is deprecated"):  # Its successor is not in torch 2.11.
             self.objective = accelerator.prepare_model(objective, device_placement=False)
         self.ranks.copy_from_first(objective.buffers())
         self.average = Average(self.classifier, optim.ema_decay) if optim.ema_decay else None

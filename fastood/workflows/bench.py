@@ -15,9 +15,10 @@ from fastood.reporting.table import Table
 from fastood.reporting.terminal import print_block
 from fastood.system.copying import copy_of
 from fastood.system.errors import TrainingError
-from fastood.system.host import has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
+from fastood.system.host import own_cores, reusing_heap, tuned_for_speed
 from fastood.system.ranks import Ranks
 from fastood.system.terminal import console, note, progress_bar
+from fastood.training.arithmetic import Arithmetic
 from fastood.training.frozen import trains_on_features
 from fastood.training.launch import start_accelerator
 from fastood.training.step import Stepper
@@ -129,8 +130,8 @@ def _warm_variants(bench: Workbench) -> dict[str, Callable[[], int]]:
     if bench.device.type != "cpu":
         return {}
     candidates: list[dict[str, object]] = []
-    if not bench.stepper.bfloat16 and has_fast_bfloat16():
-        candidates.append({"precision": "bfloat16"})
+    if bench.stepper.arithmetic == Arithmetic():
+        candidates.append({"precision": "fastest"})
     if bench.recipe.runtime.compile is None:  # One who has set it to false does not want to wait for it.
         candidates.append({**next(iter(candidates), {}), "compile": True})
     variants = {}

@@ -211,3 +211,15 @@ def test_a_vanishing_alpha_gives_one_image_or_the_other(data):
         np.float32
     )
     assert set(floats[:, col.LAMBDA].round(3)) == {0, 1}
+
+
+@pytest.mark.parametrize("method", ["erm", "intra_mixup"])
+def test_alternate_flips_show_each_image_s_other_side_in_the_next_epoch(data, method):
+    settings = f"method.name={method}", "data.augment={flip: alternate, vertical_flip: true}"
+    sampler, sides = make_sampler(data, *settings), []
+    for epoch in range(4):
+        rows = np.concatenate(steps_of(sampler, sampler.views[0].name, epoch))
+        sides.append(rows[rows[:, col.INDEX].argsort(), col.FLIP])
+    mirrored, others = np.array(sides) & col.MIRRORED, np.array(sides) & ~col.MIRRORED
+    assert (mirrored[1:] != mirrored[:-1]).all() and 0.3 < (mirrored[0] > 0).mean() < 0.7
+    assert 0.3 < (others[1:] != others[:-1]).mean() < 0.7

@@ -9,6 +9,7 @@ import fastood
 from fastood.models.building import build_classifier
 from fastood.system.errors import TrainingError
 from fastood.training import compiling
+from fastood.training.arithmetic import Arithmetic
 from fastood.training.compiling import Compiled
 from fastood.training.launch import start_accelerator
 from fastood.training.objective import Objective
@@ -96,7 +97,8 @@ def test_a_compiled_run_ends_where_an_eager_one_does(data, tmp_path):
 @pytest.mark.parametrize("method", ["energy", "ternary_mixoe", "regmixup", "logitnorm"])
 def test_a_step_is_one_graph_for_the_compiler(data, method):
     recipe = toy_recipe(data, f"method.name={method}")
-    objective = Objective(build_classifier("small-cnn", 4, (10, 10)), recipe.method, True, 0.1)
+    network = build_classifier("small-cnn", 4, (10, 10))
+    objective = Objective(network, recipe.method, Arithmetic(bfloat16=True), 0.1)
     batch = next(fastood.Loader(recipe).epoch(0))
     eager = objective(batch.images, batch.targets, batch.views, True)
     objective.compiled = torch.compile(objective.terms, backend="eager", fullgraph=True)

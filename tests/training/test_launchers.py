@@ -19,6 +19,7 @@ import fastood
 from fastood.system.host import own_cores
 from tests.beton.test_reader import pixels_of
 from tests.support import ROOT, assert_same_weights, run_command, toy_recipe
+from tests.training.test_fast_cnn import FAST
 
 CPU_ONLY = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"} | {
     "ACCELERATE_USE_CPU": "true",
@@ -129,6 +130,20 @@ def test_synchronised_batch_norm_takes_the_one_process_steps(data, tmp_path):
     settings = "method.name=ternary_mixoe", "optim={batch_size: 5, lr: 0.0001, epochs: 1}"
     status, said = finish(torchrun(data, tmp_path / "two", *settings, "runtime.sync_batch_norm=true"))
     assert status == 0 and "BatchNorm sees" not in said, said
+    fastood.fit(toy_recipe(data, f"output={tmp_path}/one", *settings))
+    weights = [load_file(tmp_path / run / "model.safetensors") for run in ("one", "two")]
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the one-process run would be on the GPU")
+def test_two_processes_train_the_fast_network_as_one_does(data, tmp_path):
+    settings = (
+        *FAST,
+        "runtime.precision=float32",
+        "optim={epochs: 1, batch_size: 48, lr: 0.01, adamw_lr: 0.0001}",
+    )
+    status, said = finish(torchrun(data, tmp_path / "two", *settings, "runtime.sync_batch_norm=true"))
+    assert status == 0, said
     fastood.fit(toy_recipe(data, f"output={tmp_path}/one", *settings))
     weights = [load_file(tmp_path / run / "model.safetensors") for run in ("one", "two")]
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)

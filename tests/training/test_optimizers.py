@@ -21,6 +21,8 @@ BASE = "model.factory=tests.training.test_optimizers:network", "optim.milestones
 OPTIONS = [
     "{nesterov: true}",
     "{name: adamw, lr: 0.002, momentum: 0.8, beta2: 0.9, weight_decay: 0.3}",
+    "{name: muon, lr: 0.1, adamw_lr: 0.003, nesterov: true, backbone_lr_scale: 0.5}",
+    "{name: muon, momentum: 0.5}",
     "{backbone_lr_scale: 0.1}",
     "{decay_norms_and_biases: false, weight_decay: 0.5}",
     "{accumulate: 3}",
@@ -35,23 +37,44 @@ def network(classes):
     return nn.Sequential(*layers, nn.Linear(8, classes))
 
 
+class PlainMuon:
+    """By the singular values themselves, in float64."""
+
+    def __init__(self, weights, optim):
+        self.weights, self.optim, self.velocity = weights, optim, 0
+
+    @torch.no_grad()
+    def step(self):
+        optim, gradient, length = self.optim, self.weights.grad.double(), self.weights.norm()
+        self.velocity = optim.momentum * self.velocity + gradient
+        direction = gradient + optim.momentum * self.velocity if optim.nesterov else self.velocity
+        left, values, right = torch.linalg.svd(direction, full_matrices=False)
+        values = values / values.norm()
+        for _ in range(3):
+            values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+        rate = optim.lr * optim.backbone_lr_scale * length / len(self.weights) ** 0.5
+        self.weights -= rate * (left * values) @ right
+        self.weights *= length / self.weights.norm()
+
+
 def plain_loop(recipe):
     optim, loader = recipe.optim, fastood.Loader(recipe)
     torch.manual_seed(recipe.seed)
-    model = network(4)
+    model, rate = network(4), optim.adamw_lr if optim.name == "muon" else optim.lr
     groups = [
         {
             "params": [parameter],
-            "lr": optim.lr * (1 if name.startswith("4.") else optim.backbone_lr_scale),
+            "lr": rate * (1 if name.startswith("4.") else optim.backbone_lr_scale),
             "weight_decay": optim.weight_decay
             * (optim.decay_norms_and_biases or name in ("1.weight", "4.weight")),
         }
         for name, parameter in model.named_parameters()
     ]
-    if optim.name == "adamw":
-        optimizer = torch.optim.AdamW(groups, betas=(optim.momentum, optim.beta2))
+    optimizers = [PlainMuon(groups.pop(0)["params"][0], optim)] if optim.name == "muon" else []
+    if optim.name == "sgd":
+        optimizers.append(torch.optim.SGD(groups, momentum=optim.momentum, nesterov=optim.nesterov))
     else:
-        optimizer = torch.optim.SGD(groups, momentum=optim.momentum, nesterov=optim.nesterov)
+        optimizers.append(torch.optim.AdamW(groups, betas=(optim.momentum, optim.beta2)))
     history = []
     for epoch in range(optim.epochs):
         batches = list(loader.epoch(epoch))
@@ -59,11 +82,12 @@ def plain_loop(recipe):
             group = batches[start : start + optim.accumulate]
             logits = torch.cat([model(batch.images) for batch in group])
             labels = torch.cat([batch.targets.argmax(1) for batch in group])
-            optimizer.zero_grad()
+            model.zero_grad()
             F.cross_entropy(logits, labels, label_smoothing=optim.label_smoothing).backward()
             if optim.clip_norm:
                 nn.utils.clip_grad_norm_(model.parameters(), optim.clip_norm)
-            optimizer.step()
+            for optimizer in optimizers:
+                optimizer.step()
             history.append({name: each.clone() for name, each in model.state_dict().items()})
     shares = [(optim.ema_decay or 0) ** age for age in reversed(range(len(history)))]
     return {
@@ -85,7 +109,7 @@ def test_an_option_does_what_a_plain_loop_does(data, tmp_path, options):
     )
 
 
-@pytest.mark.parametrize("name", ["sgd, nesterov: true", "adamw"])
+@pytest.mark.parametrize("name", ["sgd, nesterov: true", "adamw", "muon"])
 @pytest.mark.slow
 def test_all_options_resume_exactly_from_every_step(data, tmp_path, monkeypatch, name):
     options = f"optim={{name: {name}, accumulate: 2, clip_norm: 1, ema_decay: 0.8, keep: best, epochs: 3}}"
@@ -120,7 +144,8 @@ def test_the_best_epoch_is_kept_and_the_later_one_on_a_tie(data, tmp_path, monke
     ("overrides", "message"),
     [
         (["optim={name: adamw, nesterov: true}"], "optim.nesterov needs optim.name=sgd"),
-        (["optim.name=adam"], "should be 'sgd' or 'adamw'"),
+        (["optim.name=adam"], "should be 'sgd', 'adamw' or 'muon'"),
+        (["data.augment.flip=alternating"], "flip: 'alternating' should be true, false or alternate"),
         (["optim.keep=best", "data.val_fraction=0"], "optim.keep=best needs validation images"),
     ],
 )

@@ -10,3 +10,7 @@ def test_schedules():
     )
     cosine = OptimSettings(lr=1, schedule="cosine", warmup=0.2)
     assert [learning_rate(cosine, step, 100) for step in (0, 19, 60, 100)] == pytest.approx([0.05, 1, 0.5, 0])
+    linear = OptimSettings(lr=1, schedule="linear", warmup=0.2)
+    assert [learning_rate(linear, step, 100) for step in (9, 20, 40, 99)] == pytest.approx(
+        [0.5, 1, 0.75, 1 / 80]
+    )

@@ -16,6 +16,7 @@ from fastood.scores.registry import SCORES
 from fastood.training.loop import Trainer
 from tests.simulated_gpu import CUDA, simulated_gpu
 from tests.support import assert_same_weights, random_images, toy_recipe
+from tests.training.test_fast_cnn import FAST
 
 pytestmark = [
     pytest.mark.slow,
@@ -54,8 +55,9 @@ def test_the_simulator_refuses_and_counts_what_a_gpu_would(gpu):
         ("method.name=ternary_mixoe", "data.source=resident"),
         ("method.name=energy", "data.source=streamed", "optim.lr=0.001", RESIZED),
         EVERYTHING,
+        FAST,
     ],
-    ids=["resident", "streamed", "everything"],
+    ids=["resident", "streamed", "everything", "fast"],
 )
 def test_no_step_waits_for_the_device_and_an_epoch_hardly_does(data, tmp_path, gpu, monkeypatch, settings):
     waits = {"_take_step": [], "_epoch": []}
