@@ -65,7 +65,7 @@ def _measured(name: str, folder: Path) -> Colours:
     try:
         processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         images = [Image.new("RGB", PROBE_SIZE, tuple(colour)) for colour in PROBES.tolist()]
-        pixels = np.concatenate([processor(each, return_tensors="np")["pixel_values"] for each in images])
+        pixels = np.concatenate([processor(each, return_tensors="pt")["pixel_values"] for each in images])
     except Exception as error:  # Each processor fails in its own way.
         raise UnusableProcessor(name, f"fails with: {first_line(error)}") from error
     steps = [key for key, value in processor.to_dict().items() if key.startswith("do_") and value]

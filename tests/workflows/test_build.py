@@ -7,8 +7,6 @@ import fastood
 from tests.support import PATHS, coloured_images, random_images, write_images
 from tests.workflows.test_predict import save_all
 
-pytestmark = pytest.mark.slow
-
 SMALL = "--size", 16, "model.name=small-cnn", "model.freeze=true", "optim.epochs=10", "optim.lr=0.02"
 
 
@@ -20,6 +18,7 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
+@pytest.mark.slow
 def test_it_makes_an_ordinary_run_with_two_gates(photos, cli, tmp_path):
     run = tmp_path / "run"
     outcome = cli("build", photos, run, *SMALL, "data.holdout.class=oak")
@@ -47,6 +46,7 @@ def test_it_makes_an_ordinary_run_with_two_gates(photos, cli, tmp_path):
     assert {each["verdict"] for each in fastood.Detector.load(run).predict(random_images(5))} == {"true_ood"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "key"), [("erm", "calibration"), ("oe", "outliers")])
 def test_unrelated_and_novel_folders_may_have_any_layout(photos, cli, tmp_path, method, key):
     unrelated, novel = save_all(tmp_path / "unrelated", random_images(9)), tmp_path / "novel"
@@ -57,6 +57,7 @@ def test_unrelated_and_novel_folders_may_have_any_layout(photos, cli, tmp_path, 
     assert f"{key}: {tmp_path}/run/data/unrelated.beton" in (tmp_path / "run/recipe.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_two_classes_are_too_few_to_choose_a_score(photos, cli, tmp_path):
     outcome = cli("build", photos, tmp_path / "run", *SMALL, "data.holdout.class=[oak, fox]")
     assert outcome.status == 0 and "No score could be tried" in outcome.out

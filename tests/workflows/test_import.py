@@ -14,8 +14,6 @@ import fastood
 from fastood.models.backbones import small_cnn
 from tests.support import KNOWN, random_images, toy_recipe
 
-pytestmark = pytest.mark.slow
-
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 NOISE = (torch.from_numpy(random_images(23, 4)).permute(0, 3, 1, 2)[..., 1:11, 1:11] / 255 - MEAN) / STD
 
@@ -81,6 +79,7 @@ def test_each_form_of_checkpoint_gives_the_network_s_scores(imported, model, run
     assert_scores_are_of(model, run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet18", "torchvision:mobilenet_v3_small"])
 def test_torchvision_s_keys(imported, run, name):
     model = torchvision.models.get_model(name.removeprefix("torchvision:"), num_classes=4)
@@ -89,6 +88,7 @@ def test_torchvision_s_keys(imported, run, name):
     assert_scores_are_of(model, run)
 
 
+@pytest.mark.slow
 @pytest.mark.pages
 def test_it_is_an_ordinary_run(imported, model, run, cli, data, tmp_path):
     assert imported(model.state_dict()).status == 0
@@ -105,6 +105,7 @@ def test_it_is_an_ordinary_run(imported, model, run, cli, data, tmp_path):
     assert "holds imported weights" in cli("train", data / "recipe.yaml", f"output={run}").err
 
 
+@pytest.mark.slow
 def test_only_fitted_scores_need_training_images(imported, model, run, cli, data):
     assert imported(model.state_dict(), "data.train=null").status == 0
     assert_scores_are_of(model, run)
@@ -113,6 +114,7 @@ def test_only_fitted_scores_need_training_images(imported, model, run, cli, data
     assert "data.train is required" in cli("train", data / "recipe.yaml", "data.train=null").err
 
 
+@pytest.mark.slow
 def test_a_file_names_the_classes_of_a_larger_head(imported, run, tmp_path):
     model, names = network(6), ["owl", "car", "bus", "elk", "dog", "cat"]
     assert "Name each logit's class with --classes" in imported(model.state_dict()).err
@@ -122,6 +124,7 @@ def test_a_file_names_the_classes_of_a_larger_head(imported, run, tmp_path):
     assert list(table["prediction"][table["set"] == "noise"]) == [names[at] for at in model(NOISE).argmax(1)]
 
 
+@pytest.mark.slow
 def test_of_two_networks_in_a_file_the_user_chooses(imported, model, run):
     both = {"model": network().state_dict(), "model_ema": model.state_dict()}
     assert "Choose one: --key model_ema" in (message := imported(both).err)
@@ -150,6 +153,7 @@ def test_pickled_code_is_not_run(imported, model, tmp_path):
     assert not (tmp_path / "touched").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cut.pt", "cut.safetensors"])
 def test_a_file_that_is_cut_short(imported, model, cli, data, tmp_path, name):
     imported(model.state_dict(), name=name)
@@ -173,6 +177,7 @@ def test_evaluate_saves_a_module_as_a_run(model, data, run):
     assert_scores_are_of(model, run)
 
 
+@pytest.mark.slow
 def test_a_module_that_the_recipe_would_not_rebuild_is_not_saved(model, data, run):
     model.encoder.register_forward_pre_hook(lambda _, images: 3 * images[0])
     with pytest.raises(fastood.InputError, match="gives other logits"):
