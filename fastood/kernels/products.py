@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
 from fastood.kernels.vectors import INT, LONG, llvm_function, load, store
 
 LANES = 8  # Channels that a sandwich takes at once.
-ROWS, COLUMNS = 6, 16  # Of a block: its sums fill twelve of AVX2's sixteen registers.
+# Of a block: its sums fill twelve vector registers, which hides the latency of adding to each.
+ROWS, COLUMNS = 6, 32 if binding.get_host_cpu_features().get("avx512f") else 16
 FLOAT = ir.FloatType()
 FUSED = ("contract",)  # Lets a product and a sum become one instruction.
 

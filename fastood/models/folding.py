@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from fastood.models.classifier import Classifier
+from fastood.models.fast_cnn import PooledConvolution, Whitening
 from fastood.system.copying import copy_of
 from fastood.system.preparation import Shape
 
@@ -24,6 +25,11 @@ class _OwnThreadTracer(fx.Tracer):
     def __init__(self) -> None:
         super().__init__()
         self._thread = threading.get_ident()
+
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        """Our own layers stay modules, so that the early features are found at the same one."""
+        own = isinstance(m, Whitening | PooledConvolution)
+        return own or super().is_leaf_module(m, module_qualified_name)
 
     def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if threading.get_ident() != self._thread:

@@ -79,4 +79,4 @@ def test_its_detector_is_exported(data, tmp_path, cli):
     assert cli("export", run, tmp_path / "detector.onnx").status == 0
     session, images = onnxruntime.InferenceSession(tmp_path / "detector.onnx"), random_images(5)
     (scores,) = session.run(["score"], {session.get_inputs()[0].name: images})
-    np.testing.assert_allclose(scores, fastood.Detector.load(run).score(images), atol=1e-3)
+    np.testing.assert_allclose(scores, fastood.Detector.load(run).score(images)["msp"], atol=1e-3)

@@ -35,25 +35,24 @@ def test_it_names_the_limit_and_writes_nothing(data, cli, monkeypatch, tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("bfloat16", "rates", "advice"),
+    ("precision", "rates", "advice"),
     [
-        (True, (250, 200), "Set runtime.precision=bfloat16: the model's step is then 2.5 times as fast."),
-        (True, (200, 300), "Set runtime.precision=bfloat16 runtime.compile=true:"),
-        (False, (150,), "Set runtime.compile=true:"),
-        (True, (105, 90), None),
+        ("auto", (250, 200), "Set runtime.precision=fastest: the model's step is then 2.5 times as fast."),
+        ("auto", (200, 300), "Set runtime.precision=fastest runtime.compile=true:"),
+        ("fastest", (150,), "Set runtime.compile=true:"),
+        ("auto", (105, 90), None),
     ],
 )
-def test_it_advises_bfloat16_and_compiling_only_where_they_win(
-    data, cli, monkeypatch, bfloat16, rates, advice
+def test_it_advises_a_precision_and_compiling_only_where_they_win(
+    data, cli, monkeypatch, precision, rates, advice
 ):
     by_work, variants = {"loader_alone": 9000, "ceiling": 100, "real_step": 99}, cycle(rates)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
-    monkeypatch.setattr(bench, "has_fast_bfloat16", lambda: bfloat16)
     monkeypatch.setattr(
         bench,
         "images_per_second",
         lambda work, _: by_work.get(getattr(work, "__name__", "")) or next(variants),
     )
-    shown = cli("bench", data / "recipe.yaml", "runtime.compile=null").out
+    shown = cli("bench", data / "recipe.yaml", "runtime.compile=null", f"runtime.precision={precision}").out
     assert advice in shown if advice else "Set runtime" not in shown
