@@ -12,7 +12,7 @@ from fastood.recipe import Recipe
 from fastood.recipe.reading import shipped_recipes
 from fastood.reporting.page import write_study_page
 from fastood.reporting.summary import right_share
-from fastood.reporting.table import Table, section
+from fastood.reporting.table import Table, percent, section
 from fastood.reporting.terminal import print_block
 from fastood.runs.folder import Run
 from fastood.runs.metrics import Metrics
@@ -67,14 +67,14 @@ def _recipe(method: str, output: Path) -> Recipe:
 def _print_comparison(recipes: dict[str, Recipe], results: dict[str, Metrics]) -> None:
     seconds = [Run(recipe.output).record()["training_seconds"] for recipe in recipes.values()]
     overview = [
-        ["Accuracy", "", *(f"{metrics.accuracy:.3f}" for metrics in results.values())],
+        ["Accuracy", "", *(percent(metrics.accuracy) for metrics in results.values())],
         ["Seconds of training", "", *(f"{each:.0f}" for each in seconds)],
     ]
     sections = [overview]
     for pair, title in COMPARISONS.items():
-        rows = [[s, *(f"{each.detections[s, pair].auroc:.3f}" for each in results.values())] for s in SCORES]
+        rows = [[s, *(percent(each.detections[s, pair].auroc) for each in results.values())] for s in SCORES]
         sections.append(section(title, rows))
-    print_block(Table("Fashion-MNIST, one seed: accuracy, then AUROC", ["", "Score", *results], sections, 2))
+    print_block(Table("Fashion-MNIST, one seed: accuracy and AUROC in percent", ["", "Score", *results], sections, 2))
     shares = [
         [title, *(right_share(name, metrics.confusion[name]) for metrics in results.values())]
         for name, title in RIGHT_VERDICTS.items()

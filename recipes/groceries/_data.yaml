@@ -27,5 +27,7 @@ data:
 model:
   name: resnet18.tv_in1k
 optim:
-  epochs: 8
+  epochs: 8  # The validation accuracy of the baseline has then stopped rising.
   schedule: cosine
+runtime:
+  precision: fastest

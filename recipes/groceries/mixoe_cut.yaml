@@ -1,2 +1,2 @@
-extends: [_data.yaml, _outliers.yaml, ../parts/_mixoe_cut.yaml]
+extends: [_data.yaml, _outliers.yaml, _mixing.yaml, ../parts/_mixoe_cut.yaml]
 output: runs/groceries/mixoe_cut

@@ -23,7 +23,7 @@ def test_the_demo_trains_compares_predicts_and_reports(cli, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     outcome = cli("demo")
     assert outcome.status == 0, outcome.err
-    assert re.search(r"Accuracy( +\d\.\d{3}){3}", outcome.out) and "Bag (held out)" in outcome.out
+    assert re.search(r"Accuracy( +\d+\.\d\d){3}", outcome.out) and "Bag (held out)" in outcome.out
     assert re.search(r"Digits and noise called something else( +\d+\.\d%){3}", outcome.out)
     page = (tmp_path / "fastood-demo/report.html").read_text()
     assert all(method in page for method in ("erm", "intra_mixup", "ternary_mixoe"))
