@@ -14,7 +14,15 @@ def augmented(draw, sources, shape):
     if draw[col.WINDOW]:
         window = *divmod(int(draw[col.WINDOW_CORNER]), col.PAIR), *divmod(int(draw[col.WINDOW]), col.PAIR)
         picture = tv.resized_crop(picture, *window, draw[[col.RESIZED_HEIGHT, col.RESIZED_WIDTH]].tolist())
-    image = tv.pil_to_tensor(tv.crop(picture, int(draw[col.TOP]), int(draw[col.LEFT]), *shape)) / 255
+    top, left = int(draw[col.TOP]), int(draw[col.LEFT])
+    if draw[col.FLIP] & col.REFLECTED:
+        margins = [picture.width - 1, picture.height - 1]
+        picture, top, left = (
+            tv.pad(picture, margins, padding_mode="reflect"),
+            top + margins[1],
+            left + margins[0],
+        )
+    image = tv.pil_to_tensor(tv.crop(picture, top, left, *shape)) / 255
     if draw[col.FLIP] & col.TRANSPOSED:
         image = image.transpose(1, 2)
     if draw[col.FLIP] & col.UPSIDE_DOWN:

@@ -68,6 +68,11 @@ def _input_shape(data: DataSettings, file: Beton) -> Shape:
             f"{file.path} holds images of several sizes. Set data.augment.crop to the network's input "
             "size, as in: data.augment.crop=224 data.resize=256"
         )
+    if augment.padding == "reflect" and 2 * augment.pad >= min(shape):
+        raise InputError(
+            f"data.augment.padding=reflect needs a pad of under half the input's side, {min(shape)}. "
+            "Lower data.augment.pad."
+        )
     if augment.quarter_turns and shape[0] != shape[1]:
         raise InputError("data.augment.quarter_turns needs a square input. Set data.augment.crop.")
     if side and resize and side > resize + 2 * augment.pad:

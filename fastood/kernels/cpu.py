@@ -1,7 +1,7 @@
 """The mixing kernel in numba.
 
 Each row is made in bands that fit the first-level cache: crop and flip as bytes, then one vectorised
-loop that mixes and normalises. An image that is resized or turned is first made whole, as bytes. The helpers
+loop that mixes and normalises. An image that is resized, reflected or turned is first made whole, as bytes. The helpers
 take addresses, since passing arrays between numba functions costs atomic reference counts that the threads
 would fight over.
 
@@ -62,6 +62,27 @@ def _crop(place: Any, mirrored: bool, first_line: int, lines: int, width: int, b
 
 
 @helper
+def _reflect(place: Any, height: int, width: int, frame: int) -> None:
+    """Fill what `_crop` has left black in `frame`."""
+    _, stored_height, stored_width, top, left = place
+    pixels = carray(pointer(frame), (height, width, 3), np.uint8)
+    bottom, right = min(stored_height - top, height), min(stored_width - left, width)
+    for y in range(height):
+        line = _reflection(top + y, stored_height) - top
+        for x in range(width):
+            column = _reflection(left + x, stored_width) - left
+            shown = max(-top, 0) <= line < bottom and max(-left, 0) <= column < right
+            if shown and (line != y or column != x):
+                for channel in range(3):
+                    pixels[y, x, channel] = pixels[line, column, channel]
+
+
+@njit(inline="always")
+def _reflection(at: int, length: int) -> int:
+    return -at if at < 0 else min(at, 2 * (length - 1) - at)
+
+
+@helper
 def _turn(source: int, flips: int, height: int, width: int, destination: int) -> None:
     old = carray(pointer(source), (height, width, 3), np.uint8)
     new = carray(pointer(destination), (height, width, 3), np.uint8)
@@ -103,6 +124,8 @@ def _redrawn(draw: Any, place: Any, height: int, width: int, frames: int) -> Any
     if draw[col.FLIP] > col.MIRRORED:
         upright = frames + _frame_bytes(height, width)
         _crop(place, False, 0, height, width, upright)
+        if draw[col.FLIP] & col.REFLECTED:
+            _reflect(place, height, width, upright)
         _turn(upright, draw[col.FLIP], height, width, frames)
         place = frames, height, width, wide(0), wide(0)
     return place

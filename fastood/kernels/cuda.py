@@ -20,7 +20,7 @@ WINDOW_CORNER, WINDOW, PAIR = (
 )
 RESIZED_HEIGHT, RESIZED_WIDTH = tl.constexpr(rows.RESIZED_HEIGHT), tl.constexpr(rows.RESIZED_WIDTH)
 MIRRORED, UPSIDE_DOWN = tl.constexpr(rows.MIRRORED), tl.constexpr(rows.UPSIDE_DOWN)
-TRANSPOSED = tl.constexpr(rows.TRANSPOSED)
+TRANSPOSED, REFLECTED = tl.constexpr(rows.TRANSPOSED), tl.constexpr(rows.REFLECTED)
 BLEND, LAMBDA = tl.constexpr(rows.BLEND), tl.constexpr(rows.LAMBDA)
 BOX_TOP, BOX_BOTTOM = tl.constexpr(rows.BOX_TOP), tl.constexpr(rows.BOX_BOTTOM)
 BOX_LEFT, BOX_RIGHT = tl.constexpr(rows.BOX_LEFT), tl.constexpr(rows.BOX_RIGHT)
@@ -86,6 +86,12 @@ def _filtered(
 
 
 @triton.jit
+def _reflected(draw: tl.tensor, at: tl.tensor, length: tl.tensor) -> tl.tensor:
+    within = tl.where(at < 0, -at, tl.minimum(at, 2 * (length - 1) - at))
+    return tl.where(tl.load(draw + FLIP) & REFLECTED != 0, within, at)
+
+
+@triton.jit
 def _resampled(
     draw: tl.tensor, values: tl.tensor, pitch: tl.tensor, y: tl.tensor, x: tl.tensor, wanted: tl.tensor
 ) -> tl.tensor:
@@ -93,6 +99,7 @@ def _resampled(
     corner, window = tl.load(draw + WINDOW_CORNER), tl.load(draw + WINDOW)
     new_height, new_width = tl.load(draw + RESIZED_HEIGHT), tl.load(draw + RESIZED_WIDTH)
     height, width = window // PAIR, window % PAIR
+    y, x = _reflected(draw, y, new_height), _reflected(draw, x, new_width)
     inside = wanted & (y >= 0) & (y < new_height) & (x >= 0) & (x < new_width)
     values += corner // PAIR * pitch + corner % PAIR * 3
     if height - new_height > tl.maximum(0, 2 * (width - new_width)):
@@ -117,10 +124,11 @@ def _levels(
     entry = pack.to(tl.pointer_type(tl.int64)) + 4 * tl.load(draw + INDEX).to(tl.int64)
     values = pack + tl.load(entry) + channel
     height, width = tl.load(entry + 1).to(tl.int32), tl.load(entry + 2).to(tl.int32)
-    inside = wanted & (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    line, column = _reflected(draw, y, height), _reflected(draw, x, width)
+    inside = wanted & (line >= 0) & (line < height) & (column >= 0) & (column < width)
     if RESIZES:
         inside = inside & (tl.load(draw + WINDOW) == 0)
-    level = tl.load(values + (y * width + x) * 3, mask=inside, other=0).to(tl.float32)
+    level = tl.load(values + (line * width + column) * 3, mask=inside, other=0).to(tl.float32)
     if RESIZES:  # noqa: SIM102 (one is decided as it compiles, the other as it runs)
         if tl.load(draw + WINDOW) != 0:
             level = _resampled(draw, values, 3 * width, y, x, wanted)

@@ -9,7 +9,7 @@ SOURCE = 0  # KNOWN or OUTLIER.
 INDEX = 1  # In that source's pack.
 LABEL = 2  # A column of the targets, or UNIFORM.
 TOP, LEFT = 3, 4  # The crop's corner in the resized window. What lies outside that is black.
-FLIP = 5  # TRANSPOSED, UPSIDE_DOWN and MIRRORED, applied in that order.
+FLIP = 5  # REFLECTED, TRANSPOSED, UPSIDE_DOWN and MIRRORED, applied in that order.
 SATURATION_FIRST = 6  # The order of the two jitters, which matters where they clip.
 BRIGHTNESS, SATURATION = 7, 8  # Float factors; 1 changes nothing.
 # Each a pair, to keep an epoch's plan small. A WINDOW of 0 is the whole image, as it is stored.
@@ -26,6 +26,7 @@ ROW = 32
 
 PAIR = 1 << 16  # The pair (a, b) is a * PAIR + b.
 MIRRORED, UPSIDE_DOWN, TRANSPOSED = 1, 2, 4
+REFLECTED = 8  # The window's reflections surround it. They must be of pixels that are in the crop.
 KNOWN, OUTLIER = 0, 1
 UNIFORM = -1
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
-WIDTHS = 64, 128, 128
+WIDTHS = 64, 128, 256
 PATCH = 2
 LEAST_VARIANCE = 5e-4  # Added to each direction's, so that whitening does not blow up mere rounding.
 

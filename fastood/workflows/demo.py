@@ -74,7 +74,9 @@ def _print_comparison(recipes: dict[str, Recipe], results: dict[str, Metrics]) -
     for pair, title in COMPARISONS.items():
         rows = [[s, *(percent(each.detections[s, pair].auroc) for each in results.values())] for s in SCORES]
         sections.append(section(title, rows))
-    print_block(Table("Fashion-MNIST, one seed: accuracy and AUROC in percent", ["", "Score", *results], sections, 2))
+    print_block(
+        Table("Fashion-MNIST, one seed: accuracy and AUROC in percent", ["", "Score", *results], sections, 2)
+    )
     shares = [
         [title, *(right_share(name, metrics.confusion[name]) for metrics in results.values())]
         for name, title in RIGHT_VERDICTS.items()

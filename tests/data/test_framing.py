@@ -1,5 +1,7 @@
 """Images of any size: resized crops, turns, and evaluation's resize."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -75,14 +77,19 @@ def test_the_windows_have_torchvision_s_distribution(shape, scale, ratio):
         assert stats.ks_2samp(one, other, method="asymp").pvalue > 0.001
 
 
+def reflected_crop(top, left, image):
+    return np.pad(image, [(1, 1), (1, 1), (0, 0)], "reflect")[top : top + 12, left : left + 12]
+
+
 @pytest.mark.parametrize(
     ("augment", "changes"),
     [
         ("{quarter_turns: true}", [lambda image, k=k: np.rot90(image, k) for k in range(4)]),
         ("{vertical_flip: true}", [np.array, np.flipud]),
+        ("{pad: 1, padding: reflect}", [partial(reflected_crop, *corner) for corner in np.ndindex(3, 3)]),
     ],
 )
-def test_turns_and_vertical_flips_are_even(data, tmp_path, augment, changes):
+def test_turns_vertical_flips_and_reflected_crops_are_even(data, tmp_path, augment, changes):
     (image,) = random_images(1)
     path = write_images(tmp_path / "same.beton", [image] * 600, np.arange(600) % 6, PATHS, LEVELS)
     recipe = toy_recipe(data, f"data.train={path}", *PLAIN, "data.augment.crop=12", f"data.augment={augment}")
@@ -146,6 +153,7 @@ def test_images_that_evaluation_would_pad_are_warned_of(data, shaped, tmp_path):
     [
         ("data.augment.crop=null", "holds images of several sizes. Set data.augment.crop"),
         ("data.augment.crop=99", "enlarge them with data.resize"),
+        ("data.augment={pad: 5, padding: reflect}", "a pad of under half the input's side, 10"),
         ("data.resize=5", "data.resize is only 5"),
         ("data.augment.resized_crop=true", "data.augment.pad does not apply"),
         ("data.augment.resized_crop.scale=[1, 0.5]", "the lower end first"),

@@ -57,6 +57,18 @@ def resizing_case(seed, shape, jitter, most, count=12):
     return rows, sources
 
 
+def reflecting_case(seed, shape):
+    """With corners such as the sampler draws, for the largest pad that it allows."""
+    random, (rows, sources) = np.random.default_rng(seed), resizing_case(seed, shape, False, 40)
+    for draw in (row[start:] for row in rows for start in (col.ANCHOR, col.PARTNER)):
+        stored, pad = sources[draw[col.SOURCE]][draw[col.INDEX]].shape[:2], (min(shape) - 1) // 2
+        seen = draw[[col.RESIZED_HEIGHT, col.RESIZED_WIDTH]] if draw[col.WINDOW] else np.array(stored)
+        slack = seen + 2 * pad - shape
+        draw[[col.TOP, col.LEFT]] = np.minimum(slack, 0) + random.integers(abs(slack) + 1) - pad
+        draw[col.FLIP] |= col.REFLECTED
+    return rows, sources
+
+
 def levels_off(launch, device, shape, jitter, rows, sources):
     mixer = Mixer(shape, (0,) * 3, (1,) * 3, 3, jitter, torch.device(device))
     images, _ = launch(
@@ -85,6 +97,8 @@ def check_triton(device):
         off = levels_off(Mixer.with_triton, device, shape, jitter, *resizing_case(seed, shape, jitter, 40))
         # Jitter can double a level, twice.
         assert off.max() < (8.01 if jitter else 2.01) and off.mean() < 0.05
+    off = levels_off(Mixer.with_triton, device, (12, 12), False, *reflecting_case(0, (12, 12)))
+    assert off.max() < 2.01 and off.mean() < 0.05
 
 
 @pytest.mark.parametrize("jitter", [False, True])
@@ -108,6 +122,11 @@ def test_numba_resizes_to_pillow_s_very_levels():
         shape = (shape[0], shape[0]) if seed % 2 else shape
         case = resizing_case(seed, shape, jitter, most=(6, 60, 300, 60)[seed % 4])
         assert levels_off(Mixer.with_numba, "cpu", shape, jitter, *case).max() < 0.01
+
+
+def test_numba_reflects_as_torchvision_pads():
+    for seed, shape in enumerate([(12, 12), (5, 30), (33, 33), (1, 1), (20, 9)] * 4):
+        assert levels_off(Mixer.with_numba, "cpu", shape, False, *reflecting_case(seed, shape)).max() < 0.01
 
 
 def test_a_line_longer_than_a_band():

@@ -60,7 +60,7 @@ def test_the_fast_network_keeps_the_tensors_that_its_runs_have():
         "backbone.5.weight": (64, 64, 3, 3),
         "backbone.8.weight": (128, 64, 3, 3),
         "backbone.11.weight": (128, 128, 3, 3),
-        "backbone.14.weight": (128, 128, 3, 3),
-        "backbone.17.weight": (128, 128, 3, 3),
-        "head.weight": (10, 128),
+        "backbone.14.weight": (256, 128, 3, 3),
+        "backbone.17.weight": (256, 256, 3, 3),
+        "head.weight": (10, 256),
     }
