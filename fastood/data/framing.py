@@ -68,9 +68,9 @@ def _input_shape(data: DataSettings, file: Beton) -> Shape:
             f"{file.path} holds images of several sizes. Set data.augment.crop to the network's input "
             "size, as in: data.augment.crop=224 data.resize=256"
         )
-    if augment.padding == "reflect" and 2 * augment.pad >= min(shape):
+    if augment.reflect and 2 * augment.pad >= min(shape):
         raise InputError(
-            f"data.augment.padding=reflect needs a pad of under half the input's side, {min(shape)}. "
+            f"data.augment.reflect needs a pad of under half the input's side, {min(shape)}. "
             "Lower data.augment.pad."
         )
     if augment.quarter_turns and shape[0] != shape[1]:

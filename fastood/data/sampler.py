@@ -156,7 +156,7 @@ class Sampler:
         )
         if resized := augment.resized_crop:
             draws.draw_resized_crops(random, file.shapes, resized.scale, resized.ratio, crop, out)
-        if augment.padding == "reflect":
+        if augment.reflect:
             out[:, col.FLIP] |= col.REFLECTED
         if augment.quarter_turns:
             out[:, col.FLIP] ^= random.choice(QUARTER_TURNS, len(out))

@@ -82,7 +82,7 @@ class AugmentSettings(Settings):
     crop: PositiveInt | None = None
     resized_crop: Annotated[ResizedCrop | None, BeforeValidator(_switch)] = None
     pad: int = Field(default=0, ge=0, le=1024)
-    padding: Literal["black", "reflect"] = "black"
+    reflect: bool = False
     flip: Annotated[bool | Literal["alternate"], WrapValidator(_one_complaint)] = False
     vertical_flip: bool = False
     quarter_turns: bool = False

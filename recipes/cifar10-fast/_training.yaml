@@ -4,7 +4,7 @@ extends: ../cifar10/_data.yaml
 data:
   val_fraction: 0.02
   ood: {svhn: null, places365: null, textures: null, lsun: null}  # Large downloads.
-  augment: {pad: 2, padding: reflect, flip: alternate}
+  augment: {pad: 2, reflect: true, flip: alternate}
 model:
   name: fast-cnn
 optim:

@@ -86,7 +86,7 @@ def reflected_crop(top, left, image):
     [
         ("{quarter_turns: true}", [lambda image, k=k: np.rot90(image, k) for k in range(4)]),
         ("{vertical_flip: true}", [np.array, np.flipud]),
-        ("{pad: 1, padding: reflect}", [partial(reflected_crop, *corner) for corner in np.ndindex(3, 3)]),
+        ("{pad: 1, reflect: true}", [partial(reflected_crop, *corner) for corner in np.ndindex(3, 3)]),
     ],
 )
 def test_turns_vertical_flips_and_reflected_crops_are_even(data, tmp_path, augment, changes):
@@ -153,7 +153,7 @@ def test_images_that_evaluation_would_pad_are_warned_of(data, shaped, tmp_path):
     [
         ("data.augment.crop=null", "holds images of several sizes. Set data.augment.crop"),
         ("data.augment.crop=99", "enlarge them with data.resize"),
-        ("data.augment={pad: 5, padding: reflect}", "a pad of under half the input's side, 10"),
+        ("data.augment={pad: 5, reflect: true}", "a pad of under half the input's side, 10"),
         ("data.resize=5", "data.resize is only 5"),
         ("data.augment.resized_crop=true", "data.augment.pad does not apply"),
         ("data.augment.resized_crop.scale=[1, 0.5]", "the lower end first"),
