@@ -23,6 +23,15 @@ CONFIGS = {
         "num_heads": [1, 2],
         "window_size": 2,
     },
+    "Hiera": {
+        "image_size": [16, 16],
+        "embed_dim": 8,
+        "depths": [1, 1],
+        "num_heads": [1, 2],
+        "num_query_pool": 1,
+        "masked_unit_size": [2, 2],
+        "masked_unit_attention": [True, False],
+    },
     "Segformer": STAGES
     | {"num_encoder_blocks": 2, "sr_ratios": [2, 1], "num_attention_heads": [1, 2], "mlp_ratios": [2, 2]},
     "MobileViT": {"hidden_sizes": [8, 8, 8], "neck_hidden_sizes": [8] * 7, "num_attention_heads": 2},

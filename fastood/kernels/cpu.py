@@ -1,9 +1,9 @@
 """The mixing kernel in numba.
 
 Each row is made in bands that fit the first-level cache: crop and flip as bytes, then one vectorised
-loop that mixes and normalises. An image that is resized, reflected or turned is first made whole, as bytes. The helpers
-take addresses, since passing arrays between numba functions costs atomic reference counts that the threads
-would fight over.
+loop that mixes and normalises. An image that is resized, reflected or turned is first made whole, as bytes.
+The helpers take addresses, since passing arrays between numba functions costs atomic reference counts that
+the threads would fight over.
 
 numba's disk cache watches this file alone. After changing one that it imports, clear `__pycache__`.
 """

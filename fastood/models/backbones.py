@@ -124,21 +124,19 @@ def _timm_backbone(name: str, shape: Shape, pretrained: bool, revision: str | No
 def _refusing_missing_keys(name: str) -> Iterator[None]:
     """Once it has left a head out, timm accepts any file, and tells only its log what stayed random."""
     logger = logging.getLogger("timm.models._builder")
-    level, shown = logger.level, logger.getEffectiveLevel()
+    log = logger.info
 
-    def check(record: logging.LogRecord) -> bool:
-        if (message := record.getMessage()).startswith("Missing keys ("):
+    def check(message: str, *arguments: Any) -> None:
+        if message.startswith("Missing keys ("):
             keys = message.partition("(")[2].partition(")")[0].split(", ")
             raise InputError(
                 f"model.name: the weights of {name} do not fit it, and {listing(keys, 4)} would stay random. "
                 "Name another model or model.revision."
             )
-        return record.levelno >= shown
+        log(message, *arguments)
 
-    logger.setLevel(logging.INFO)
-    logger.addFilter(check)
+    vars(logger)["info"] = check  # A filter would hear nothing in a host that has disabled logging.
     try:
         yield
     finally:
-        logger.removeFilter(check)
-        logger.setLevel(level)
+        vars(logger).pop("info", None)

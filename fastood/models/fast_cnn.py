@@ -56,7 +56,8 @@ def convolve_and_pool(maps: Tensor, filters: Tensor) -> Tensor:
     """One function, which training may replace by one that never stores the larger map."""
     if has_torch_function_variadic(maps, filters):
         return handle_torch_function(convolve_and_pool, (maps, filters), maps, filters)
-    return F.max_pool2d(F.conv2d(maps, filters, padding=1), 2)
+    # With nn.Conv2d's arguments: a compiled pass comes here, and training can then replace the convolution.
+    return F.max_pool2d(F.conv2d(maps, filters, None, (1, 1), (1, 1), (1, 1), 1), 2)
 
 
 class LargestValues(nn.Module):

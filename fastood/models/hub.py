@@ -43,8 +43,10 @@ class TransformersBackbone(nn.Module):
         leaves = [name.rpartition(".")[2] for name, _ in network.named_parameters()]
         self.has_class_token = "cls_token" in leaves or "class_embedding" in leaves
         # ViT's kind of pooler is a dense layer that classification leaves out, and Swin's is just the mean.
-        pooler = [each for name, each in network.named_modules() if name.partition(".")[0] == "pooler"]
-        needless = any(isinstance(each, nn.Linear | nn.AdaptiveAvgPool1d) for each in pooler)
+        pooler = getattr(network, "pooler", None) or nn.Identity()
+        needless = isinstance(pooler, nn.AdaptiveAvgPool1d) or any(
+            isinstance(each, nn.Linear) for each in pooler.modules()
+        )
         self.pooled = origin.faithful and not needless
         self.unmasked = origin.faithful and network.config.model_type == "vit_mae"
         if self.unmasked:

@@ -1,8 +1,10 @@
 """Files from the Hugging Face hub: all of one commit, and from the cache where it has them."""
 
 import functools
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from fastood.system.errors import InputError, first_line
@@ -69,6 +71,7 @@ def fetching(failure: str, remedy: str) -> Iterator[None]:
 def using_transformers(name: str) -> Iterator[None]:
     from transformers.utils import logging
 
+    _import_hub_kernels()
     level = logging.get_verbosity()
     logging.set_verbosity_error()  # It would list the head's weights, which we leave out on purpose.
     try:
@@ -76,3 +79,18 @@ def using_transformers(name: str) -> Iterator[None]:
             yield
     finally:
         logging.set_verbosity(level)
+
+
+def _import_hub_kernels() -> None:
+    """A newer transformers leaves its `kernels` package installed, and beside that 5.0 makes no model."""
+    module = "transformers.integrations.hub_kernels"
+    try:
+        import_module(module)
+    except ValueError:
+        kernels, sys.modules["kernels"] = sys.modules["kernels"], None  # type: ignore[assignment]
+        try:
+            import_module(module)
+        finally:
+            sys.modules["kernels"] = kernels
+    except ModuleNotFoundError:  # It has moved, and so is newer.
+        return

@@ -44,7 +44,7 @@ def partition(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]
 
 
 def group_results(results: Sequence[Result]) -> tuple[list[Group], list[str]]:
-    """The groups, simplest method first, and a note for each run that is left out as a repeat."""
+    """The groups, simplest method first, and notes of repeats that are left out, and of unlike starts."""
     settings = _settings(results)
 
     def essential(result: Result) -> dict[str, str]:
@@ -69,6 +69,12 @@ def group_results(results: Sequence[Result]) -> tuple[list[Group], list[str]]:
         for label, (_, members) in zip(labels, parts, strict=True)
     ]
     groups.sort(key=lambda group: (_rank(group.results[0].recipe.method.name), _natural(group.label)))
+    notes += [
+        f"The runs of {group.label} began from different commits of their pretrained model, or from before "
+        "and after format 3, which pools some models' features otherwise. They count as seeds of one setting."
+        for group in groups
+        if len(partition(group.results, lambda result: str(result.record.get("model")))) > 1
+    ]
     return groups, notes
 
 

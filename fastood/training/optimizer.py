@@ -64,8 +64,8 @@ class Optimizer:
 
 
 def _is_for_muon(name: str, parameter: Tensor, settings: OptimSettings) -> bool:
-    """A backbone's filters and weight matrices. Muon keeps their lengths, so zeros would stay zeros."""
-    is_matrix = name.startswith("backbone.") and parameter.ndim > 1 and len(parameter) > 1
+    """A backbone's filters and weight matrices. Muon keeps lengths, so zeros and gains could not grow."""
+    is_matrix = name.startswith("backbone.") and parameter.ndim > 1 and 1 < len(parameter) < parameter.numel()
     return settings.name == "muon" and is_matrix and bool(parameter.any())
 
 

@@ -21,7 +21,7 @@ from fastood.detector.workers import computed, without_helpers
 from fastood.images.opening import BadImage, ImageSource
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations, SinglePass, evaluation_batch_size
-from fastood.models.weights import ModelCard, load_model
+from fastood.models.weights import ModelCard, as_built, as_stored, load_model
 from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
 from fastood.runs.plugins import load_scores
@@ -95,7 +95,7 @@ class Detector:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The network is built again from its card, since many networks cannot be pickled."""
-        network = self._card, self.classifier.state_dict()
+        network = self._card, as_stored(self.classifier, self.classifier.state_dict())
         rule = self.gates, self.thresholds, self._temperature
         # As bytes, or multiprocessing would hold a file open for each tensor.
         return self._unpickled, (pickle.dumps((network, self.scorer.state, rule, self._import_scores)),)
@@ -107,7 +107,7 @@ class Detector:
             import_scores(state.names)
             with torch.random.fork_rng(devices=[]):
                 classifier = card.build().eval()
-            classifier.load_state_dict(weights)
+            classifier.load_state_dict(as_built(classifier, weights))
             scorer = Scorer.restored(state, classifier.head)
         return cls(classifier, card, scorer, gates, thresholds, temperature, import_scores)
 

@@ -52,6 +52,10 @@ def starting_network(recipe: Recipe, splits: Splits) -> StartingNetwork:
     card, pretrained = card_for(recipe, splits.classes, splits.preprocessing), recipe.model.pretrained
     if recipe.model.revision and not (pretrained or card.name.startswith(HUB)):
         raise InputError(f"model.revision is for pretrained weights and {HUB} models. Leave it out.")
+    if card.name == "fast-cnn" and card.frozen and not (card.factory or recipe.model.init):
+        raise InputError(
+            "fast-cnn has no pretrained weights to freeze. Set model.init, or model.freeze=false."
+        )
     torch.manual_seed(recipe.seed)
     if run := starting_run(recipe):
         classifier, old = _from_run(run, card)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -9,7 +10,7 @@ import pytest
 from huggingface_hub import constants
 
 import fastood
-from fastood.models.hub_files import commit_of
+from fastood.models.hub_files import commit_of, using_transformers
 from fastood.models.weights import read_model
 from tests.hub_models import save_model
 from tests.support import assert_same_weights, toy_recipe
@@ -105,3 +106,17 @@ def test_a_gated_model_says_to_log_in(hub, fit):
     hub.state = "gated"
     with pytest.raises(fastood.InputError, match=r"It is gated.*hf auth login"):
         fit("run")
+
+
+def test_an_old_transformers_is_imported_without_the_kernels_that_break_it(monkeypatch):
+    kernels, seen = object(), []
+
+    def as_in_5_0(_):
+        seen.append(sys.modules["kernels"])
+        if seen[-1]:
+            raise ValueError("Either a revision or a version must be specified.")
+
+    monkeypatch.setitem(sys.modules, "kernels", kernels)
+    monkeypatch.setattr("fastood.models.hub_files.import_module", as_in_5_0)
+    with using_transformers("hf:makers/tiny"):
+        assert seen == [kernels, None] and sys.modules["kernels"] is kernels

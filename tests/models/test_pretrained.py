@@ -1,6 +1,7 @@
 """A pretrained network and its input are those of the library that it comes from."""
 
 import json
+import logging
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def pretrained(data, name, *overrides):
     return toy_recipe(data, f"model={{name: '{name}', pretrained: true}}", *overrides)
 
 
-@pytest.mark.parametrize("kind", ["Beit", "Data2VecVision", "Swin", "ConvNext", "ViT", "Segformer"])
+@pytest.mark.parametrize("kind", ["Beit", "Data2VecVision", "Swin", "ConvNext", "ViT", "Segformer", "Hiera"])
 def test_the_features_are_what_the_model_s_own_classifier_reads(tmp_path, kind):
     model = save_model(tmp_path, kind, "ForImageClassification")
     torch.testing.assert_close(model.classifier(backbone(tmp_path)(IMAGES)), model(IMAGES).logits)
@@ -68,7 +69,10 @@ def test_transformers_weights_that_would_stay_random_are_refused(tmp_path):
         backbone(tmp_path)
 
 
-def test_timm_weights_that_would_stay_random_are_refused(tmp_path, monkeypatch):
+@pytest.mark.parametrize("silenced", [logging.NOTSET, logging.CRITICAL])
+def test_timm_weights_that_would_stay_random_are_refused(tmp_path, monkeypatch, request, silenced):
+    logging.disable(silenced)
+    request.addfinalizer(lambda: logging.disable(logging.NOTSET))
     weights = timm.create_model("test_resnet").state_dict()
     weights["other.weight"] = weights.pop("layer4.0.conv2.weight")
     save_file(weights, file := tmp_path / "published.safetensors")

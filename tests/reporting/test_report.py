@@ -168,6 +168,13 @@ def test_a_copy_is_not_a_second_seed_and_unfinished_runs_are_named(study, tmp_pa
     assert found.warnings[1:] == [f"Left out as unfinished: '{tmp_path}/stopped'."]
 
 
+def test_seeds_from_different_pretrained_weights_get_a_warning(study, tmp_path):
+    file = relabelled(study, tmp_path / "later", "seed=7") / "run.json"
+    assert load_study([study, tmp_path]).warnings == []
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"model": {"revision": "a" * 40}}))
+    assert "erm began from different commits" in load_study([study, tmp_path]).warnings[0]
+
+
 def test_runs_on_other_test_data_are_not_compared(cli, study, tmp_path):
     other = relabelled(study, tmp_path / "other", "optim.lr=0.5")
     assert (

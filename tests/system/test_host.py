@@ -174,3 +174,8 @@ def test_what_a_program_lets_torch_load_stays_allowed(tmp_path):
         before = set(torch.serialization.get_safe_globals())
         read_state_dicts(tmp_path / "last.pt")
         assert set(torch.serialization.get_safe_globals()) == before
+
+
+def test_a_run_s_record_does_without_a_package_that_is_not_installed(monkeypatch):
+    monkeypatch.setattr("fastood.system.environment.PACKAGES", ("no-such-package", "torch"))
+    assert list(environment(torch.device("cpu"), 1)["versions"]) == ["fastood", "python", "torch"]

@@ -80,3 +80,8 @@ def test_its_detector_is_exported(data, tmp_path, cli):
     session, images = onnxruntime.InferenceSession(tmp_path / "detector.onnx"), random_images(5)
     (scores,) = session.run(["score"], {session.get_inputs()[0].name: images})
     np.testing.assert_allclose(scores, fastood.Detector.load(run).score(images)["msp"], atol=1e-3)
+
+
+def test_it_is_not_frozen_before_it_is_trained(data, tmp_path):
+    with pytest.raises(fastood.InputError, match="no pretrained weights to freeze"):
+        fastood.fit(toy_recipe(data, f"output={tmp_path / 'run'}", *FAST, "model.freeze=true"))

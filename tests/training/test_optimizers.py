@@ -11,7 +11,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import fastood
+from fastood.recipe.training import OptimSettings
 from fastood.training.loop import Trainer
+from fastood.training.optimizer import Optimizer
 from fastood.training.validation import Validator
 from tests.support import assert_same_weights, toy_recipe
 
@@ -129,6 +131,13 @@ def test_all_options_resume_exactly_from_every_step(data, tmp_path, monkeypatch,
         torch.testing.assert_close(
             *(load_file(each.output / file) for each in (whole, broken)), rtol=0, atol=0
         )
+
+
+def test_muon_lets_a_layer_s_gains_grow():
+    gains = nn.Parameter(torch.full((4, 1, 1), 1e-6))  # As ConvNeXt's begin.
+    gains.grad = -torch.ones_like(gains)
+    Optimizer({"backbone.gains": gains}, OptimSettings(name="muon", lr=0.1, adamw_lr=0.01)).update(0.1)
+    assert gains.flatten().tolist() == pytest.approx([0.01] * 4, rel=1e-3)
 
 
 def test_the_best_epoch_is_kept_and_the_later_one_on_a_tie(data, tmp_path, monkeypatch):
