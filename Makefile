@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: install
 	$(BIN)/fastood demo
 
+# Each process keeps torch's own number of threads, so idle ones must sleep.
 test: lint
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 
 # What to run before each commit.
 check: lint

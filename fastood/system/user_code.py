@@ -43,7 +43,8 @@ def import_plugin(name: str) -> None:
 
 def located(error: Exception) -> str:
     """The error, with the last line of the user's own code that led to it."""
-    libraries = str(Path(__file__).parent.parent), "<", *map(sysconfig.get_path, ("stdlib", "purelib"))
+    installed = [folder for folder in sys.path if str(folder).endswith(("site-packages", "dist-packages"))]
+    libraries = str(Path(__file__).parent.parent), "<", sysconfig.get_path("stdlib"), *map(str, installed)
     frames = traceback.extract_tb(error.__traceback__)
     own = [each for each in frames if not each.filename.startswith(libraries)] or frames
     return f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {first_line(error)}"
