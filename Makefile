@@ -8,7 +8,7 @@ demo: install
 
 # Each process keeps torch's own number of threads, so idle ones must sleep.
 test: lint
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --max-worker-restart 0
 
 # What to run before each commit.
 check: lint
