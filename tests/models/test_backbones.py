@@ -22,7 +22,7 @@ def test_a_pretrained_run_starts_from_the_hub_s_weights_and_loads_without_it(dat
     published = timm.create_model("test_resnet").state_dict()
     save_file(published, file := tmp_path / "published.safetensors")
     monkeypatch.setattr("timm.models._hub.hf_hub_download", lambda *_, **__: str(file))
-    settings = "model={name: test_resnet, pretrained: true}", "optim.backbone_lr_scale=0"
+    settings = "model={name: test_resnet, pretrained: true}", "optim={backbone_lr_scale: 0, epochs: 8}"
     metrics = fastood.fit(toy_recipe(data, f"output={tmp_path}/run", *settings))
     trained = load_file(tmp_path / "run/model.safetensors")
     assert trained["backbone.layer4.0.conv2.weight"].equal(published["layer4.0.conv2.weight"])
