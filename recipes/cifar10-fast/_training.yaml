@@ -9,7 +9,7 @@ model:
   name: fast-cnn
 optim:
   name: muon
-  epochs: 12
+  epochs: 20
   batch_size: 500
   lr: 0.13
   adamw_lr: 0.02
