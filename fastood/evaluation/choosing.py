@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
+from fastood.evaluation.metrics import detection_metrics
 from fastood.scores.cuts import cut_below, gate_count
 from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
 
@@ -60,8 +60,7 @@ def left_out_trials(
 
 
 def _auroc(known: np.ndarray, novel: np.ndarray) -> float:
-    scores = np.concatenate([known, novel])
-    return roc_auc_score(np.arange(len(scores)) < len(known), scores) if np.isfinite(scores).all() else 0.0
+    return detection_metrics(known, novel)["auroc"] if np.isfinite(np.r_[known, novel]).all() else 0.0
 
 
 def _sample(images: LabelledFeatures) -> Labelled:

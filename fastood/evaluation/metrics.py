@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import auc, average_precision_score, precision_recall_curve, roc_curve
 
 from fastood.data.settings import LEVEL
 from fastood.system.seeds import Stream, generator
@@ -21,23 +20,41 @@ METRICS = {
 
 
 def detection_metrics(known: np.ndarray, novel: np.ndarray, trapezoid: bool = False) -> dict[str, float]:
-    """Both hold scores, where higher means more in-distribution."""
-    aupr = _trapezoid_aupr if trapezoid else average_precision_score
-    scores, is_known = np.concatenate([known, novel]), np.arange(len(known) + len(novel)) < len(known)
-    novel_accepted, known_accepted, _ = roc_curve(is_known, scores, drop_intermediate=False)
-    known_flagged, novel_flagged, _ = roc_curve(~is_known, -scores, drop_intermediate=False)
+    """Both hold scores, where higher means more in-distribution. One sort serves all the figures."""
+    values, places = np.unique(np.concatenate([known, novel]), return_inverse=True)
+    if not (len(known) and len(novel) and np.isfinite(values).all()):
+        raise ValueError("both sides need scores, and all must be finite")
+    known_at, novel_at = (np.bincount(side, minlength=len(values)) for side in np.split(places, [len(known)]))
+    accepted = _Curve(known_at[::-1], novel_at[::-1])
+    flagged = _Curve(novel_at, known_at)
     return {
-        "auroc": float(auc(novel_accepted, known_accepted)),
-        "aupr_in": float(aupr(is_known, scores)),
-        "aupr_out": float(aupr(~is_known, -scores)),
-        "fpr95": float(known_flagged[np.argmax(novel_flagged >= 0.95)]),
-        "fpr95_id_positive": float(novel_accepted[np.argmax(known_accepted >= 0.95)]),
+        "auroc": _area(np.r_[0, accepted.false_rate], np.r_[0, accepted.recall]),
+        "aupr_in": accepted.aupr(trapezoid),
+        "aupr_out": flagged.aupr(trapezoid),
+        "fpr95": flagged.fpr95(),
+        "fpr95_id_positive": accepted.fpr95(),
     }
 
 
-def _trapezoid_aupr(is_positive: np.ndarray, scores: np.ndarray) -> float:
-    precision, recall, _ = precision_recall_curve(is_positive, scores)
-    return auc(recall, precision)
+class _Curve:
+    """The rates as a threshold passes each distinct score, from the images of each side that have it."""
+
+    def __init__(self, positives: np.ndarray, negatives: np.ndarray) -> None:
+        hits, misses = positives.cumsum(), negatives.cumsum()
+        self.recall, self.false_rate = hits / hits[-1], misses / misses[-1]
+        self.precision = hits / (hits + misses)
+
+    def fpr95(self) -> float:
+        return float(self.false_rate[np.argmax(self.recall >= 0.95)])
+
+    def aupr(self, trapezoid: bool) -> float:
+        # Summed from the highest recall down, as scikit-learn does, so that the last digits agree too.
+        recall, precision = np.r_[self.recall[::-1], 0], np.r_[self.precision[::-1], 1]
+        return -_area(recall, precision) if trapezoid else float(-(np.diff(recall) * precision[:-1]).sum())
+
+
+def _area(x: np.ndarray, y: np.ndarray) -> float:
+    return float((np.diff(x) * (y[1:] + y[:-1]) / 2).sum())
 
 
 def angular_separability(known_cos: np.ndarray, novel_cos: np.ndarray) -> dict[str, float | None]:

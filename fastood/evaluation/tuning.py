@@ -6,9 +6,9 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from fastood.data.splits import Subset
+from fastood.evaluation.metrics import detection_metrics
 from fastood.evaluation.store import FeatureStore
 from fastood.models.single_pass import Activations, OdinStep
 from fastood.scores.registry import Score, needs_perturbation, parts_of
@@ -75,8 +75,7 @@ class Tuner:
         known, *novel = (np.concatenate([trial.score(each)[name] for each in own]) for own in sets)
         if not all(np.isfinite(scores).all() for scores in (known, *novel)):
             return None
-        pooled = (np.concatenate([known, each]) for each in novel)
-        return float(np.mean([roc_auc_score(np.arange(len(each)) < len(known), each) for each in pooled]))
+        return float(np.mean([detection_metrics(known, each)["auroc"] for each in novel]))
 
     def _pass(self, title: str, subset: Subset, step: OdinStep | None) -> list[Activations]:
         stretches: list[Activations] = []

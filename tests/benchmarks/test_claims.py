@@ -37,6 +37,7 @@ def write_kept(figures, method, aurocs, **settings):
         (folder / f"seed-{seed}.json").write_text(json.dumps(content))
 
 
+@pytest.mark.slow
 def test_an_unfinished_study_says_so_and_gives_verdicts_only_with_intervals(figures, capsys, tmp_path):
     baseline, ternary = [0.70, 0.72, 0.71, 0.6], [0.75, 0.78, 0.76]
     write_kept(figures, "erm", baseline)

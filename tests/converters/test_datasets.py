@@ -286,6 +286,7 @@ def test_stanford_cars_counts_its_classes_from_one(source, out):
     assert (beton.shape, beton.catalog.jpeg_quality) == ((16, 16), 80)
 
 
+@pytest.mark.slow
 def test_lsun_is_decoded_by_the_workers_and_leaves_no_cache(tmp_path, source, out):
     pytest.importorskip("lmdb")
     layouts.lsun(source, per_scene=4)

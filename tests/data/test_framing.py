@@ -89,6 +89,7 @@ def reflected_crop(top, left, image):
         ("{pad: 1, reflect: true}", [partial(reflected_crop, *corner) for corner in np.ndindex(3, 3)]),
     ],
 )
+@pytest.mark.slow
 def test_turns_vertical_flips_and_reflected_crops_are_even(data, tmp_path, augment, changes):
     (image,) = random_images(1)
     path = write_images(tmp_path / "same.beton", [image] * 600, np.arange(600) % 6, PATHS, LEVELS)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import auc, average_precision_score, precision_recall_curve, roc_auc_score
 
 from fastood.evaluation.metrics import angular_separability, detection_metrics
 
@@ -20,6 +21,26 @@ def test_metrics_match_their_definitions_with_ties():
         assert found["fpr95"] == pytest.approx(slow_fpr95(-novel, -known))
         assert found["fpr95_id_positive"] == pytest.approx(slow_fpr95(known, novel))
         assert detection_metrics(known + 100, novel + 100) == pytest.approx(found)
+
+
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_the_areas_are_scikit_learn_s(decimals):
+    random = np.random.default_rng(decimals)
+    for _ in range(5):
+        known, novel = (random.normal(mean, 2, random.integers(1, 70)).round(decimals) for mean in (1, 0))
+        scores, is_known = np.r_[known, novel], np.r_[np.ones_like(known), np.zeros_like(novel)]
+        steps, trapezoids = detection_metrics(known, novel), detection_metrics(known, novel, trapezoid=True)
+        assert steps["auroc"] == pytest.approx(roc_auc_score(is_known, scores))
+        for name, *side in [("aupr_in", is_known, scores), ("aupr_out", 1 - is_known, -scores)]:
+            precision, recall, _ = precision_recall_curve(*side)
+            assert steps[name] == pytest.approx(average_precision_score(*side))
+            assert trapezoids[name] == pytest.approx(auc(recall, precision))
+
+
+@pytest.mark.parametrize("novel", [[], [np.nan], [0, -np.inf]])
+def test_no_figure_comes_of_missing_scores(novel):
+    with pytest.raises(ValueError, match="finite"):
+        detection_metrics(np.ones(3), np.array(novel))
 
 
 def test_constant_scores_are_chance():

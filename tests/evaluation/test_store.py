@@ -36,6 +36,7 @@ def test_stretches_and_chunks_change_no_score_and_no_logits_are_kept(run, cli, m
 
 
 @pytest.mark.parametrize(("source", "resident"), [("auto", False), ("streamed", False), ("resident", True)])
+@pytest.mark.slow
 def test_eval_honours_the_source(run, cli, monkeypatch, source, resident):
     served, serve = [], sources.Resident.serve
     monkeypatch.setattr(sources.Resident, "serve", lambda *given: (served.append(1), serve(*given))[1])

@@ -56,6 +56,7 @@ def test_the_best_point_on_validation_is_chosen_saved_shown_and_used(run, cli, t
     np.testing.assert_allclose(scores["msp_t"], table["msp_t"][table["set"] == "noise"], 1e-3)
 
 
+@pytest.mark.slow
 def test_test_sets_have_no_say(run, cli, tuning):
     scores = "eval.scores=[gen, ash, react, knn, nci, fdbd]"
     one, _ = evaluated(cli, run, scores, *tuning)

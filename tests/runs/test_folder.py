@@ -94,6 +94,7 @@ def test_a_full_disk_at_any_write_leaves_the_old_results(cli, run, monkeypatch):
         ("metrics.json", b'{"format": 1}', "report"),
     ],
 )
+@pytest.mark.slow
 def test_the_advice_for_a_lost_file_brings_it_back(cli, run, trained, name, content, reader):
     (run / name).unlink() if content is None else (run / name).write_bytes(content)
     status, _, err = cli(reader, run, *CHANGES["calibrate"] * (reader == "calibrate"))

@@ -60,6 +60,7 @@ def test_training_from_a_run_s_recipe_repeats_it(trained, tmp_path):
 
 
 @pytest.mark.parametrize("batch_size", [2, 12, 1000])
+@pytest.mark.slow
 def test_one_image_classes_and_awkward_batches(data, tmp_path, batch_size):
     path = write_images(
         tmp_path / "few.beton", *coloured_images(PATHS, [1, 1, 1, 1, 10, 1], 0), PATHS, LEVELS
@@ -90,7 +91,7 @@ def test_bfloat16_keeps_the_weights_and_logits_in_float32(data, tmp_path):
     [
         ("model.name=resnet18-cifr", "Did you mean 'resnet18-cifar'?"),
         ("model.name=resnet18.a1_in1", "Did you mean 'resnet18.a1_in1k'?"),
-        ("model.name=vgg11", "cannot take 10x10 RGB images"),
+        pytest.param("model.name=vgg11", "cannot take 10x10 RGB images", marks=pytest.mark.slow),
         ("model.pretrained=true", "small-cnn has no pretrained weights"),
         ("model.init=/absent", "model.init: /absent is not a run folder"),
         ("model.factory=absent:network", "cannot import 'absent:network'"),

@@ -147,6 +147,7 @@ def test_the_tables_are_the_protocol_s_and_each_image_is_forwarded_once(
 
 
 @pytest.mark.pages
+@pytest.mark.slow
 def test_several_checkpoints_give_the_mean_and_the_population_s_deviation(openood, download, tmp_path):
     assert openood("--scores", "msp", checkpoints=download / "results").status == 0
     tables = [Oracle(download, seed).table("msp") for seed in (0, 1)]

@@ -85,6 +85,7 @@ def test_scores_get_the_training_means_and_their_own_fit(data, run):
 
 
 @pytest.mark.pages
+@pytest.mark.slow
 def test_report_and_predict_need_no_code(run, home, cli):
     (home / "my_ideas.py").unlink()
     shown = cli("report", run, "--output", "page.html", "--score", "quantile")
@@ -95,6 +96,7 @@ def test_report_and_predict_need_no_code(run, home, cli):
     assert cli("eval", run, "eval.scores=[energy]").status == 0
 
 
+@pytest.mark.slow
 def test_a_plug_in_s_score_is_imported_only_on_trust(run, home, cli, forget):
     outcome = cli("eval", run)
     assert outcome.status == 2 and "--trust-code" in outcome.err and "my_ideas" not in sys.modules
@@ -126,6 +128,7 @@ def test_a_fit_follows_its_settings_and_a_misspelt_key_is_refused(run, cli):
         assert outcome.status == 2 and message in outcome.err
 
 
+@pytest.mark.slow
 def test_a_finished_sweep_gets_one_more_score_from_a_file(data, home, cli, forget, monkeypatch):
     assert cli("sweep", data / "recipe.yaml", "output=runs", "--seeds", "0,1").status == 0
     words = "plugins=my_ideas.py", "eval.scores=[msp, quantile]", "detector.score=quantile"
