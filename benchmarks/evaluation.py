@@ -122,13 +122,15 @@ def pytorch_ood(recipe: Recipe, count: int) -> Iterator[Work]:
 def contests(inputs: Inputs) -> Iterator[Contest]:
     recipe = inputs.cifar_recipe("erm", 128, "resnet18-cifar")
     count = 64 if inputs.small else 16_384 if inputs.gpu else 256
-    bare = {"bare forward pass": partial(bare_forward, recipe, count)}
     contest = partial(Contest, seconds=0.5, warm_up=1)
-    work = partial(ours, recipe, count, UNFITTED)
-    yield contest("Scores that need neither ODIN nor statistics", work, bare, {"bare forward pass": 1 / 1.1})
     work = partial(ours, recipe, count, ALL_BUT_ODIN, bank=500 if inputs.small else BANK)
+    # In one contest, since only rates that were taken in turns can be compared.
+    others = {
+        "bare forward pass": partial(bare_forward, recipe, count),
+        "fastood, the scores without statistics": partial(ours, recipe, count, UNFITTED),
+    }
     yield contest(
-        "All scores but ODIN, gathering statistics too", work, bare, {"bare forward pass": 1 / 1.25}
+        "All scores but ODIN, gathering statistics too", work, others, {"bare forward pass": 1 / 1.25}
     )
     if find_spec("pytorch_ood"):
         # On a GPU, enough images that the start of its workers is a small part.
