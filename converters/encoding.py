@@ -14,6 +14,7 @@ from PIL import Image, ImageFile
 
 from fastood.beton import reader
 from fastood.beton.catalog import HASH_BYTES, UNLABELLED
+from fastood.images.near_copies import sketch
 from fastood.images.opening import BadImage, ImageSource, open_rgb
 from fastood.images.rendering import DARK
 from fastood.images.resizing import resized
@@ -24,6 +25,7 @@ MAX_SIDE = 4096
 DECODABLE_COLOURS = ("Gray", "YCbCr", "RGB")  # FFCV cannot decode CMYK.
 # For a plain original that cannot be stored as it is. Evaluation resizes to this side in any case.
 FALLBACK_SIDE = 256
+ELONGATED = 1.4  # Between 4:3 and 3:2. The central square of such an image lacks 29% of it.
 
 
 class Sample(NamedTuple):
@@ -31,6 +33,7 @@ class Sample(NamedTuple):
     image: ImageSource
     label: int = UNLABELLED
     box: tuple[int, int, int, int] | None = None  # Left, top, right, bottom; clipped to the image.
+    group: str = ""  # Names the object that it shows, where other images show that too.
 
 
 class Encoded(NamedTuple):
@@ -40,17 +43,22 @@ class Encoded(NamedTuple):
     content_hash: bytes
     is_jpeg: bool = False
     is_dark: bool = False  # A deep image that has come out nearly black.
+    is_elongated: bool = False  # Of the source.
+    sketch: bytes = b""  # To find its near copies by.
 
 
 @dataclass(frozen=True)
 class Encoder:
     preparation: Preparation
     jpeg_quality: int | None
+    sketches: bool = False
 
     def encode(self, sample: Sample) -> Encoded:
         image = _open_plain(sample.image) if self.preparation.plain else open_rgb(sample.image)
-        is_dark = bool(image.info.get(DARK))
-        return self._encode(sample, image)._replace(is_dark=is_dark)
+        is_dark, is_elongated = bool(image.info.get(DARK)), max(image.size) > ELONGATED * min(image.size)
+        return self._encode(sample, image)._replace(
+            is_dark=is_dark, is_elongated=is_elongated, sketch=sketch(image) if self.sketches else b""
+        )
 
     def _encode(self, sample: Sample, image: Image.Image) -> Encoded:
         if sample.box:

@@ -1,7 +1,5 @@
 """The hierarchy table: a header of level names, coarsest first, and a row for each class."""
 
-import csv
-import io
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -9,29 +7,22 @@ from itertools import zip_longest
 from pathlib import Path
 
 from fastood.beton.catalog import ClassPath
+from fastood.converters.csv_rows import PANDAS_NAMES, Rows, as_it_reads, read_rows
 from fastood.system.errors import InputError, listing
-from fastood.system.files import read_text
-from fastood.system.names import canonical
 
-DELIMITERS = ",;\t|"
-# Soft hyphens, zero-width spaces and marks of direction, which come along with pasted text.
-INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
-PANDAS_NAMES = re.compile(r"|index|unnamed: \d+", re.IGNORECASE)
 ID_NAMES = re.compile(r"#|id|idx|no\.?|nr\.?|number|row", re.IGNORECASE)
 NOTE_NAMES = re.compile(r"(note|comment|remark)s?", re.IGNORECASE)
-
-Rows = list[tuple[int, ClassPath]]  # Line numbers and cells.
 
 
 def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list[ClassPath]]:
     """The level names, and the path of each of `classes`. The table may list more classes than those."""
-    rows = _rows(table)
+    rows = read_rows(table)
     if not rows:
         raise InputError(f"{table} is empty. It needs a header of level names and a row for each class.")
     _check_class_column(table, rows, classes)
     rows = _without_row_numbers(rows)
     (header_line, levels), *entries = rows
-    levels = tuple(map(_as_it_reads, levels))
+    levels = tuple(map(as_it_reads, levels))
     if not all(levels) or len(set(levels)) < len(levels):
         raise InputError(
             f"{table}, line {header_line}: the first row must give each column a level name of its own, "
@@ -43,7 +34,7 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
     alike: dict[str, str] = {}
     spellings: dict[ClassPath, str] = {}
     for line, cells in entries:
-        path = (*map(_as_it_reads, cells[:-1]), *cells[-1:])
+        path = (*map(as_it_reads, cells[:-1]), *cells[-1:])
         if len(path) != len(levels) or not all(path):
             raise InputError(
                 f"{table}, line {line}: expected a name for each column of the header ({listing(levels)}), "
@@ -74,25 +65,21 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
     return levels, [(*(by_class.get(name) or by_class[_bare(name)])[:-1], name) for name in classes]
 
 
-def _as_it_reads(name: str) -> str:
-    return canonical(" ".join(INVISIBLE.sub("", name).split()))
-
-
 def _bare(name: str) -> str:
     """Also without the joiners that some scripts need."""
-    return _as_it_reads("".join(char for char in name if unicodedata.category(char) != "Cf"))
+    return as_it_reads("".join(char for char in name if unicodedata.category(char) != "Cf"))
 
 
 def _without_row_numbers(rows: Rows) -> Rows:
     """pandas, R and spreadsheets put them first. They are no level, since no two classes share one."""
     (header_line, header), *entries = rows
-    numbers = [_as_it_reads(cells[0]) for _, cells in entries]
+    numbers = [as_it_reads(cells[0]) for _, cells in entries]
     if len(numbers) < 2 or not all(re.fullmatch(r"[0-9]+(\.0?)?", each) for each in numbers):
         return rows
     distinct = len(set(numbers)) == len(numbers)
     if distinct and all(len(cells) == len(header) + 1 for _, cells in entries):  # R gives them no heading.
         header = ("", *header)
-    title = _as_it_reads(header[0])
+    title = as_it_reads(header[0])
     # Tables that pandas has joined repeat their row numbers.
     is_index = PANDAS_NAMES.fullmatch(title) or (distinct and (len(header) > 2 or ID_NAMES.fullmatch(title)))
     if len(header) < 2 or not is_index:
@@ -123,24 +110,3 @@ def _check_order(table: Path, levels: ClassPath, paths: set[ClassPath]) -> None:
                 f"{table}: column {levels[at]!r} is finer than {levels[at + 1]!r}, which follows it. "
                 "Put the coarsest level first, and remove any column of ids or notes."
             )
-
-
-def _rows(table: Path) -> Rows:
-    """Without the empty rows and columns that spreadsheets leave."""
-    # Excel's hint of the delimiter, which the header shows as well.
-    text = re.sub(r"\Asep=.$", "", read_text(table), flags=re.MULTILINE)
-    header = next((line for line in text.split("\n") if line.strip()), "")
-    delimiter = max(
-        DELIMITERS, key=lambda candidate: len(next(csv.reader([header[:1000]], delimiter=candidate)))
-    )
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = [(reader.line_num, [canonical(cell.strip()) for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise InputError(f"{table}, line {reader.line_num}: {error}. Save the table as CSV.") from None
-    used = {column for _, cells in rows for column, cell in enumerate(cells) if cell}
-    return [
-        (line, tuple(cell for column, cell in enumerate(cells) if column in used))
-        for line, cells in rows
-        if any(cells)
-    ]

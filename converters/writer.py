@@ -4,7 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +13,7 @@ import numpy as np
 from fastood.beton import layout
 from fastood.beton.catalog import HASH_BYTES, MAX_CLASSES, Buckets, Catalog, ClassPath, Provenance
 from fastood.converters.encoding import Encoded, Encoder, Sample
+from fastood.converters.grouping import Grouping
 from fastood.converters.workers import Workers
 from fastood.images.opening import BadImage
 from fastood.images.rendering import dark_note
@@ -43,8 +44,12 @@ def write_beton(
     skip_bad: bool = False,
     workers: Workers | None = None,
     remedy: str = "Repair or remove it, or pass --skip-bad.",
-) -> None:
-    """Write `path` whole or not at all. The same images and settings give the same bytes."""
+    near_copies: bool = False,
+) -> int:
+    """Write `path` whole or not at all. The same images and settings give the same bytes.
+
+    With `near_copies`, those join the samples' own groups. Returns how many sources were elongated.
+    """
     class_paths = tuple(tuple(map(canonical, class_path)) for class_path in images.paths)
     _check(images, class_paths, path)
     with (
@@ -52,14 +57,18 @@ def write_beton(
         atomic_write(path) as file,
         progress_bar() as bar,
     ):
-        encoded_samples = pool.encode_all(Encoder(preparation, jpeg_quality), images.samples, images.count)
+        encoded_samples = pool.encode_all(
+            Encoder(preparation, jpeg_quality, near_copies), images.samples, images.count
+        )
         task = bar.add_task(printable(path.name), total=images.count, status="")
         pages = _Pages(file, images.count, varied=preparation.fit == "keep")
-        dark = []
+        dark, elongated, grouping = [], 0, Grouping()
         for sample, encoded in encoded_samples:
             if not isinstance(encoded, BadImage):
                 if encoded.is_dark:
                     dark.append(sample.name)
+                elongated += encoded.is_elongated
+                grouping.add(pages.count, sample, encoded)
                 pages.append(sample, encoded)
             elif skip_bad:
                 note(f"Left out {_origin(sample)}: {encoded}.")
@@ -72,10 +81,20 @@ def write_beton(
             raise InputError(f"None of the images for {path} can be used.")
         buckets = Buckets.of(pages.samples["label"][: pages.count], len(class_paths))
         levels = tuple(map(canonical, images.levels))
-        pages.finish(Catalog(levels, class_paths, buckets, preparation, jpeg_quality, pages.provenance()))
+        catalog = Catalog(levels, class_paths, buckets, preparation, jpeg_quality, pages.provenance())
+        pages.finish(replace(catalog, groups=grouping.leaders(catalog)))
     left_out = f", {images.count - pages.count:,} left out" if pages.count < images.count else ""
     classes = f"{np.count_nonzero(buckets.counts):,} classes" if class_paths else "no labels"
     note(f"Wrote {path}: {pages.count:,} images{left_out}, {classes}, {path.stat().st_size / 1e6:,.1f} MB.")
+    return elongated
+
+
+def note_cropping(elongated: int, preparation: Preparation) -> None:
+    if elongated and preparation.size and preparation.fit == "crop":
+        note(
+            f"Warning: {elongated:,} images are so wide or tall that their central squares lack over a "
+            "quarter of them. If their ends matter, pass --fit whole."
+        )
 
 
 def _origin(sample: Sample) -> str:
@@ -155,9 +174,7 @@ class _Pages:
         locator = head[layout.LOCATOR_OFFSET :][: layout.LOCATOR.itemsize].view(layout.LOCATOR)
         locator[0] = (
             layout.MAGIC,
-            layout.CATALOG_VERSION
-            if self.varied or catalog.preparation.plain or catalog.preparation.shorter_side
-            else 1,
+            catalog.version,
             self.end,
             len(catalog_bytes),
             self.end + len(tail),

@@ -60,6 +60,16 @@ class Catalog:
     preparation: Preparation = Preparation()  # noqa: RUF009 (frozen)
     jpeg_quality: int | None = None
     provenance: Provenance | None = None  # None in a beton from FFCV's own writer.
+    # For each image, the first of its group: the photographs of one object, and their near copies.
+    groups: np.ndarray | None = None
+
+    @property
+    def version(self) -> int:
+        """The lowest that can say all of it, so that the same images keep their fingerprint."""
+        preparation = self.preparation
+        if self.groups is not None or preparation.fit == "whole":
+            return 3
+        return 2 if preparation.fit == "keep" or preparation.plain or preparation.shorter_side else 1
 
     @cached_property
     def originals(self) -> np.ndarray | None:
@@ -92,6 +102,7 @@ class Catalog:
                 "bucket_offsets": self.buckets.offsets,
                 "bucket_members": self.buckets.members,
                 **vars(self.provenance),
+                **({} if self.groups is None else {"groups": self.groups}),
             }
         )
 
@@ -106,5 +117,6 @@ class Catalog:
             buckets=buckets,
             preparation=Preparation(**description["preparation"]),
             jpeg_quality=description["jpeg_quality"],
+            groups=arrays.pop("groups", None),
             provenance=Provenance(**arrays),
         )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fastood.cli.arguments import BenchmarkName, DataRoot, SkipBad, Without
-from fastood.system.errors import InputError
+from fastood.system.errors import InputError, listing
 
 if TYPE_CHECKING:
     from fastood.converters.writer import ImageSet
@@ -37,8 +37,8 @@ Size = Annotated[
     ),
 ]
 Fit = Annotated[
-    Literal["stretch", "crop", "keep"],
-    typer.Option(help="Stretch to a square, take the central square, or keep each image's shape."),
+    Literal["stretch", "crop", "whole", "keep"],
+    typer.Option(help="Stretch to a square, take the central one, pad to one, or keep each image's shape."),
 ]
 Jpeg = Annotated[
     int | None, typer.Option(min=1, max=100, metavar="QUALITY", help="Store JPEGs and not raw pixels.")
@@ -46,6 +46,13 @@ Jpeg = Annotated[
 PhotoJpeg = Annotated[
     int | None,
     typer.Option(min=1, max=100, metavar="QUALITY", help=f"The JPEGs' quality.  [default: {PHOTO_QUALITY}]"),
+]
+Hierarchy = Annotated[
+    Path | None,
+    typer.Option(metavar="TABLE.csv", help="A header of level names, coarsest first; a row a class."),
+]
+GroupCopies = Annotated[
+    bool, typer.Option("--group-copies", help="Find near copies, so that no split parts them.")
 ]
 Raw = Annotated[bool, typer.Option("--raw", help="Store raw pixels and not JPEGs.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The seed of the random draw.")]
@@ -58,24 +65,55 @@ def folder(
     size: Size = None,
     fit: Fit = "stretch",
     jpeg: Jpeg = None,
-    hierarchy: Annotated[
-        Path | None,
-        typer.Option(metavar="TABLE.csv", help="A header of level names, coarsest first; a row a class."),
-    ] = None,
+    hierarchy: Hierarchy = None,
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="CLASS", help="Leave out this class. May be repeated.")
     ] = None,
     sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Take N images at random.")] = None,
     seed: Seed = 0,
+    group_copies: GroupCopies = False,
     skip_bad: SkipBad = False,
 ) -> None:
     """Convert a folder with one subfolder for each class, or a folder of unlabelled images."""
     from fastood.converters.folder import folder_images
-    from fastood.converters.writer import write_beton
     from fastood.system.preparation import Preparation
 
     images = folder_images(source, hierarchy, exclude or [], sample, seed)
-    write_beton(images, output, Preparation(size, fit), jpeg, skip_bad)
+    _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
+
+
+@app.command()
+def table(
+    labels: Annotated[
+        Path, typer.Argument(metavar="TABLE.csv", help="Columns file and class, and perhaps group and split.")
+    ],
+    output: Output,
+    root: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Where the file names start.  [default: the table's]"),
+    ] = None,
+    split: Annotated[
+        Literal["train", "val", "test"] | None, typer.Option(help="Take only the rows of this split.")
+    ] = None,
+    size: Size = None,
+    fit: Fit = "stretch",
+    jpeg: Jpeg = None,
+    hierarchy: Hierarchy = None,
+    group_copies: GroupCopies = False,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Convert the images of a table of labels, in its order."""
+    from fastood.converters.table import table_images
+    from fastood.system.preparation import Preparation
+    from fastood.system.terminal import note
+
+    everything, splits = table_images(labels, root or labels.parent, hierarchy)
+    if split and split not in splits:
+        raise InputError(f"{labels} has no row whose split is {split}.")
+    if len(splits) > 1 and not split:
+        note(f"Warning: the splits {listing(splits)} all go into one file. --split takes one of them.")
+    images = splits[split] if split else everything
+    _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
 
 
 @app.command()
@@ -233,3 +271,11 @@ def _write_splits(
 
     for split, images in sets.items():
         write_beton(images, folder / f"{split}.beton", preparation, jpeg, skip_bad)
+
+
+def _write_own(
+    images: "ImageSet", path: Path, preparation: "Preparation", jpeg: int | None, skip_bad: bool, copies: bool
+) -> None:
+    from fastood.converters.writer import note_cropping, write_beton
+
+    note_cropping(write_beton(images, path, preparation, jpeg, skip_bad, near_copies=copies), preparation)

@@ -20,9 +20,8 @@ def known_and_held_out(
     sources = files.labelled.values() if imported else [files.train]
     present = dict.fromkeys(name for file in sources for name in file.catalog.present_classes)
     known = [name for name in present if name not in held]
-    if len(known) < 2 and not imported:
-        cause = "data.holdout leaves" if held else f"{files.train.path} has"
-        raise InputError(f"{cause} fewer than two classes to train on. A classifier needs two or more.")
+    if not known and not imported:
+        raise InputError("data.holdout leaves no class to train on. Hold out less.")
     _check_each_file(files, set(known), held)
     return known, {name: level for name, level in novelty_levels(paths, set(known)).items() if name in held}
 

@@ -5,10 +5,16 @@ from itertools import combinations
 
 import numpy as np
 
-from fastood.data.splits import Splits, Subset
+from fastood.beton.pictures import stored_image
+from fastood.data.splits import Splits, Subset, joint_groups
+from fastood.images.near_copies import first_alike, leaders_of, pairs_with, sketch, sketch_pairs
 from fastood.system.errors import listing
 
 FEW_IMAGES = 5
+RARE_IMAGES, RARE_RATIO = 30, 4
+PARTED_SHARE = 0.02  # Fewer would not move a threshold.
+# A larger file is searched only for exact copies, which takes no decoding.
+SKETCHED_IMAGES, SKETCHED_BYTES = 20_000, 1 << 30
 
 
 def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
@@ -34,6 +40,7 @@ def data_warnings(splits: Splits, trains_on_outliers: bool) -> list[str]:
             f"data.val shares {len(shared):,} of its {len(splits.validation):,} images with the training "
             f"images, such as {shared[0]}. Remove them, or the upper threshold will accept too few."
         )
+    found += _parted_copies(splits)
     for key, file in splits.files.labelled.items():
         if unlabelled := len(file) - len(file.catalog.buckets.members):
             found.append(f"{key} has {unlabelled:,} unlabelled images, which are left out.")
@@ -49,10 +56,48 @@ def _split_warnings(splits: Splits) -> Iterator[str]:
             f"{listing(small)}: fewer than {FEW_IMAGES} training images, or none to test on. Such a class "
             "is often rejected, and the figures say little of it. Add images."
         )
+    sizes = splits.train_buckets.counts
+    is_rare = (sizes >= FEW_IMAGES) & (sizes < RARE_IMAGES) & (RARE_RATIO * sizes < sizes.max())
+    if rare := [
+        name for name, each in zip(splits.classes, is_rare, strict=True) if each and name not in small
+    ]:
+        yield (
+            f"{listing(rare)}: far fewer images than other classes have. Expect fresh ones to be rejected or "
+            "mistaken more often than the overall figures say. Add images."
+        )
     file, originals = splits.files.train, splits.files.train.catalog.originals
     if originals is not None and len(misfiled := np.flatnonzero(file.labels != file.labels[originals])):
         one, other = Subset(file, np.array([originals[misfiled[0]], misfiled[0]])).source_names
         yield f"{len(misfiled):,} images are in two classes, such as {one} and {other}. Keep each in one."
+
+
+def _parted_copies(splits: Splits) -> Iterator[str]:
+    """Only a file's own groups keep copies together, and only within that file."""
+    train, file = splits.train, splits.files.train
+    is_tested_on_itself = splits.data.test == splits.data.train
+    judged = [splits.validation, *([] if is_tested_on_itself else splits.test_sets["id"][:1])]
+    judged = [
+        each for each in judged if len(each) and (each.beton is not file or file.catalog.groups is None)
+    ]
+    if not (len(train) and judged):
+        return
+    subsets, betons = [train, *judged], {each.beton for each in (train, *judged)}
+    if sum(map(len, betons)) > SKETCHED_IMAGES or sum(each.decoded_bytes for each in betons) > SKETCHED_BYTES:
+        leaders = joint_groups(subsets)
+    else:
+        sketches = b"".join(sketch(stored_image(each.beton, at)) for each in subsets for at in each.indices)
+        labels = np.concatenate([each.class_names for each in subsets])
+        pairs = sketch_pairs(sketches, (np.flatnonzero(labels == name) for name in splits.classes))
+        leaders = leaders_of(len(labels), pairs_with(first_alike(joint_groups(subsets))), pairs)
+    is_parted = np.isin(leaders[len(train) :], leaders[: len(train)])
+    if is_parted.mean() > PARTED_SHARE:
+        example = np.concatenate([each.source_names for each in judged])[is_parted.argmax()]
+        yield (
+            f"{is_parted.sum():,} of {len(is_parted):,} validation and test images have a copy or near copy "
+            f"in training, such as {example or 'some without names'}. So the figures are too hopeful. For a "
+            "new run, convert them all into one file with --group-copies, or give `fastood build` no split "
+            "column."
+        )
 
 
 def _shared_by_test_sets(splits: Splits) -> Iterator[str]:
@@ -70,7 +115,8 @@ def _shared_by_test_sets(splits: Splits) -> Iterator[str]:
 
 def _framing_warnings(splits: Splits) -> Iterator[str]:
     augment, crop = splits.data.augment, np.array(splits.input_shape)
-    for key, file in splits.files.by_key.items():
+    pads_anyway = splits.preprocessing.preparation.fit == "whole"
+    for key, file in () if pads_anyway else splits.files.by_key.items():
         shapes = splits.frames.of(file)[:, 2:]
         if small := np.count_nonzero((shapes + 2 * augment.pad < crop).any(1)):
             yield (

@@ -1,5 +1,6 @@
 """Which images are set aside from training: a share of each class, drawn at random."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,11 +17,14 @@ def split_labelled(file: Beton, data: DataSettings, seed: int) -> tuple[np.ndarr
     # Beside a test file, copies split as any other images do: a stored run must get its own images again.
     if data.test_fraction and file.catalog.originals is not None:
         leaders = file.catalog.originals
+    choose = set_aside
+    if file.catalog.groups is not None:
+        leaders, choose = file.catalog.groups, set_groups_aside
     # Not by the run's seed, so that the runs of a study are tested on the same images.
-    tested = set_aside(classes, leaders, data.test_fraction or 0, generator(0, Stream.TEST))
+    tested = choose(classes, leaders, data.test_fraction or 0, generator(0, Stream.TEST))
     untested = [members[~tested[members]] for members in classes]
     share = 0 if data.val else data.val_fraction
-    validated = set_aside(untested, leaders, share, generator(seed, Stream.VALIDATION))
+    validated = choose(untested, leaders, share, generator(seed, Stream.VALIDATION))
     return ~tested & ~validated, validated, tested
 
 
@@ -43,4 +47,29 @@ def set_aside(
         if len(leading := members[leaders[members] == members]):
             count = min(int(share * len(leading) + 0.5), len(leading) - 1)
             aside[leading[np.argsort(keys[leading], kind="stable")[:count]]] = True
+    return aside[leaders]
+
+
+def set_groups_aside(
+    classes: Sequence[np.ndarray], leaders: np.ndarray, share: float, random: np.random.Generator
+) -> np.ndarray:
+    """As `set_aside`, for groups of any size that may span classes. A class keeps most of its images."""
+    keys, aside = random.random(len(leaders)), np.zeros(len(leaders), bool)
+    groups: dict[int, Counter[int]] = defaultdict(Counter)
+    for label, members in enumerate(classes):
+        for leader in leaders[members].tolist():
+            groups[leader][label] += 1
+    wanted, taken = [int(share * len(members) + 0.5) for members in classes], [0] * len(classes)
+    for leader in sorted(groups, key=keys.__getitem__):
+        own = groups[leader].items()
+        is_first = any(wanted[at] and not taken[at] for at, _ in own)
+        gain = sum(abs(wanted[at] - taken[at]) - abs(wanted[at] - taken[at] - count) for at, count in own)
+        spares = all(
+            taken[at] + count <= min(max(wanted[at], len(classes[at]) / 2), len(classes[at]) - 1)
+            for at, count in own
+        )
+        if (is_first or gain > 0) and spares:
+            aside[leader] = True
+            for at, count in own:
+                taken[at] += count
     return aside[leaders]

@@ -1,7 +1,7 @@
 """Which images of a recipe's betons serve which purpose. No pixel is read or copied here."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +38,13 @@ class Subset:
         """The file that each image came from; empty in a beton without a catalog."""
         provenance = self.beton.catalog.provenance
         return np.array([provenance.name(index) if provenance else "" for index in self.indices], str)
+
+    @property
+    def groups(self) -> np.ndarray:
+        """A number for each image, which its copies and the other photographs of its object share."""
+        catalog = self.beton.catalog
+        leaders = catalog.originals if catalog.groups is None else catalog.groups
+        return self.indices if leaders is None else leaders[self.indices]
 
     @property
     def class_names(self) -> np.ndarray:
@@ -124,16 +131,27 @@ class Splits:
                 )
 
 
+def joint_groups(subsets: Sequence[Subset]) -> np.ndarray:
+    """Of the subsets laid end to end."""
+    files = [each.beton for each in subsets]
+    return np.concatenate([each.groups * len(files) + files.index(each.beton) for each in subsets])
+
+
 def _check_shares(classes: list[str], train: Subset, test: Subset) -> None:
     if lost := sorted(set(classes) - set(train.class_names)):
         raise InputError(
             f"The images of {listing(lost)} are all copies of other classes' images, so none is "
             "left to train on. Keep each image in one class."
         )
+    if not len(test) and test.beton.catalog.groups is not None:
+        raise InputError(
+            f"No test image can be set aside, since the images of {test.beton.path} are in so few groups. A "
+            "group is one object with its copies, and each class needs three or more."
+        )
     if not len(test):
         raise InputError(
             f"data.test_fraction leaves no test image, since the classes of {test.beton.path} are so small. "
-            "Raise it, or add images."
+            "Raise it, or add images: at 0.15, a class needs four."
         )
 
 

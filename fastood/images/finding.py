@@ -30,6 +30,10 @@ def find_images(source: Path) -> list[str]:
     return names
 
 
+def is_passed_over(name: str) -> bool:
+    return name.startswith(".") or name.lower() in LITTER
+
+
 def _walk(folder: str, prefix: str, ancestors: frozenset[str], others: list[str]) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # A link back up the tree.

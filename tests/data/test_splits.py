@@ -6,6 +6,7 @@ import pytest
 from fastood.data.holdout import held_out_classes, novelty_levels
 from fastood.data.splits import Splits
 from fastood.system.errors import InputError
+from fastood.workflows.start import open_splits
 from tests.support import KNOWN, LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
 
 
@@ -80,8 +81,7 @@ def test_names_match_in_either_unicode_form(data, tmp_path):
     path = write_images(tmp_path / "accents.beton", random_images(6), [0, 1, 2] * 2, paths)
     typed = unicodedata.normalize("NFD", "thé")
     holdout = "data.holdout={}", f"data.holdout.class=[café, {typed}]"
-    with pytest.raises(InputError, match="fewer than two classes"):
-        make_splits(data, f"data.train={path}", f"data.test={path}", *holdout)
+    assert make_splits(data, f"data.train={path}", f"data.test={path}", *holdout).classes == ["crème"]
 
 
 def test_a_class_of_the_test_file_alone_must_be_held_out(data, tmp_path):
@@ -98,7 +98,7 @@ def test_a_class_of_the_test_file_alone_must_be_held_out(data, tmp_path):
         ("data.holdout.class=[foxx]", "there is no class 'foxx'. Did you mean 'fox'?"),
         ("data.holdout.class=[animal]", "List it under data.holdout.group."),
         ("data.holdout.groups=[animal]", "no level 'groups'. Did you mean 'group'?"),
-        ("data.holdout.group=[animal, vehicle]", "data.holdout leaves fewer than two classes"),
+        ("data.holdout.group=[animal, vehicle, plant]", "data.holdout leaves no class"),
         ("data.test=noise.beton", "has no labels"),
         ("data.ood.more=absent.beton", "data.ood.more: "),
         ("data.train=.", "Make a beton of it with `fastood convert folder`"),
@@ -150,3 +150,8 @@ def test_beside_a_test_file_each_class_gives_the_images_with_the_lowest_keys(dat
     )
     reserved = splits.reserved_outliers.indices.tolist()
     assert reserved and reserved == sorted(lowest(2, range(len(splits.files.outliers)), len(reserved)))
+
+
+def test_a_network_that_learns_needs_two_classes(data):
+    with pytest.raises(InputError, match=r"data\.holdout leaves fewer than two classes"):
+        open_splits(toy_recipe(data, "data.holdout.group=[animal, vehicle]"))
