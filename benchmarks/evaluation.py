@@ -21,6 +21,7 @@ from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import (
     needs_early_features,
+    needs_kernel_head,
     needs_perturbation,
     needs_training_images,
     score_names,
@@ -34,9 +35,11 @@ from fastood.workflows.start import open_splits, starting_network
 
 BANK = 45_000  # CIFAR-10's training split.
 VALIDATION = 1000
-# Those of the last layer's features.
+# Those of the last layer's features and the linear head.
 ALL_BUT_ODIN = [
-    name for name in score_names() if not (needs_perturbation([name]) or needs_early_features([name]))
+    name
+    for name in score_names()
+    if not (needs_perturbation([name]) or needs_early_features([name]) or needs_kernel_head([name]))
 ]
 UNFITTED = [name for name in ALL_BUT_ODIN if not needs_training_images([name])]
 

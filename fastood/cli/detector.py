@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -20,8 +20,15 @@ def build(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder to make the detector in.")],
     overrides: Annotated[list[str] | None, overrides_like("detector.accept=0.9")] = None,
     size: Annotated[
-        int, typer.Option(min=16, max=1024, metavar="N", help="The network sees the central N x N pixels.")
+        int, typer.Option(min=16, max=1024, metavar="N", help="The network sees N x N pixels.")
     ] = 224,
+    fit: Annotated[
+        Literal["crop", "whole"], typer.Option(help="Take each image's central square, or pad it to one.")
+    ] = "crop",
+    labels: Annotated[
+        Path | None,
+        typer.Option(metavar="TABLE.csv", help="Columns file and class, and perhaps group and split."),
+    ] = None,
     unrelated: Unrelated = None,
     novel: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Examples of new kinds, to choose the score with.")
@@ -37,8 +44,8 @@ def build(
     from fastood.workflows.build import Folders
     from fastood.workflows.build import build as build_run
 
-    folders = Folders(photos, unrelated, novel, hierarchy)
-    print_detector(build_run(folders, run, size, overrides or [], skip_bad), run)
+    folders = Folders(photos, unrelated, novel, hierarchy, labels)
+    print_detector(build_run(folders, run, size, overrides or [], skip_bad, whole=fit == "whole"), run)
     note(f"See {run / 'report.html'}. To judge images: fastood predict {shlex.quote(str(run))} FOLDER")
 
 

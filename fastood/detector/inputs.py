@@ -7,23 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from fastood.images.opening import BadImage, ImageSource, open_rgb
-from fastood.images.photo_crops import photo_crops
 from fastood.images.rendering import DARK, dark_note
 from fastood.images.resizing import resized
 from fastood.system.errors import InputError
 from fastood.system.host import own_cores
 from fastood.system.preparation import Preprocessing
 from fastood.system.terminal import note
-
-UNRELATED_IMAGES = 64  # Only their median counts.
-
-
-def unrelated_images() -> list[Image.Image]:
-    return list(map(Image.fromarray, photo_crops(UNRELATED_IMAGES, range(100, 400))))
 
 
 def _refuse(at: int, fault: BadImage) -> None:

@@ -60,13 +60,13 @@ class Thresholds:
         """The two gates together accept `accept` of fresh known images, on average."""
         if not len(known):
             return cls(findings=(Finding("no_validation"),))
-        # Midway: a threshold that fits these unrelated images closely would miss other kinds.
-        midway = float(np.median(known_domain) + np.median(unrelated_domain)) / 2
-        passing = gate_count(1 - DOMAIN_SHARE * (1 - accept), len(known))
-        domain = min(midway, cut_below(known_domain, passing))
+        domain = cut_below(known_domain, gate_count(1 - DOMAIN_SHARE * (1 - accept), len(known)))
+        if len(unrelated_domain):
+            # Midway: a threshold that fits these unrelated images closely would miss other kinds.
+            domain = min(domain, float(np.median(known_domain) + np.median(unrelated_domain)) / 2)
         inside = known[known_domain >= domain]
         upper = cut_below(inside, min(gate_count(accept, len(known)), len(inside)))
-        if (caught := float(np.mean(unrelated_domain < domain))) < 0.5:
+        if len(unrelated_domain) and (caught := float(np.mean(unrelated_domain < domain))) < 0.5:
             return cls(upper, domain=domain, findings=(Finding("weak_domain_gate", caught),))
         if upper <= domain and np.array_equal(known, known_domain):
             return cls(upper, domain=domain, findings=(Finding("equal_gates"),))

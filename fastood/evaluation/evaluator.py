@@ -1,6 +1,6 @@
 """A network's scores on every set. Every rank takes part, and the first gets the result."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,21 +9,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.data.splits import Subset
-from fastood.evaluation.choosing import CANDIDATES, forecast, left_out_trials
+from fastood.data.splits import Subset, joint_groups
+from fastood.evaluation.choosing import CANDIDATES, Trial, forecast, kernel_trials, left_out_trials
 from fastood.evaluation.fitting import labelled_features, pass_over_training
-from fastood.evaluation.probability import class_temperature
+from fastood.evaluation.known_images import (
+    doubtful_labels,
+    evened,
+    most_doubtful,
+    twin_warnings,
+)
+from fastood.evaluation.metrics import ID
+from fastood.evaluation.probability import best_temperature, class_temperature
 from fastood.evaluation.store import FeatureStore
 from fastood.evaluation.tuning import Tuner
-from fastood.models.single_pass import Activations
+from fastood.models.single_pass import Activations, OdinStep
+from fastood.scores.kernel import LIKE_NOTHING
+from fastood.scores.kernel_head import BLOCK
 from fastood.scores.registry import (
     AUTO,
+    KERNEL_HEAD,
+    KERNEL_SCORES,
     fitted_on,
     needs_early_features,
+    needs_kernel_head,
     needs_perturbation,
     needs_training_images,
 )
-from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
+from fastood.scores.scorer import KnownImages, Scorer, all_rows
 from fastood.scores.settings import EvalSettings
 from fastood.system.errors import TrainingError
 
@@ -37,18 +49,20 @@ class Evaluation:
     scorer: Scorer  # Fitted.
     score: str  # The verdict's, as `auto` has chosen it.
     test: ScoreTable
-    validation: ScoreTable  # The gates' scores, as is `unrelated`.
-    unrelated: ScoreTable
+    # The known images that set the thresholds: the gates' scores, `group`, `label` and `prediction`.
+    known: ScoreTable
+    unrelated: ScoreTable  # The gates' scores.
     temperature: float | None  # Of the class probabilities.
     forecast: dict[str, Any] | None
     choices: dict[str, dict[str, Any]]  # What the search found, by score.
+    doubtful: list[dict[str, Any]]  # Images whose label the kernel head contradicts.
+    warnings: list[str]
 
 
 class Evaluator:
     """`store` has the network and the sets. `classes` names the network's logits.
 
-    `score` and `domain_score` are behind a verdict. `stand_ins` gives batches of unrelated images of a given
-    size, for data that has none.
+    `score` and `domain_score` are behind a verdict. A `naive` backbone has seen none of these images.
     """
 
     def __init__(
@@ -58,14 +72,16 @@ class Evaluator:
         settings: EvalSettings,
         score: str,
         domain_score: str | None,
-        stand_ins: Callable[[int], Iterable[Tensor]],
+        naive: bool,
     ) -> None:
         self.store, self.splits, self.classes = store, store.splits, list(classes)
-        self.settings, self._stand_ins, self._chooses = settings, stand_ins, score == AUTO
+        self.settings, self._naive, self._chooses = settings, naive, score == AUTO
         self.candidates = self._candidates() if self._chooses else [score]
         self._domain = [domain_score] if domain_score else []
         names = (*settings.scores, *self.candidates, *self._domain, *MARGIN_SCORES)
         self.scorer = Scorer(names, store.classifier.head, settings, store.device)
+        self._verdict_score = self.candidates[0]
+        self._doubtful: list[dict[str, Any]] = []
 
     def run(self, statistics_file: Path | None) -> Evaluation:
         """`statistics_file` may have an earlier evaluation's. The other ranks get empty scores."""
@@ -79,32 +95,34 @@ class Evaluator:
         step = None if self.settings.tune else self.scorer.odin_step(names)
         store.visit("validation", splits.validation, held.append, step)
         validation = labelled_features(splits, splits.validation, self.classes, lambda: held)
-        choices = self._fit(KnownImages(training, validation, splits.seed, statistics), held)
+        groups = joint_groups([splits.train, splits.validation])
+        images = KnownImages(training, validation, splits.seed, statistics, groups)
+        choices = self._fit(images, held)
 
-        if self.scorer.odin_step(names) == step:
-            known = _joined([self.scorer.score(each, names) for each in held], names)
-        else:
-            known = self._table("validation", splits.validation, names)
-        expected = self._forecast(known, training if leaves_out else None, validation)
-        score = expected["score"] if expected else self.candidates[0]
-
-        gates = [score, *self._domain]
+        validated = self._validation_scores(held, names, step)
+        if expected := self._forecast(validated, images, leaves_out):
+            self._verdict_score = expected["score"]
+        gates = [self._verdict_score, *self._domain]
+        known, temperature = self._known(validated, images, gates)
         reported = list(dict.fromkeys([*self.settings.scores, *gates, *MARGIN_SCORES]))
         parts = [
             part
             for name, subsets in splits.test_sets.items()
             for subset in subsets
-            for part in self._score(name, subset, reported)
+            for part in self._score(name, subset, reported, is_known=name == ID)
         ]
+        left_out = self.scorer.left_out
         return Evaluation(
             scorer=self.scorer,
-            score=score,
+            score=self._verdict_score,
             test=_joined(parts, parts[0] if parts else ()),
-            validation=known,
+            known=known,
             unrelated=self._unrelated(gates),
-            temperature=class_temperature(store.classifier, *_all_rows(validation)) if held else None,
+            temperature=temperature,
             forecast=expected,
             choices=choices,
+            doubtful=most_doubtful([*self._doubtful_in_training(), *self._doubtful]),
+            warnings=twin_warnings(groups, left_out.groups) if left_out and self._naive else [],
         )
 
     def _fit(self, known: KnownImages, validation: list[Activations]) -> dict[str, dict[str, Any]]:
@@ -129,35 +147,103 @@ class Evaluator:
             and (len(self.splits.validation) or not fitted_on([name], "validation"))
         ]
 
+    def _validation_scores(
+        self, held: list[Activations], names: list[str], step: OdinStep | None
+    ) -> ScoreTable:
+        if self.scorer.odin_step(names) == step:
+            table = _joined([self.scorer.score(each, names) for each in held], names)
+        else:
+            table = self._table("validation", self.splits.validation, names)
+        # The kernel head was fitted on these images too.
+        if (
+            held
+            and (left_out := self.scorer.left_out)
+            and (own := [n for n in names if needs_kernel_head([n])])
+        ):
+            features = {"features": torch.cat([each["features"] for each in held])}
+            table |= self.scorer.score(features | left_out.of(slice(len(self.splits.train), None)), own)
+        return table
+
     def _forecast(
-        self, known: ScoreTable, training: LabelledFeatures | None, validation: LabelledFeatures
+        self, validated: ScoreTable, images: KnownImages, leaves_out: bool
     ) -> dict[str, Any] | None:
         names, splits = self.candidates, self.splits
         novel = [self._table(title, subset, names) for title, subset in splits.val_ood.items()]
 
         def compute() -> dict[str, Any] | None:
-            if novel:
-                return forecast([({name: known[name] for name in names}, each) for each in novel], "val_ood")
-            trials = training and list(
-                left_out_trials(self.scorer, names, training, _all_rows(validation), splits.seed)
-            )
+            known, trials = {name: validated[name] for name in names}, list[Trial]()
+            if (
+                self._naive
+                and KERNEL_HEAD in names
+                and not splits.files.val
+                and (own := self.scorer.left_out)
+            ):
+                known[KERNEL_HEAD] = own.scores()[KERNEL_HEAD][own.like_fresh]
+            if novel and all(map(len, known.values())):
+                return forecast(
+                    [Trial(known, each, np.zeros(len(each[names[0]]))) for each in novel], "val_ood"
+                )
+            if names == [KERNEL_HEAD] and (left_out := self.scorer.left_out):
+                everything = all_rows(images.training, images.validation)
+                trials += kernel_trials(everything, left_out.groups, splits.seed, self.store.device)
+            elif leaves_out and images.validation.count:
+                validation = all_rows(images.validation)
+                trials += left_out_trials(self.scorer, names, images.training, validation, splits.seed)
             return forecast(trials, "left_out") if trials else None
 
-        return self.store.ranks.on_first(compute) if validation.count else None
+        return self.store.ranks.on_first(compute)
+
+    def _known(
+        self, validated: ScoreTable, images: KnownImages, gates: list[str]
+    ) -> tuple[ScoreTable, float | None]:
+        """The images that set the thresholds, and the temperature that suits them."""
+        splits, left_out = self.splits, self.scorer.left_out if needs_kernel_head(gates) else None
+        # A file of validation images says what the fresh ones will be like.
+        takes_all = left_out and self._naive and not splits.files.val and set(gates) <= set(KERNEL_SCORES)
+        if not self.store.ranks.first or not (takes_all or images.validation.count):
+            return _joined([], [*gates, "group", "label", "prediction"]), None
+        assert images.groups is not None
+        start = 0 if takes_all else len(splits.train)
+        groups = (left_out.groups if left_out else images.groups)[start:]
+        is_fair = left_out.like_fresh[start:] if left_out else np.ones(len(groups), bool)
+        rows = evened(np.flatnonzero(is_fair if is_fair.any() else ~is_fair), groups)
+        features, labels = (
+            all_rows(images.training, images.validation) if takes_all else all_rows(images.validation)
+        )
+        if left_out and gates[0] == KERNEL_HEAD:
+            outputs = left_out.outputs[start:][rows]
+            given, temperature = outputs.argmax(1), best_temperature(outputs.double(), labels[rows])
+        else:
+            given = self.store.classifier.classify(features)[rows]
+            temperature = class_temperature(self.store.classifier, features[rows], labels[rows])
+        scores, classes = left_out.scores() if left_out and takes_all else validated, np.array(self.classes)
+        table = {
+            "group": groups[rows],
+            "label": classes[labels[rows].numpy()],
+            "prediction": classes[given.numpy()],
+        }
+        return {name: scores[name][rows] for name in gates} | table, temperature
+
+    def _doubtful_in_training(self) -> Iterator[dict[str, Any]]:
+        if left_out := self.scorer.left_out:
+            subsets = self.splits.train, self.splits.validation
+            for subset, outputs in zip(subsets, left_out.outputs.split(list(map(len, subsets))), strict=True):
+                yield from doubtful_labels(subset, outputs, self.classes)
 
     def _unrelated(self, names: Sequence[str]) -> ScoreTable:
         if self.splits.calibration:
             return self._table("outliers", self.splits.calibration, names)
-        store, step = self.store, self.scorer.odin_step(names)
-        batches = self._stand_ins(store.crops.batch_size) if self._domain and store.ranks.first else ()
-        return _joined(
-            [self.scorer.score(store.single_pass(images, step), names) for images in batches], names
-        )
+        # With one class both gates have one score, so only this keeps them apart.
+        if len(self.classes) == 1 and list(names) == list(KERNEL_SCORES):
+            return {name: np.array([value]) for name, value in LIKE_NOTHING.items()}
+        return _joined([], names)
 
     def _table(self, title: str, subset: Subset, names: Sequence[str]) -> ScoreTable:
         return _joined(self._score(title, subset, names), names)
 
-    def _score(self, title: str, subset: Subset, names: Sequence[str]) -> list[ScoreTable]:
+    def _score(
+        self, title: str, subset: Subset, names: Sequence[str], is_known: bool = False
+    ) -> list[ScoreTable]:
         """A table for each stretch."""
         parts: list[ScoreTable] = []
         classes = np.array(self.classes)
@@ -167,13 +253,19 @@ class Evaluator:
             stretch = Subset(subset.beton, subset.indices[start : start + count])
             scores = self.scorer.score(activations, names)
             _check_finite(scores, title, activations["features"])
+            given = self.store.classifier.classify(activations["features"])
+            if self.scorer.left_out and (is_known or self._verdict_score == KERNEL_HEAD):
+                blocks = activations["features"].split(BLOCK)
+                outputs = torch.cat([self.scorer.kernel_outputs(each).float().cpu() for each in blocks])
+                given = outputs.argmax(1) if self._verdict_score == KERNEL_HEAD else given
+                self._doubtful += doubtful_labels(stretch, outputs, self.classes) if is_known else []
             identity = {
                 "set": np.full(count, title),
                 "file": np.full(count, str(subset.beton.path)),
                 "index": stretch.indices,
                 "name": stretch.source_names,
                 "label": stretch.class_names,
-                "prediction": classes[self.store.classifier.classify(activations["features"]).numpy()],
+                "prediction": classes[given.numpy()],
             }
             parts.append(identity | scores)
 
@@ -185,11 +277,6 @@ def _joined(parts: Sequence[ScoreTable], columns: Iterable[str]) -> ScoreTable:
     return {
         name: np.concatenate([part[name] for part in parts]) if parts else np.empty(0) for name in columns
     }
-
-
-def _all_rows(images: LabelledFeatures) -> tuple[Tensor, Tensor]:
-    parts = list(images.stretches())
-    return torch.cat([each["features"] for each, _ in parts]), torch.cat([labels for _, labels in parts])
 
 
 def _check_finite(scores: ScoreTable, title: str, features: Tensor) -> None:

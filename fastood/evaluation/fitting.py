@@ -11,7 +11,13 @@ from torch import Tensor
 from fastood.data.splits import Splits, Subset
 from fastood.evaluation.store import FeatureStore
 from fastood.models.single_pass import Activations
-from fastood.scores.registry import fitted_on, needs_bank, needs_statistics, needs_training_images
+from fastood.scores.registry import (
+    fitted_on,
+    needs_bank,
+    needs_kernel_head,
+    needs_statistics,
+    needs_training_images,
+)
 from fastood.scores.scorer import LabelledFeatures
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics, StatisticsBuilder
@@ -78,12 +84,12 @@ def pass_over_training(
         if statistics_file:
             with suppress(InputError):  # A missing or damaged file is made again.
                 if (saved := Statistics.load(statistics_file, store.device)).origin == origin:
-                    statistics = saved
+                    statistics = saved.for_new_thresholds()
         return statistics is not None
 
     gathering = needs_statistics(names) and not store.ranks.on_first(load)
     whole_bank = settings.whole_bank and needs_bank(names)
-    read_again = read_again or whole_bank or bool(fitted_on(names, "training"))
+    read_again = read_again or whole_bank or needs_kernel_head(names) or bool(fitted_on(names, "training"))
     builder = StatisticsBuilder(_columns(splits, train, classes), len(classes), splits.seed, store.device)
 
     def add(activations: Activations) -> None:

@@ -16,8 +16,10 @@ def class_temperature(classifier: Classifier, features: Tensor, labels: Tensor) 
     step = math.ceil(len(features) * classifier.head.out_features / CHUNK_LOGITS)
     with torch.no_grad():
         logits = classifier.logits(features[::step].to(classifier.device)).cpu().double()
-    labels = labels[::step]
+    return best_temperature(logits, labels[::step])
 
+
+def best_temperature(logits: Tensor, labels: Tensor) -> float:
     def loss(log_temperature: float) -> float:
         # Platt's targets: n images that are all right promise no more than (n + 1) / (n + 2).
         smoothing = 1 / (len(labels) + 2) / (1 - 1 / max(logits.shape[1], 2))

@@ -8,6 +8,8 @@ from fastood.beton.catalog import Catalog, ClassPath
 from fastood.beton.reader import Beton
 from fastood.system.terminal import console, printable
 
+SQUARE_FITS = {"stretch": "stretched", "crop": "central square", "whole": "whole and padded with black"}
+
 
 def print_beton(beton: Beton, verified: bool) -> None:
     catalog, screen = beton.catalog, console()
@@ -30,6 +32,8 @@ def print_beton(beton: Beton, verified: bool) -> None:
             f"{level} ({len({path[: depth + 1] for path in catalog.paths}):,})"
             for depth, level in enumerate(catalog.levels)
         )
+    if catalog.groups is not None:
+        facts["Groups"] = f"{len(set(catalog.groups.tolist())):,}, which no split parts"
     if verified:
         facts["Verified"] = "every byte matches its checksum"
     for name, value in facts.items():
@@ -48,7 +52,7 @@ def _resizing(catalog: Catalog) -> str:
         return f", the centre of a shorter side of {preparation.shorter_side}, as in OpenOOD"
     if preparation.fit == "keep":
         return f", shorter side shrunk to at most {preparation.size}{trimmed}"
-    return (", stretched" if preparation.fit == "stretch" else ", central square") + trimmed
+    return ", " + SQUARE_FITS[preparation.fit] + trimmed
 
 
 def _hierarchy(catalog: Catalog) -> Tree:

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from fastood import __version__
 from fastood.reporting import layouts, paper_layouts, plots, run_tables
 from fastood.reporting.claim_plots import study_plot
+from fastood.reporting.expectations import classes_table
 from fastood.reporting.findings import advice
 from fastood.reporting.layouts import headline_name, pair_name, part_title, sets_name
 from fastood.reporting.paper_tables import paper_tables
@@ -212,6 +213,7 @@ def _only_run(judged: JudgedImages) -> dict[str, Any]:
     return {
         "lead": run_lead(judged),
         "novel": run_tables.novel_tables(judged),
+        "by_class": classes_table(judged.result.metrics, run_tables.MOST_CLASSES),
         "matrix": matrix,
         "matrix_title": run_tables.MATRIX_TITLE,
         "matrix_ends": run_tables.matrix_ends(matrix),

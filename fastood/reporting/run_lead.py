@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD
 from fastood.evaluation.metrics import ID
+from fastood.reporting.expectations import expectations
 from fastood.reporting.findings import advice
-from fastood.reporting.summary import NEAR_SETS, expectations, right_share, right_verdict
+from fastood.reporting.summary import NEAR_SETS, right_share, right_verdict
 from fastood.reporting.table import share
 from fastood.studies.judged_images import JudgedImages
 

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fastood.reporting import run_tables
+from fastood.reporting.expectations import classes_table
 from fastood.reporting.run_lead import run_lead
-from fastood.reporting.summary import verdicts_table
+from fastood.reporting.summary import FEW_CLASSES, verdicts_table
 from fastood.reporting.table import MISSING, Block, Table
 from fastood.reporting.thumbnails import KNOWN_SHOWN, Gallery, known_galleries
 from fastood.studies.judged_images import JudgedImages
 from fastood.studies.results import Result
 
-# What fits a terminal.
-FEW_CLASSES, FEW_IMAGES = 10, 5
+FEW_IMAGES = 5  # What fits a terminal.
 
 
 def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[Block]:
@@ -22,6 +22,8 @@ def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[B
         if block:
             yield block
     yield from warnings
+    if by_class := classes_table(result.metrics, most):
+        yield by_class
     if len(result.metrics.levels) > 1 and (by_set := verdicts_table(result.metrics)):
         yield replace(by_set, note="")  # The lead has said it.
     yield from run_tables.novel_tables(judged, most)

@@ -8,17 +8,18 @@ from typing import Any
 from fastood.data.settings import LEVEL
 from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD
 from fastood.evaluation.metrics import ID, METRICS, repeated_pools
+from fastood.reporting.expectations import classes_table, doubts, expectations
 from fastood.reporting.findings import advice
 from fastood.reporting.table import MISSING, Block, Table, percent, share
 from fastood.reporting.terminal import print_block, print_blocks
 from fastood.runs.metrics import Angles, Metrics, Pair
 
+FEW_CLASSES = 10  # What fits a terminal.
 NO_NOVEL_SET = "There is no novel set, so no OOD figures. Add data.holdout or data.ood."
 NEAR_SETS = (
     f"For data.ood only {TRUE_OOD} counts as right, though a set that is near the known classes may fairly "
     "be called a new kind."
 )
-BASES = {"val_ood": "your examples of new kinds", "left_out": "known classes that were left out in turn"}
 ANSWER_COLUMNS = {
     "probability": ("Probability", ".3f"),
     "score": ("Score", ".6g"),
@@ -99,26 +100,6 @@ def verdicts_table(metrics: Metrics) -> Table | None:
     return Table(f"Verdicts by {' and '.join(metrics.detector.gates)}", header, [rows], note=note)
 
 
-def expectations(metrics: Metrics) -> Iterator[str]:
-    """What the validation images promise, in sentences."""
-    if accepted := metrics.detector.acceptance:
-        yield (
-            f"The thresholds come from {accepted.images:,} known images, so expect {accepted.low:.1%} to "
-            f"{accepted.high:.1%} of fresh ones to be accepted (a 95% interval)."
-        )
-    if forecast := metrics.detector.forecast:
-        score, tried = forecast.score, len(forecast.aurocs)
-        chosen = f", the best of {tried} scores" if tried > 1 else ""
-        yield f"On {BASES[forecast.basis]}, {score} has an AUROC of {forecast.aurocs[score]:.3f}{chosen}."
-        shares = ", ".join(f"{each.caught:.0%} at {each.accept:g}" for each in forecast.shares)
-        yield f"Of new kinds like those, expect to catch, by detector.accept: {shares}."
-    elif metrics.settings.detector["score"] == "auto":
-        yield (
-            f"No score could be tried, so {metrics.detector.score} was taken. Choosing needs three classes "
-            "with validation images, or examples of new kinds (--novel, or data.val_ood)."
-        )
-
-
 def _score_blocks(metrics: Metrics) -> Iterator[Block]:
     if metrics.rows:
         yield _detection_table(metrics)
@@ -159,8 +140,10 @@ def _detection_table(metrics: Metrics) -> Table:
 def _detector_blocks(metrics: Metrics, run: Path) -> Iterator[Block]:
     if verdicts := verdicts_table(metrics):
         yield verdicts
-    lines = [f"Accuracy {percent(metrics.accuracy)}% on {metrics.sets[ID].count:,} known test images."]
-    lines += expectations(metrics)
+    if by_class := classes_table(metrics, FEW_CLASSES):
+        yield by_class
+    accuracy = f"Accuracy {percent(metrics.accuracy)}% on {metrics.sets[ID].count:,} known test images."
+    lines = [*([] if len(metrics.classes) == 1 else [accuracy]), *expectations(metrics), *doubts(metrics)]
     if text := advice(metrics.detector.thresholds, run):
         lines.append(text)
     yield [*lines, *(f"Warning: {warning}" for warning in metrics.warnings)]

@@ -2,21 +2,22 @@
 
 import hashlib
 import io
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
 from fastood.data.splits import Subset
 from fastood.evaluation.metrics import ID
 from fastood.studies.judged_images import JudgedImages
+from fastood.studies.results import Result
 from fastood.system.errors import InputError
 
 PER_SET, KNOWN_SHOWN = 8, 16
+DOUBTFUL_TIMES = 2  # A user can act on these, so more are shown.
 MAX_SIDE = 128
 
 
@@ -36,6 +37,7 @@ class Gallery:
     note: str
     thumbnails: list[Thumbnail]
     problem: str | None  # Why there are no pictures.
+    figure: str = "score"  # What the thumbnails' numbers are.
 
 
 class _Images:
@@ -98,7 +100,31 @@ def known_galleries(judged: JudgedImages, most: int = KNOWN_SHOWN, pictures: boo
             note = f"{len(rows):,} of {len(judged.known):,} known images."
             note += f" These are the {most} {order}." if len(rows) > most else ""
             found.append(images.gallery(title, note, rows[:most]))
+    if judged.result.metrics.doubtful:
+        found.append(_doubtful_gallery(judged.result, most * DOUBTFUL_TIMES, pictures))
     return found
+
+
+def _doubtful_gallery(result: Result, most: int, pictures: bool) -> Gallery:
+    images, problem = result.metrics.doubtful[:most], None
+    pngs: list[bytes | None] = [None] * len(images)
+    files = result.moved_with_the_run(np.array([each.file for each in images])).tolist()
+    try:
+        betons = {file: Beton(Path(file)) for file in set(files) if pictures}
+        if not {each.fingerprint for each in betons.values()} <= set(result.record["data"].values()):
+            raise InputError("A set has changed.")
+        if pictures:
+            pngs = [_picture(betons[file], each.index)[0] for file, each in zip(files, images, strict=True)]
+    except (InputError, OSError):
+        problem = f"No pictures: {' or '.join(dict.fromkeys(files))} is gone, or is not the run's first file."
+    thumbnails = [
+        Thumbnail(png, each.name or f"image {each.index}", each.label, each.prediction, each.margin, None)
+        for png, each in zip(pngs, images, strict=True)
+    ]
+    note = "The other images contradict these labels. Each is filed wrongly, or is hard to tell."
+    if (count := len(result.metrics.doubtful)) > most:
+        note += f" These are the {most} most doubtful; metrics.json lists {count:,}."
+    return Gallery("Doubtful labels", note, thumbnails, problem, "doubt")
 
 
 def _unchanged(files: np.ndarray, indices: np.ndarray, fingerprint: str) -> dict[str, Beton]:
@@ -110,15 +136,7 @@ def _unchanged(files: np.ndarray, indices: np.ndarray, fingerprint: str) -> dict
 
 
 def _picture(beton: Beton, index: int) -> tuple[bytes, str]:
-    """With Pillow: the training decoder would take longer to start than the whole page takes."""
-    content = beton.content[beton.offsets[index] :][: beton.sizes[index]].tobytes()
-    provenance = beton.catalog.provenance
-    if provenance and zlib.crc32(content) != provenance.checksums[index]:
-        raise InputError("The image has changed.")
-    if beton.is_jpeg[index]:
-        image = Image.open(io.BytesIO(content), formats=["JPEG"]).convert("RGB")
-    else:
-        image = Image.frombytes("RGB", tuple(beton.shapes[index, ::-1].tolist()), content)
+    image, provenance = stored_image(beton, index), beton.catalog.provenance
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     image.save(png := io.BytesIO(), "PNG")
     return png.getvalue(), provenance.name(index) if provenance else ""

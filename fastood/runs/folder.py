@@ -54,6 +54,12 @@ class Run:
         return self.record_file.exists() and self.recipe_file.exists()
 
     @property
+    def holds_work(self) -> bool:
+        """A run that failed before its first checkpoint has nothing to lose, so it takes other settings."""
+        kept = self.model_file, self.metrics_file, self.scores_file, *self.checkpoints.glob("*.safetensors")
+        return self.started and any(file.exists() for file in kept)
+
+    @property
     def finished(self) -> bool:
         """metrics.json is written last."""
         return self.started and self.metrics_file.exists()
@@ -104,10 +110,15 @@ class Run:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / ".lock").open("a") as file:
-            lock(file, f"Another process is running in {self.folder}. Wait for it, or choose another output.")
+        with self.holding(".lock"):
             self._place_results()
+            yield
+
+    @contextmanager
+    def holding(self, lock_name: str) -> Iterator[None]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / lock_name).open("a") as file:
+            lock(file, f"Another process is running in {self.folder}. Wait for it, or choose another output.")
             yield
 
     def settle(self) -> None:
@@ -152,6 +163,8 @@ class Run:
                 raise InputError(f"output: {self.folder} has a {found[0]} but is not a run. Choose another.")
             return
         recorded = self.record()["data"]
+        if not self.holds_work:
+            return
         changes = [
             f"  {key}: was {old}, is now {new}"
             for key, (old, new) in differences(self.recipe(), recipe).items()
@@ -171,7 +184,7 @@ class Run:
             raise InputError("\n".join([f"{self.folder} holds a run with other settings:", *changes, remedy]))
 
     def begin(self, recipe: Recipe, record: dict[str, Any]) -> None:
-        earlier = self.record() if self.started else {}
+        earlier = self.record() if self.holds_work else {}
         write_json(self.record_file, record | earlier | {"format": FORMAT})
         write_bytes(self.recipe_file, recipe.to_yaml().encode())
 

@@ -70,15 +70,36 @@ class ImageSet(BaseModel):
     fingerprint: str
 
 
+class ClassAcceptance(BaseModel):
+    name: str
+    images: int
+    objects: int
+    accepted: int
+    right: int  # Accepted, and given this class.
+
+
 class Acceptance(BaseModel):
     images: int
+    objects: int | None = None
     low: float
     high: float
+    classes: list[ClassAcceptance] = []
+
+
+class DoubtfulImage(BaseModel):
+    file: str
+    index: int
+    name: str
+    label: str
+    prediction: str
+    margin: float
 
 
 class Catch(BaseModel):
     accept: float
     caught: float
+    low: float | None = None  # Over the kinds that were tried.
+    high: float | None = None
 
 
 class Forecast(BaseModel):
@@ -125,6 +146,7 @@ class Metrics(BaseModel):
     """An entry with a default is one that older runs lack."""
 
     accuracy: float
+    classes: list[str] = []
     rows: list[Row]
     ood_groups: dict[str, list[str]] = {}
     means: list[GroupMean] = []
@@ -134,6 +156,7 @@ class Metrics(BaseModel):
     detector: DetectorFacts
     sets: dict[str, ImageSet]
     settings: UsedSettings
+    doubtful: list[DoubtfulImage] = []
     warnings: list[str] = []
 
     @classmethod

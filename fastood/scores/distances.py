@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # As a share of the mean variance: above the rounding of float32 features, below any real variance.
 RIDGE = 1e-10
+# Too few images leave out directions in which their like vary too.
+FEW_IMAGES_RIDGE = 0.1
 INVERSE = {"mahalanobis_inverse": (Literal["ridge", "pseudo"], "ridge")}
 
 
@@ -139,7 +141,9 @@ def _gaussians(
         return moments.mean, whitening, (means - moments.mean) @ whitening
     identity = torch.eye(len(covariance)).to(covariance)
     # Both covariances get the same ridge, so that a dead feature cancels in `rmds`.
-    ridge = RIDGE * (moments.total.diagonal().mean().item() or 1.0)
+    ridge = (FEW_IMAGES_RIDGE if "too_few" in statistics.tensors else RIDGE) * (
+        moments.total.diagonal().mean().item() or 1.0
+    )
     # Features that have overflowed give scores that are not finite, which the caller reports.
     root = torch.linalg.cholesky_ex(covariance + ridge * identity).L
     whitening = torch.linalg.solve_triangular(root, identity, upper=False).T

@@ -31,6 +31,7 @@ class Outputs:
     statistics: Statistics | None = None
     fitted: Mapping[str, Tensor] = field(default_factory=dict)  # What the score's own `fit` returned.
     early: Tensor | None = None
+    kernel: tuple[Tensor, Tensor] | None = None
     _original: Outputs | None = field(default=None, init=False, repr=False, compare=False)
     _shared: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -49,6 +50,13 @@ class Outputs:
         if self.early is None:
             raise InputError('It reads outputs.early_features. Register it with needs="early".')
         return self.early
+
+    @property
+    def kernel_answer(self) -> tuple[Tensor, Tensor]:
+        """The kernel head's outputs [N, K] and their deviation [N]."""
+        if self.kernel is None:
+            raise InputError('It calls a score of the kernel head. Register it with needs="kernel".')
+        return self.kernel
 
     @cached_property
     def training(self) -> TrainingStatistics:

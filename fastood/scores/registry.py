@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 PLUS_COS = "+cos"
 AUTO = "auto"  # As detector.score, it asks for one to be chosen.
+KERNEL_HEAD, KERNEL_DISTANCE = KERNEL_SCORES = "kernel_head", "kernel_distance"
 # A score table has these columns beside those of the scores.
 IDENTITY_COLUMNS = ("set", "file", "index", "name", "label", "prediction")
 
-Need = Literal["moments", "bank", "perturbation", "early"]
+Need = Literal["moments", "bank", "perturbation", "early", "kernel"]
 Function = Callable[["Outputs"], "Tensor"]
 Fit = Callable[["TrainingSet"], Mapping[str, "Tensor"]]
 FitOn = Literal["training", "validation"]
@@ -135,13 +136,17 @@ def needs_bank(names: Iterable[str]) -> bool:
     return any("bank" in score.needs for score in parts_of(names).values())
 
 
+def needs_kernel_head(names: Iterable[str]) -> bool:
+    return any("kernel" in score.needs for score in parts_of(names).values())
+
+
 def fitted_on(names: Iterable[str], images: FitOn) -> list[str]:
     return [name for name, score in parts_of(names).items() if score.fit and score.fit_on == images]
 
 
 def needs_training_images(names: Iterable[str]) -> bool:
     names = list(names)
-    return needs_statistics(names) or bool(fitted_on(names, "training"))
+    return needs_statistics(names) or needs_kernel_head(names) or bool(fitted_on(names, "training"))
 
 
 def _typed(name: str, key: str, value: Any) -> tuple[Any, Any]:

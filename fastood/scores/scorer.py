@@ -10,8 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fastood.scores.kernel_head import KernelHead, LeftOut, fit_kernel_head
 from fastood.scores.outputs import Outputs, TrainingSet
-from fastood.scores.registry import find_score, needs_perturbation, needs_statistics, parts_of
+from fastood.scores.registry import (
+    KERNEL_HEAD,
+    find_score,
+    needs_kernel_head,
+    needs_perturbation,
+    needs_statistics,
+    parts_of,
+)
 from fastood.scores.settings import EvalSettings
 from fastood.scores.statistics import Statistics
 from fastood.system.copying import copy_of
@@ -36,6 +44,12 @@ class LabelledFeatures:
         return cls(len(labels), lambda: [({"features": features}, labels)])
 
 
+def all_rows(*sets: LabelledFeatures) -> tuple[Tensor, Tensor]:
+    """The features and the labels, set after set."""
+    parts = [part for images in sets for part in images.stretches()]
+    return torch.cat([each["features"] for each, _ in parts]), torch.cat([labels for _, labels in parts])
+
+
 @dataclass(frozen=True)
 class KnownImages:
     """What a scorer is fitted on."""
@@ -44,6 +58,7 @@ class KnownImages:
     validation: LabelledFeatures
     seed: int
     statistics: Statistics | None = None  # Of `training`, if they have been gathered already.
+    groups: np.ndarray | None = None  # Of both, end to end: a number that one object's images share.
 
 
 @dataclass(frozen=True)
@@ -56,6 +71,7 @@ class ScorerState:
     tuned: Tuned
     statistics: Statistics | None = None
     fitted: Mapping[str, Tensor] = field(default_factory=dict)  # As `score.name`.
+    kernel_head: KernelHead | None = None
 
 
 class ScorerFiles(Protocol):
@@ -89,6 +105,7 @@ class Scorer:
         self._weight = self._head.weight.double()
         self._bias = torch.zeros_like(self._weight[:, 0]) if head.bias is None else self._head.bias.double()
         self._rows = max(1, min(MAX_ROWS, MAX_LOGITS[device.type] // head.out_features))
+        self.left_out: LeftOut | None = None  # After a fit of the kernel head.
 
     @classmethod
     def restored(cls, state: ScorerState, head: nn.Linear) -> Self:
@@ -134,7 +151,19 @@ class Scorer:
                     raise InputError(f"The fit of the score {name} must return a dictionary of tensors.")
                 fitted |= with_prefix(name, {key: each.detach() for key, each in tensors.items()})
         self._state = replace(self._state, statistics=statistics, fitted=_placed(fitted, self.device))
+        if needs_kernel_head(self.names):
+            rows, labels = all_rows(known.training, known.validation)
+            groups = np.arange(len(labels)) if known.groups is None else known.groups
+            head, self.left_out = fit_kernel_head(
+                rows, labels, len(self._weight), groups, known.seed, self.device
+            )
+            self._state = replace(self._state, kernel_head=head)
         return self
+
+    def kernel_outputs(self, features: Tensor) -> Tensor:
+        """[N, K]. Where `kernel_head` is the detector's score, the class is read from these."""
+        assert self._state.kernel_head is not None
+        return self._state.kernel_head.outputs(features.to(self.device))
 
     def score(
         self, activations: Mapping[str, Tensor], names: Iterable[str] | None = None
@@ -149,12 +178,19 @@ class Scorer:
 
     def score_at_once(self, activations: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
         """With no loop over chunks, so that it can be traced for any number of images."""
-        state = self._state
-        return compute_scores(names, self._outputs(activations, state.statistics, state.fitted), state.tuned)
+        state, names = self._state, list(names)
+        outputs = self._outputs(activations, state.statistics, state.fitted)
+        if "kernel_outputs" in activations:
+            outputs.kernel = activations["kernel_outputs"].double(), activations["kernel_deviation"]
+        elif state.kernel_head and needs_kernel_head(names):
+            outputs.kernel = state.kernel_head(outputs.features)
+        return compute_scores(names, outputs, state.tuned)
 
     def save(self, files: ScorerFiles) -> dict[str, Any]:
         """Writes the tensors. Returns the other facts that `load` needs."""
-        statistics, fitted = self._state.statistics, self._state.fitted
+        statistics, fitted = self._state.statistics, dict(self._state.fitted)
+        if head := self._state.kernel_head:
+            fitted |= with_prefix(KERNEL_HEAD, vars(head))
         if statistics:
             statistics.save(files.statistics_file)
         if fitted:
@@ -169,10 +205,14 @@ class Scorer:
             statistics = Statistics.load(files.statistics_file, self.device, f"Write it again: {command}")
             statistics = statistics.with_whole_bank(_whole_bank(files, facts.get("bank", [])))
         with_fit = [name for name, score in parts_of(self.names).items() if score.fit]
+        with_fit += [KERNEL_HEAD] * needs_kernel_head(self.names)
         if with_fit and files.fitted_file.exists():
             fitted = _placed(read_tensors(files.fitted_file, f"Write it again: {command}")[0], self.device)
         if unfitted := [name for name in with_fit if not below_prefix(name, fitted)]:
             raise InputError(f"{files.folder} has nothing fitted for {unfitted[0]}. Run: {command}")
+        if KERNEL_HEAD in with_fit:
+            tensors = {key: fitted.pop(f"{KERNEL_HEAD}.{key}") for key in below_prefix(KERNEL_HEAD, fitted)}
+            self._state = replace(self._state, kernel_head=KernelHead(**tensors))
         self._state = replace(self._state, tuned=facts.get("tuned", {}), statistics=statistics, fitted=fitted)
         return self
 
@@ -248,6 +288,7 @@ def _declared(name: str, outputs: Outputs, tuned: Tuned) -> Outputs:
         statistics=outputs.statistics if needs_statistics([name]) else None,
         early=outputs.early if "early" in needs else None,
         perturbed=outputs.perturbed if "perturbation" in needs else None,
+        kernel=outputs.kernel if "kernel" in needs else None,
     )
 
 

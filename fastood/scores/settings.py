@@ -31,7 +31,7 @@ class EvalSettings(Settings):
     whole_bank: bool = False
     aupr: Literal["average_precision", "trapezoid"] = "average_precision"
     balance_true_ood: bool = False
-    batch_size: Annotated[PositiveInt | None, Mark.INCIDENTAL] = None
+    batch_size: Annotated[PositiveInt | None, Mark.INCIDENTAL | Mark.RESUMABLE] = None
 
     @field_validator("scores")
     @classmethod

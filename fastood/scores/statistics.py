@@ -40,6 +40,7 @@ class Statistics:
     - `means` [K, D] and `covariance` [D, D], float64: the class means, and the covariance about them.
     - `unit_means` and `unit_covariance`: the same of the features scaled to length 1.
     - `bank` [min(N, BANK_CAP), D], float32: the features of a seeded sample of the images.
+    - `too_few` [], bool: only where the images cannot span the features, and not before format 3.
 
     `origin` is saved with them, and says which features they are of. With eval.whole_bank, `whole_bank` has
     every training image's features [n, D], by the name of the file that they are mapped from.
@@ -76,6 +77,10 @@ class Statistics:
 
     def save(self, file: Path) -> None:
         write_tensors(file, self.tensors, self.origin)
+
+    def for_new_thresholds(self) -> "Statistics":
+        """An older file lacks `too_few`, and serves its detector so: the thresholds were set without it."""
+        return Statistics(_marked(self.tensors), self.device, self.origin)
 
     def with_whole_bank(self, pieces: Mapping[str, Tensor]) -> "Statistics":
         return Statistics(self.tensors, self.device, self.origin, pieces)
@@ -141,8 +146,14 @@ class StatisticsBuilder:
             "unit_covariance": self._unit.scatter / self._seen,
             "bank": self._bank,
         }
-        tensors = {name: each.cpu().contiguous() for name, each in tensors.items()}
+        tensors = {name: each.cpu().contiguous() for name, each in _marked(tensors).items()}
         return Statistics(tensors, self.device, origin)
+
+
+def _marked(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    counts = tensors["counts"]
+    too_few = int(counts.sum() - counts.count_nonzero()) < tensors["means"].shape[1]
+    return {**tensors, "too_few": torch.tensor(True)} if too_few else dict(tensors)
 
 
 def _on_device(statistics: Statistics, name: str) -> Tensor:

@@ -74,7 +74,7 @@ class JudgedImages:
 
     def class_matrix(self, most: int) -> ClassMatrix:
         """With more than `most` classes, it has those of the most frequent mistakes."""
-        shown = everyone = {name for pair in self._pairs for name in pair}
+        shown = everyone = {name for pair in self._pairs for name in pair} | set(self.result.metrics.classes)
         if len(everyone) > most:
             shown = set()
             for label, given, _ in self.mistakes:

@@ -51,9 +51,9 @@ class Result:
             raise self._damaged(file) from None
         if len(values) != sum(self.counts.values()):
             raise self._damaged(file)
-        return self._moved_with_the_run(values) if name == "file" else values
+        return self.moved_with_the_run(values) if name == "file" else values
 
-    def _moved_with_the_run(self, files: np.ndarray) -> np.ndarray:
+    def moved_with_the_run(self, files: np.ndarray) -> np.ndarray:
         distinct, which = np.unique(files, return_inverse=True)
         own = (self.run.folder / "data" / Path(file).name for file in distinct)
         places = [

@@ -5,9 +5,10 @@ stand for. `images/resizing.py` carries steps out on an image, and `data/framing
 """
 
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from typing import Any, Literal
 
-Fit = Literal["stretch", "crop", "keep"]
+Fit = Literal["stretch", "crop", "keep", "whole"]
 Filter = Literal["bilinear"]  # Pillow's. The kernels have no other.
 Shape = tuple[int, int]  # Height and width.
 
@@ -16,8 +17,10 @@ Shape = tuple[int, int]  # Height and width.
 class Step:
     """docs/detector.md says what each kind does."""
 
-    kind: Literal["trim_bottom", "shorter_side", "shorter_side_at_most", "stretch", "fill", "centre"]
-    size: int | Shape  # A length for the first three kinds, and a shape for the others.
+    kind: Literal[
+        "trim_bottom", "shorter_side", "shorter_side_at_most", "longer_side", "stretch", "fill", "centre"
+    ]
+    size: int | Shape  # A length for the first four kinds, and a shape for the others.
     filter: Filter = "bilinear"
 
     def shape_after(self, shape: Shape) -> Shape:
@@ -25,6 +28,8 @@ class Step:
             return self.size
         if self.kind == "trim_bottom":
             return shape[0] - self.size, shape[1]
+        if self.kind == "longer_side":
+            return max(1, shape[0] * self.size // max(shape)), max(1, shape[1] * self.size // max(shape))
         side = self.size if self.kind == "shorter_side" else min(self.size, *shape)
         # As torchvision's `Resize(side)`, which rounds the longer one down.
         return shape[0] * side // min(shape), shape[1] * side // min(shape)
@@ -59,9 +64,12 @@ class Preparation:
             return [*steps, Step("shorter_side", self.shorter_side, self.resample), Step("centre", square)]
         if self.fit == "keep":
             return [*steps, Step("shorter_side_at_most", self.size, self.resample)]
-        return [*steps, self.fitting(square)]
+        padding = [Step("centre", square)] if self.fit == "whole" else []
+        return [*steps, self.fitting(square), *padding]
 
     def fitting(self, shape: Shape) -> Step:
+        if self.fit == "whole" and self.size:
+            return Step("longer_side", self.size, self.resample)
         return Step("fill" if self.fit == "crop" else "stretch", shape, self.resample)
 
     def is_cropped_to(self, shape: Shape) -> bool:
@@ -107,7 +115,7 @@ class Preprocessing:
     @property
     def steps(self) -> list[Step]:
         """From a source image."""
-        return self.preparation.steps + self.steps_once_prepared
+        return [step for step, _ in groupby(self.preparation.steps + self.steps_once_prepared)]
 
     @property
     def steps_once_prepared(self) -> list[Step]:

@@ -7,27 +7,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fastood.beton.reader import Beton
 from fastood.converters.folder import folder_images, unlabelled_images
-from fastood.converters.writer import ImageSet, write_beton
+from fastood.converters.table import table_images
+from fastood.converters.writer import ImageSet
 from fastood.data.views import needs_outliers
 from fastood.models.backbones import BACKBONES
 from fastood.recipe.keys import flattened, marks_of
 from fastood.recipe.reading import Tree, apply_overrides, merge, read_recipe
-from fastood.recipe.schema import Recipe, recipe_from_tree, training_recipe
+from fastood.recipe.schema import Recipe, recipe_from_tree, training_recipe, used_scores
 from fastood.runs.folder import Run
-from fastood.system.errors import InputError, listing
-from fastood.system.files import write_bytes
+from fastood.scores.registry import AUTO, KERNEL_DISTANCE, KERNEL_HEAD, needs_kernel_head
+from fastood.system.errors import InputError
 from fastood.system.preparation import Preparation
 from fastood.system.settings import NULLS, Mark, absolute
+from fastood.system.terminal import note
+from fastood.workflows.build_data import convert_for
 from fastood.workflows.fit import fit
+from fastood.workflows.start import open_splits
 
 DEFAULTS = "parts/_build"
-MARKER = ".from-fastood-build"
 HEAD_STEPS = 600  # The head needs as many from a few images as from many.
 EPOCHS = 5, 100
 RESERVED_OUTLIERS = 0.2
-SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
+KNOWN_SETS = {"train": "photos", "val": "val", "test": "test"}  # The betons of a table's splits.
 
 
 @dataclass(frozen=True)
@@ -36,47 +38,50 @@ class Folders:
     unrelated: Path | None = None
     novel: Path | None = None
     hierarchy: Path | None = None
+    labels: Path | None = None
 
 
 def build(
-    folders: Folders, output: Path, size: int, overrides: Sequence[str], skip_bad: bool
+    folders: Folders, output: Path, size: int, overrides: Sequence[str], skip_bad: bool, whole: bool = False
 ) -> dict[str, Any]:
     """An ordinary run, with its betons in its own `data/`. The same call resumes it."""
-    run, sets = Run(absolute(output)), {"photos": _known_images(folders)}
-    for name, folder in (("unrelated", folders.unrelated), ("novel", folders.novel)):
-        if folder:
-            sets[name] = unlabelled_images(folder)
+    run = Run(absolute(output))
     for folder in (folders.photos, folders.unrelated, folders.novel):
         if folder and run.folder.resolve().is_relative_to(folder.resolve()):
             raise InputError(
                 f"{output} lies in {folder}, where it would pass for images. Name a folder beside it."
             )
+    sets = _known_images(folders, strict=not run.holds_work)
+    for name, folder in (("unrelated", folders.unrelated), ("novel", folders.novel)):
+        if folder:
+            sets[name] = unlabelled_images(folder)
     recipe = _recipe(run, sets, overrides)
     if not run.started:
         run.check_same(recipe, {})  # Refuses a folder that belongs to anything else.
-    for name, images in sets.items():
-        _convert(
-            images,
-            recipe.data.root / f"{name}.beton",
-            Preparation(size, "crop", shorter_side=size),
-            run,
-            skip_bad,
-        )
-    return fit(recipe)
+    preparation = Preparation(size, "whole") if whole else Preparation(size, "crop", shorter_side=size)
+    with run.holding(".build.lock"):  # Or a second build could replace the images before training has begun.
+        with run.locked():
+            convert_for(run, sets, preparation, skip_bad)
+        if recipe.model.freeze and not len(open_splits(recipe).validation):  # Too few images or groups.
+            recipe = _recipe(run, sets, ["data.val_fraction=0", *overrides])
+        return fit(recipe)
 
 
-def _known_images(folders: Folders) -> ImageSet:
-    images = folder_images(folders.photos, folders.hierarchy)
-    names = [path[-1] for path in images.paths]
-    if len(names) < 2:
-        raise InputError(f"{folders.photos} should hold a folder of images for each of two or more classes.")
-    splits = [name for name in names if name.casefold() in SPLIT_NAMES]
-    if len(splits) > 1:  # One alone may be a class of railway trains.
-        raise InputError(
-            f"{listing(splits)} in {folders.photos} look like splits, not classes. Name the one to train on, "
-            f"such as {folders.photos / min(splits, key=lambda name: 'train' not in name.casefold())}"
-        )
-    return images
+def _known_images(folders: Folders, strict: bool) -> dict[str, ImageSet]:
+    if folders.labels:
+        everything, splits = table_images(folders.labels, folders.photos, folders.hierarchy)
+        if splits and "train" not in splits:
+            raise InputError(
+                f"{folders.labels} has no row whose split is train. Add some, or remove the column."
+            )
+        return {KNOWN_SETS[name]: images for name, images in splits.items()} or {"photos": everything}
+    images = folder_images(folders.photos, folders.hierarchy, strict=strict)
+    if images.paths:
+        return {"photos": images}
+    name = absolute(folders.photos).name
+    note(f"{folders.photos} has no class folders, so its images are one class, {name!r}.")
+    samples = (sample._replace(label=0) for sample in images.samples)
+    return {"photos": ImageSet(samples, images.count, [(name,)])}
 
 
 def _recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) -> Recipe:
@@ -92,6 +97,13 @@ def _recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) -> Re
     asked = recipe_from_tree(apply_overrides(tree, overrides))
     _add_betons(tree, sets, asked)
     _adapt_defaults(tree, asked, sets["photos"].count)
+    # A run that was begun without the kernel head goes on without it.
+    if asked.model.freeze and not (run.holds_work and not needs_kernel_head(used_scores(run.recipe()))):
+        tree["eval"]["scores"].insert(0, KERNEL_HEAD)
+        # The other scores need a linear head that has learnt something, and validation images.
+        has_rivals = len(sets["photos"].paths) > 1 and (asked.data.val_fraction or asked.data.val)
+        chooses = has_rivals and ("novel" in sets or asked.data.val_ood)
+        tree["detector"] |= {"score": AUTO if chooses else KERNEL_HEAD, "domain_score": KERNEL_DISTANCE}
     return training_recipe(apply_overrides(tree, overrides))
 
 
@@ -110,7 +122,11 @@ def _drop_overruled(tree: Tree, typed: Tree) -> None:
 
 
 def _add_betons(tree: Tree, sets: dict[str, ImageSet], asked: Recipe) -> None:
-    """Those of --novel and --unrelated."""
+    """Those of a table's splits, --novel and --unrelated."""
+    if "val" in sets:
+        tree["data"]["val"] = "val.beton"
+    if "test" in sets:
+        tree["data"] |= {"test": "test.beton", "test_fraction": None}
     if "novel" in sets:
         tree["data"]["val_ood"] = {"novel": "novel.beton"}
     if "unrelated" in sets and needs_outliers(asked.method.views()):
@@ -134,26 +150,3 @@ def _from_the_working_directory(typed: Tree) -> Iterator[str]:
     for key, path in typed.items():
         if Mark.FILE in marks_of(Recipe, key) and isinstance(path, str) and path not in NULLS:
             yield f"{key}={json.dumps(str(absolute(Path(path))), ensure_ascii=False)}"
-
-
-def _convert(images: ImageSet, path: Path, preparation: Preparation, run: Run, skip_bad: bool) -> None:
-    """A run that has begun keeps the images that it began with, and a file of the user's own is kept too."""
-    marker = path.with_name(MARKER)
-    if not run.started:
-        if path.exists() and not marker.exists():
-            raise InputError(
-                f"{path} is not from `fastood build`, and would be replaced. Name another folder."
-            )
-        write_bytes(marker, b"")
-        write_beton(images, path, preparation, skip_bad=skip_bad)
-        return
-    again = path.with_suffix(".again.beton")
-    try:
-        write_beton(images, again, preparation, skip_bad=skip_bad)
-        if Beton(again).fingerprint not in run.record()["data"].values():
-            raise InputError(
-                f"{run.folder} was built from other images, or at another --size. Name a new folder."
-            )
-        again.replace(path)
-    finally:
-        again.unlink(missing_ok=True)

@@ -15,7 +15,8 @@ from fastood.detector.calibration import Calibration
 from fastood.detector.gates import gate_columns, gates_of
 from fastood.detector.thresholds import Thresholds
 from fastood.images.finding import find_images
-from fastood.images.rendering import BadImage
+from fastood.images.near_copies import first_alike, leaders_of, pairs_with, sketch, sketch_pairs
+from fastood.images.opening import BadImage, open_rgb
 from fastood.recipe import Recipe
 from fastood.reporting.page import write_run_page
 from fastood.runs.folder import Run
@@ -49,13 +50,16 @@ def calibrate(
         metrics, gates = run.metrics(), gates_of(saved["score"], saved.get("domain_score"))
         settings = metrics["settings"]["detector"] | ({"accept": accept} if accept else {})
         calibration = _kept(run)
-        if folders := {role: path for role, path in (("known", known), ("unrelated", unrelated)) if path}:
+        if known or unrelated:
             if known:
                 _warn_of_training_images(result.recipe, known)
             detector = Detector.load(folder, trust_code=trust_code)
             detector.thresholds = Thresholds()  # The old ones are about to go, and their advice too.
-            new = {role: _scored(detector, path, skip_bad) for role, path in folders.items()}
-            calibration = replace(calibration, **new)
+            if known:
+                scores, files = _scored(detector, known, skip_bad)
+                calibration = Calibration(scores, calibration.unrelated, _copies_among(files))
+            if unrelated:
+                calibration = replace(calibration, unrelated=_scored(detector, unrelated, skip_bad)[0])
         if not len(calibration.known) and (accept or saved["upper"] is None):
             raise InputError(
                 f"{folder} keeps no scores of validation images. Give known images that were not trained on: "
@@ -85,8 +89,8 @@ def _kept(run: Run) -> Calibration:
         return Calibration(np.empty((0, 1)), np.empty((0, 1)))
     try:
         with np.load(run.calibration_file, allow_pickle=False) as arrays:
-            return Calibration(arrays["known"], arrays["unrelated"])
-    except (KeyError, ValueError, EOFError, BadZipFile):
+            return Calibration(**arrays)
+    except (TypeError, ValueError, EOFError, BadZipFile):
         raise InputError(
             f"{run.calibration_file} is damaged. Write it again: fastood eval {run.folder}"
         ) from None
@@ -107,17 +111,27 @@ def _warn_of_training_images(recipe: Recipe, folder: Path) -> None:
                     return
 
 
-def _scored(detector: Detector, folder: Path, skip_bad: bool) -> np.ndarray:
+def _scored(detector: Detector, folder: Path, skip_bad: bool) -> tuple[np.ndarray, list[Path]]:
     rows = [row for row in detector.predict(folder, skip_bad=skip_bad) if "error" not in row]
     if not rows:
         raise InputError(f"None of the images in {folder} can be used.")
-    return np.array([[row[gate.key] for gate in detector.gates] for row in rows])
+    scores = np.array([[row[gate.key] for gate in detector.gates] for row in rows])
+    return scores, [Path(row["path"]) for row in rows]
+
+
+def _copies_among(files: list[Path]) -> np.ndarray:
+    """A number for each image, which its copies and near copies share."""
+    sketches = [sketch(open_rgb(file)) for file in files]
+    near = sketch_pairs(b"".join(sketches), [np.arange(len(files))])
+    return leaders_of(len(files), pairs_with(first_alike(np.array(sketches))), near)
 
 
 def _completed(calibration: Calibration, old: Thresholds) -> Calibration:
     """Where the scores were not kept, the one score that gives the old threshold again stands in for them."""
     if not len(calibration.known):
         calibration = replace(calibration, known=np.array([[old.upper]]))
+    if old.domain is not None:
+        return calibration
     if not len(calibration.unrelated) and old.lower is not None:
         calibration = replace(calibration, unrelated=np.array([[math.nextafter(old.lower, -math.inf)]]))
     return calibration

@@ -13,10 +13,12 @@ import numpy as np
 import onnxruntime
 import torch
 from onnxscript import ir
+from PIL import Image
 from torch import Tensor, nn
 
 from fastood.detector.gates import Gate
-from fastood.detector.inputs import cropped, normalised, unrelated_images
+from fastood.detector.inputs import cropped, normalised
+from fastood.images.photo_crops import photo_crops
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import needs_perturbation
 from fastood.system.errors import InputError, TrainingError, first_line
@@ -53,7 +55,7 @@ def export_onnx(detector: Detector, path: Path) -> None:
         activations = single_pass.forward(normalised(images, preprocessing))
         table = detector.scorer.score_at_once(activations, [gate.score for gate in gates])
         score, domain_score = table[gates[0].score], table[gates[-1].score]
-        label = single_pass.network.logits(activations["features"]).argmax(1)
+        label = detector.class_outputs(activations["features"]).argmax(1)
         return (
             label,
             detector.thresholds.verdict_numbers(score, domain_score),
@@ -61,7 +63,8 @@ def export_onnx(detector: Detector, path: Path) -> None:
             domain_score.clone(),
         )
 
-    pixels = np.stack([cropped(preprocessing, image) for image in unrelated_images()[:CHECKED_IMAGES]])
+    photos = map(Image.fromarray, photo_crops(CHECKED_IMAGES, range(100, 400)))
+    pixels = np.stack([cropped(preprocessing, image) for image in photos])
     pixels[0] = np.random.default_rng(0).integers(256, size=pixels[0].shape)
     with torch.no_grad():
         # This also fits what the scores keep, which the graph then holds as constants.
@@ -144,7 +147,8 @@ def _name_the_cause(detector: Detector, activations: Activations) -> None:
 
 def _check(found: list[np.ndarray], expected: list[np.ndarray], detector: Detector) -> None:
     for at, key in enumerate(OUTPUTS[2:], 2):
-        if not np.allclose(found[at], expected[at], TOLERANCE, TOLERANCE * np.abs(expected[at]).mean()):
+        slack = TOLERANCE * np.abs(expected[at]).mean() + 1e-9  # These images may all score 0.
+        if not np.allclose(found[at], expected[at], TOLERANCE, slack):
             raise TrainingError(f"The graph gives another {key} than the detector, so nothing was written.")
     # By the graph's own scores, since one may lie at a threshold.
     if (found[0] != expected[0]).any() or (found[1] != detector.thresholds.verdict_numbers(*found[2:])).any():

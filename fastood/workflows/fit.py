@@ -138,13 +138,13 @@ def _training_parts(
 
 
 def _earlier_result(run: Run, recipe: Recipe, fingerprints: dict[str, str]) -> dict[str, Any] | None:
-    if run.started and run.record().get("imported"):
+    if run.holds_work and run.record().get("imported"):
         raise InputError(
             f"{run.folder} holds imported weights. To train on from them, choose another output and set "
             f"model.init={run.folder}"
         )
     run.check_same(recipe, fingerprints)
-    if run.started and run.record().get("method_code") not in (None, _method_code(recipe.method)):
+    if run.holds_work and run.record().get("method_code") not in (None, _method_code(recipe.method)):
         note(
             f"Warning: the file that defines {recipe.method.name} has changed since {run.folder} began. "
             "If its loss has changed, choose another output."

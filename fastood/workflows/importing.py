@@ -51,7 +51,7 @@ class Imported:
         return replace(self, card=replace(self.card, **changes))
 
     def check_may_use(self, run: Run, hint: str = "") -> None:
-        if run.started and run.record().get("imported", {}).get("digest") != self.digest:
+        if run.holds_work and run.record().get("imported", {}).get("digest") != self.digest:
             message = f"{run.folder} holds a run of other weights. Choose another output. {hint}"
             raise InputError(message.strip())
 

@@ -26,7 +26,7 @@ from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
 from fastood.runs.plugins import load_scores
 from fastood.scores.keys import eval_settings
-from fastood.scores.registry import is_registered, needs_early_features
+from fastood.scores.registry import KERNEL_HEAD, is_registered, needs_early_features
 from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.host import best_device
@@ -160,10 +160,15 @@ class Detector:
             for at, source in enumerate(sources)
         ]
 
+    def class_outputs(self, features: torch.Tensor) -> torch.Tensor:
+        if self.gates[0].score == KERNEL_HEAD:
+            return self.scorer.kernel_outputs(features)
+        return self.single_pass.network.logits(features)
+
     def _answers(self, activations: Activations) -> list[dict[str, Any]]:
         table = self.scorer.score(activations, [gate.score for gate in self.gates])
         values = {gate.key: table[gate.score] for gate in self.gates}
-        logits = self.single_pass.network.logits(activations["features"]).cpu().double()
+        logits = self.class_outputs(activations["features"]).cpu().double()
         columns = {
             "class": [self.classes[label] for label in logits.argmax(1).tolist()],
             "score": values["score"].tolist(),

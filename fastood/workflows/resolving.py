@@ -92,7 +92,7 @@ def normalisation_warnings(recipe: Recipe) -> list[str]:
 
 def _begun(recipe: Recipe) -> Run | None:
     """The output, if it holds a run of this model."""
-    if not (run := Run(recipe.output)).started:
+    if not (run := Run(recipe.output)).holds_work:
         return None
     then, now = run.recipe().model, recipe.model
     return run if (then.name, then.revision) == (now.name, now.revision) else None

@@ -2,18 +2,16 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits, Subset
 from fastood.detector.calibration import Calibration
 from fastood.detector.gates import gate_columns, gates_of
-from fastood.detector.inputs import input_batches, unrelated_images
 from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.evaluator import MARGIN_SCORES, Evaluation, Evaluator
 from fastood.evaluation.metrics import ID, angular_separability, group_rows, mean_rows, metric_rows
@@ -43,12 +41,8 @@ def score_sets(
     classifier.to(sources.device)
     folder, early = run.features if run else None, needs_early_features(used_scores(recipe))
     store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, early)
-
-    def stand_ins(batch_size: int) -> Iterator[Tensor]:
-        return input_batches(unrelated_images(), splits.preprocessing, batch_size, sources.device)
-
-    detector = recipe.detector
-    evaluator = Evaluator(store, classes, recipe.eval, detector.score, detector.domain_score, stand_ins)
+    detector, naive = recipe.detector, recipe.model.freeze and not recipe.model.init
+    evaluator = Evaluator(store, classes, recipe.eval, detector.score, detector.domain_score, naive)
     return evaluator.run(run.statistics_file if run else None)
 
 
@@ -66,6 +60,7 @@ def summarise(recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: 
     return {
         "format": METRICS_FORMAT,
         "accuracy": float(np.mean(table["label"][known] == table["prediction"][known])),
+        "classes": splits.classes,
         "rows": rows,
         "ood_groups": {group: list(sets) for group, sets in recipe.data.ood_groups.items()},
         "means": mean_rows(rows, recipe.data.ood_groups),
@@ -89,7 +84,8 @@ def summarise(recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: 
             for name, parts in splits.test_sets.items()
         },
         "settings": settings,
-        "warnings": warnings,
+        "doubtful": evaluation.doubtful,
+        "warnings": warnings + evaluation.warnings,
     }
 
 
@@ -123,7 +119,8 @@ def save_results(run: Run, recipe: Recipe, evaluation: Evaluation, metrics: dict
 
 def _calibration(recipe: Recipe, evaluation: Evaluation) -> Calibration:
     gates = gates_of(evaluation.score, recipe.detector.domain_score)
-    return Calibration(gate_columns(evaluation.validation, gates), gate_columns(evaluation.unrelated, gates))
+    known, unrelated = (gate_columns(table, gates) for table in (evaluation.known, evaluation.unrelated))
+    return Calibration(known, unrelated, *(evaluation.known[key] for key in ("group", "label", "prediction")))
 
 
 def _fingerprint(parts: list[Subset]) -> str:

@@ -16,7 +16,9 @@ from fastood.models.hub import Origin
 from fastood.models.hub_files import HUB
 from fastood.models.weights import ModelCard, load_weights, read_model
 from fastood.recipe import Recipe
+from fastood.recipe.schema import used_scores
 from fastood.runs.folder import Run
+from fastood.scores.registry import needs_kernel_head
 from fastood.system.errors import InputError, listing
 from fastood.system.preparation import Preprocessing
 from fastood.system.ranks import Ranks
@@ -36,7 +38,15 @@ class StartingNetwork:
 
 def open_splits(recipe: Recipe, imported: bool = False, steps: Preprocessing | None = None) -> Splits:
     """With `steps`, an imported network keeps its input whatever files it is now given."""
-    return Splits(recipe.data, recipe.seed, recipe.detector.calibration, imported, steps)
+    splits = Splits(recipe.data, recipe.seed, recipe.detector.calibration, imported, steps)
+    needs_no_labels = recipe.model.freeze and needs_kernel_head(used_scores(recipe))
+    if len(splits.classes) < 2 and not (imported or needs_no_labels):
+        cause = "data.holdout leaves" if splits.levels else f"{splits.files.train.path} has"
+        raise InputError(
+            f"{cause} fewer than two classes to train on. A classifier needs two or more; `fastood build` "
+            "makes a detector for one, on a frozen backbone."
+        )
+    return splits
 
 
 def card_for(recipe: Recipe, classes: Sequence[str], steps: Preprocessing) -> ModelCard:

@@ -31,3 +31,21 @@ def test_both_gates_together_accept_the_share_and_the_interval_covers_it(gap):
 def test_very_few_or_equal_scores_are_all_accepted(known):
     known = np.array(known)
     assert set(Thresholds.fit_gates(known, known, np.zeros(1), 0.95).verdicts(known, known)) == {"known"}
+
+
+@pytest.mark.parametrize(("objects", "copies"), [(21, 1), (40, 3), (300, 1)])
+@pytest.mark.parametrize("correlation", [0.0, 0.7, 1.0])
+def test_the_truth_is_as_seldom_beyond_each_end_as_is_claimed(objects, copies, correlation):
+    random, below, above = np.random.default_rng(0), [], []
+    mixing = np.array([[1, correlation], [0, np.sqrt(1 - correlation**2)]])
+    fresh, groups = random.normal(size=(20_000, 2)) @ mixing, np.arange(objects).repeat(copies)
+    for _ in range(400):
+        known = (random.normal(size=(objects, 2)) @ mixing)[groups]
+        calibration = Calibration(known, np.empty((0, 2)), groups)
+        thresholds = calibration.thresholds(0.95, 0.95)
+        truth, interval = (
+            np.mean(thresholds.verdict_numbers(*fresh.T) == 0),
+            calibration.acceptance(thresholds),
+        )
+        below.append(truth < interval["low"]), above.append(truth > interval["high"])
+    assert np.mean(below) < 0.04 and np.mean(above) < 0.04 and np.mean(below) + np.mean(above) > 0

@@ -1,6 +1,7 @@
 """Runs of format version 3 must open in every later release. Never regenerate tests/fixtures/v3.
 
-Its `hub` is a tiny BEiT with random weights, from which Muon trained `run`.
+Its `hub` is a tiny BEiT with random weights, from which Muon trained `run`. `built-run` has a kernel head
+on it, and a beton with groups and `--fit whole`.
 """
 
 import json
@@ -12,6 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 import fastood
+from fastood.beton.reader import Beton
 from fastood.models.building import build_classifier
 from tests.beton.test_reader import pixels_of
 from tests.runs.test_format_v2 import BETONS, TOLERANCE
@@ -49,6 +51,22 @@ def test_a_checkpoint_resumes_to_the_run_s_weights(run, cli):
     outcome = cli("train", run / "recipe.yaml", f"output={run}", f"data.root={BETONS}")
     assert outcome.status == 0 and "Resuming at step 4 of 6" in outcome.err
     torch.testing.assert_close(load_file(run / "model.safetensors"), final, atol=TOLERANCE, rtol=TOLERANCE)
+
+
+@pytest.mark.pages
+def test_a_built_run_keeps_its_kernel_head_its_groups_and_its_doubts(tmp_path, cli):
+    run = shutil.copytree(FIXTURES / "built-run", tmp_path / "built")
+    table, before = dict(np.load(run / "scores.npz")), json.loads((run / "metrics.json").read_text())
+    answers = fastood.Detector.load(run).predict(pixels_of(run / "data/photos.beton")[table["index"]])
+    for key, name in (("score", "kernel_head"), ("domain_score", "kernel_distance")):
+        np.testing.assert_allclose([each[key] for each in answers], table[name], atol=TOLERANCE)
+    assert [each["class"] for each in answers] == table["prediction"].tolist()
+    assert Beton(run / "data/photos.beton").catalog.groups[:4].tolist() == [0, 0, 2, 2]
+    assert "cat/013.png" in cli("report", run).out
+    for arguments in (["calibrate", run, "--accept", 0.95], ["eval", run]):
+        assert cli(*arguments).status == 0
+        after = json.loads((run / "metrics.json").read_text())
+        assert (after["confusion"], after["sets"]) == (before["confusion"], before["sets"])
 
 
 def test_the_fast_network_keeps_the_tensors_that_its_runs_have():

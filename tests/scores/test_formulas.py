@@ -23,8 +23,8 @@ from fastood.system.tensor_files import read_tensors, write_tensors
 
 CPU = torch.device("cpu")
 CLASSES, WIDTH = 4, 40
-# Those with a fit of their own are in test_fitted.py.
-SCORES = {name: score for name, score in registry.SCORES.items() if not score.fit}
+# Those with a fit of their own are in test_fitted.py and test_kernel_head.py.
+SCORES = {name: each for name, each in registry.SCORES.items() if not (each.fit or "kernel" in each.needs)}
 SCORE_NAMES = [name for name in score_names() if name.partition("+")[0] in SCORES]
 norm = np.linalg.norm
 
@@ -266,7 +266,7 @@ def test_sharpening_does_not_overflow():
 def test_fewer_images_than_features_still_separate(name):
     case = Case(count=16)
     values = SCORES[name](case.outputs())
-    assert values[:20].min() > values[20:].max()
+    assert values[:20].min() > values[20:].max() and values.abs().max() < 1e4
 
 
 def test_a_dead_feature_that_fires_counts_in_mahalanobis_and_cancels_in_rmds():

@@ -22,7 +22,7 @@ def photos(tmp_path):
 def test_it_makes_an_ordinary_run_with_two_gates(photos, cli, tmp_path):
     run = tmp_path / "run"
     outcome = cli("build", photos, run, *SMALL, "data.holdout.class=oak")
-    assert outcome.status == 0 and "The thresholds come from 9 known images" in outcome.out
+    assert outcome.status == 0 and "of fresh ones to be accepted" in outcome.out
     metrics = json.loads((run / "metrics.json").read_text())
     assert {name: each["count"] for name, each in metrics["sets"].items()} == {"id": 9, "L1": 20}
     assert (
@@ -60,7 +60,9 @@ def test_unrelated_and_novel_folders_may_have_any_layout(photos, cli, tmp_path, 
 @pytest.mark.slow
 def test_two_classes_are_too_few_to_choose_a_score(photos, cli, tmp_path):
     outcome = cli("build", photos, tmp_path / "run", *SMALL, "data.holdout.class=[oak, fox]")
-    assert outcome.status == 0 and "No score could be tried" in outcome.out
+    assert outcome.status == 0 and "Nothing shows how many new kinds" in outcome.out
+    options = "data.holdout.class=[oak, fox]", "detector.score=auto"
+    assert "No score could be tried" in cli("build", photos, tmp_path / "auto", *SMALL, *options).out
 
 
 def test_a_mistake_is_refused_before_any_work(photos, cli, tmp_path):
@@ -68,7 +70,6 @@ def test_a_mistake_is_refused_before_any_work(photos, cli, tmp_path):
         shutil.copytree(photos, tmp_path / "download" / split)
     for arguments, message in {
         (tmp_path / "download", tmp_path / "run"): f"such as {tmp_path}/download/train",
-        (photos / "cat", tmp_path / "run"): "two or more classes",
         (photos, photos / "run"): "would pass for images",
         (photos, tmp_path / "run", "detector.acept=0.9"): "Did you mean 'accept'?",
     }.items():

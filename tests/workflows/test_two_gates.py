@@ -66,7 +66,7 @@ def test_the_verdicts_follow_both_gates(gated):
     assert np.load(gated / "scores.npz")["name"][0] == "0.png"
 
 
-def test_without_outliers_crops_of_photographs_set_the_domain_gate(data, tmp_path):
+def test_without_outliers_the_known_images_alone_set_the_domain_gate(data, tmp_path):
     metrics = fastood.fit(toy_recipe(data, f"output={tmp_path}", "data.outliers=null", *GATES))
     assert metrics["detector"]["advice"] is None and metrics["confusion"]["noise"]["true_ood"] > 20
 

@@ -1,0 +1,34 @@
+"""The two scores of the kernel head. Recipes import this module, so it needs no torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fastood.scores.registry import KERNEL_DISTANCE, KERNEL_HEAD, register_score
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fastood.scores.outputs import Outputs
+
+LIKE_NOTHING = {KERNEL_HEAD: 0.0, KERNEL_DISTANCE: -1.0}  # With one class, an image unlike all known ones.
+
+
+def head_score(by_class: Tensor, deviation: Tensor) -> Tensor:
+    return (by_class.amax(1) if by_class.shape[1] > 1 else 1) - deviation
+
+
+def distance_score(deviation: Tensor) -> Tensor:
+    return -deviation
+
+
+@register_score(KERNEL_HEAD, needs="kernel")
+def kernel_head(outputs: Outputs) -> Tensor:
+    """The largest output, less its deviation: low between the classes, and low far from them all."""
+    return head_score(*outputs.kernel_answer)
+
+
+@register_score(KERNEL_DISTANCE, needs="kernel")
+def kernel_distance(outputs: Outputs) -> Tensor:
+    """Minus the deviation, which does not depend on the labels."""
+    return distance_score(outputs.kernel_answer[1])
