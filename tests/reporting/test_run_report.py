@@ -13,7 +13,7 @@ from fastood.reporting.page import write_run_page
 from fastood.reporting.run_lead import run_lead
 from fastood.reporting.run_tables import matrix_table, mistakes_table, novel_tables
 from fastood.reporting.summary import print_detector
-from fastood.reporting.table import share
+from fastood.reporting.table import MISSING, share
 from fastood.reporting.thumbnails import known_galleries, novel_galleries
 from fastood.studies.judged_images import JudgedImages
 from fastood.studies.results import Result
@@ -38,7 +38,7 @@ IMAGES = [
 ]
 
 
-def run_of(trained, folder, images, **detector):
+def run_of(trained, folder, images, untested=(), **detector):
     """A copy of a run that has scored these images, from a beton that is gone."""
     shutil.copytree(trained, folder)
     sets, labels, predictions, scores = map(np.array, zip(*images, strict=True))
@@ -54,6 +54,7 @@ def run_of(trained, folder, images, **detector):
     }
     pools = {"L2": "semantic_ood", "noise": "true_ood"}
     sides = {*sets, *(pools[name] for name in pools if name in sets)}
+    metrics["classes"] = sorted({*labels[sets == "id"].tolist(), *predictions.tolist(), *untested})
     metrics["rows"] = [row for row in metrics["rows"] if {row["known"], row["novel"]} <= sides]
     metrics["settings"]["eval"]["scores"] = ["energy", "msp"]
     metrics["detector"] = {"score": "energy", "domain_score": "msp", "upper": 0.5, "domain": 0.25} | detector
@@ -99,6 +100,11 @@ def test_tables_count_verdicts_and_classes(run):
     assert classes.sections[0] == [["fox (L2)", "cat", "3", "3"], ["", ODD_CLASS, "4", "0"]]
     rows = matrix_table(judged.class_matrix(20)).sections[0]
     assert rows == [[f"1 {ODD_CLASS}", "2", "0", "100.0%"], ["2 cat", "2", "6", "75.0%"]]
+
+
+def test_a_class_without_test_images_keeps_its_row(trained, tmp_path):
+    matrix = JudgedImages(Result(run_of(trained, tmp_path / "run", IMAGES, ["rare"]))).class_matrix(20)
+    assert matrix_table(matrix).sections[0][2] == ["3 rare", "0", "0", "0", MISSING]
 
 
 def test_galleries_follow_both_gates(run):

@@ -36,11 +36,10 @@ def test_a_run_keeps_its_scores_and_its_findings_without_the_hub(run, cli):
     scores = fastood.Detector.load(run).score(pixels_of(BETONS / "noise.beton"))
     for name in ("msp", "energy", "knn"):
         np.testing.assert_allclose(scores[name], table[name][table["set"] == "noise"], rtol=TOLERANCE)
-    assert cli("report", run).status == 0
+    assert "The domain gate stops only 17%" in cli("report", run).out
     assert cli("eval", run, f"data.root={BETONS}").status == 0
     after = json.loads((run / "metrics.json").read_text())
     assert (after["accuracy"], after["sets"]) == (before["accuracy"], before["sets"])
-    assert [each["kind"] for each in after["detector"]["findings"]] == ["weak_domain_gate"]
 
 
 def test_a_checkpoint_resumes_to_the_run_s_weights(run, cli):
@@ -56,7 +55,8 @@ def test_a_checkpoint_resumes_to_the_run_s_weights(run, cli):
 @pytest.mark.pages
 def test_a_built_run_keeps_its_kernel_head_its_groups_and_its_doubts(tmp_path, cli):
     run = shutil.copytree(FIXTURES / "built-run", tmp_path / "built")
-    table, before = dict(np.load(run / "scores.npz")), json.loads((run / "metrics.json").read_text())
+    table = {**np.load(run / "scores.npz"), **np.load(run / "margins.npz")}
+    before = json.loads((run / "metrics.json").read_text())
     answers = fastood.Detector.load(run).predict(pixels_of(run / "data/photos.beton")[table["index"]])
     for key, name in (("score", "kernel_head"), ("domain_score", "kernel_distance")):
         np.testing.assert_allclose([each[key] for each in answers], table[name], atol=TOLERANCE)
