@@ -68,9 +68,11 @@ def _check_each_file(files: DataFiles, known: set[str], held: set[str]) -> None:
     for key, file in files.labelled.items():
         present = file.catalog.present_classes
         if unknown := [name for name in present if name not in known and name not in held]:
+            levels = files.train.catalog.levels
+            first = "" if file.catalog.levels == levels else "convert both with one hierarchy and "
             raise InputError(
                 f"{key} has classes that data.train lacks: {listing(unknown)}. Correct their names; "
-                "or, if they are novel, convert both with one hierarchy and list them under data.holdout."
+                f"or, if they are novel, {first}list them under data.holdout.{levels[-1]}."
             )
         if held.issuperset(present):
             raise InputError(f"{key} has no image of a known class. Hold out less, or give it more.")

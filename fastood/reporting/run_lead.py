@@ -44,7 +44,9 @@ def run_lead(judged: JudgedImages) -> Lead:
     headline = f"The verdict is right for {', '.join(others)}{' and ' if others else ''}{last}."
     if SEMANTIC_OOD not in tested:
         headline += " No held-out class was tested." if others else " Nothing new was tested."
-    lines = [*(_fates(kind, counts) for kind, counts in tested.items()), classes]
+    lines = [_fates(kind, counts) for kind, counts in tested.items()]
+    if len(result.metrics.classes) != 1:
+        lines.append(classes)
     return Lead(headline, lines, _note(judged), expected, remedy)
 
 

@@ -27,7 +27,7 @@ def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[B
     if len(result.metrics.levels) > 1 and (by_set := verdicts_table(result.metrics)):
         yield replace(by_set, note="")  # The lead has said it.
     yield from run_tables.novel_tables(judged, most)
-    if (matrix := judged.class_matrix(most)).classes:
+    if len((matrix := judged.class_matrix(most)).classes) > 1:
         yield run_tables.matrix_table(matrix)
         if matrix.partial:
             yield run_tables.mistakes_table(judged, most)

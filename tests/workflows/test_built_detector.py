@@ -51,8 +51,11 @@ def verdicts(run, images):
     return np.array([each["verdict"] for each in fastood.Detector.load(run).predict(images)])
 
 
+@pytest.mark.pages
 def test_one_class_gets_a_detector(build, photos, tmp_path):
     metrics, _ = build(photos / "cat")
+    page = (tmp_path / "run/report.html").read_text()
+    assert "passed as known" in page and "right class" not in page and 'class="matrix"' not in page
     assert metrics["classes"] == ["cat"] and metrics["detector"]["acceptance"]["images"] == 34
     assert np.mean(verdicts(tmp_path / "run", images_of("cat", 100, 1)) == "known") > 0.8
     assert "known" not in verdicts(tmp_path / "run", images_of("fox", 20))
@@ -95,6 +98,20 @@ def test_a_table_s_splits_are_taken_as_they_are(build, photos, tmp_path):
     (tmp_path / "labels.csv").write_text("\n".join(["file,class,split", *rows]))
     metrics, _ = build(photos, "--labels", tmp_path / "labels.csv")
     assert (metrics["sets"]["id"]["count"], metrics["detector"]["acceptance"]["images"]) == (15, 30)
+
+
+def test_a_class_that_a_table_only_tests_on_may_be_held_out(build, photos, cli, tmp_path):
+    rows = [
+        f"{name}/{at:03}.png,{name},{'test' if at < 5 or name == 'fox' else 'train'}"
+        for name in NAMES
+        for at in range(40)
+    ]
+    (table := tmp_path / "labels.csv").write_text("\n".join(["file,class,split", *rows]))
+    outcome = cli("build", photos, tmp_path / "run", *SMALL, "--labels", table)
+    assert (
+        outcome.status == 2 and "'fox'" in outcome.err and "list them under data.holdout.class" in outcome.err
+    )
+    assert build(photos, "--labels", table, "data.holdout.class=fox")[0]["sets"]["L1"]["count"] == 40
 
 
 def test_whole_images_are_served_alike_by_the_run_a_pickle_and_onnx(build, photos, cli, tmp_path):
