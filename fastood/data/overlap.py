@@ -108,9 +108,12 @@ def _shared_by_test_sets(splits: Splits) -> Iterator[str]:
             where = (
                 f"twice, from {ours.beton.path.name} and {theirs.beton.path.name}"
                 if one == other
-                else f"that test set {other!r} has too"
+                else f"in test set {other!r} too"
             )
-            yield f"Test set {one!r} has {len(shared):,} images {where}, such as {shared[0]}. Remove a copy."
+            yield (
+                f"Test set {one!r} has {len(shared):,} of its images {where}, such as {shared[0]}. "
+                "Remove a copy."
+            )
 
 
 def _framing_warnings(splits: Splits) -> Iterator[str]:

@@ -186,7 +186,7 @@ def test_another_test_file_is_noted_with_the_images_that_it_shares(cli, data, tr
     images[0] = coloured_images(PATHS, 30, 1)[0][60]  # A held-out fox of data.train, here called a cat.
     other = write_images(tmp_path / "other.beton", images, labels, PATHS, LEVELS)
     for test_file, notes in [
-        (other, ["'id' has 1 images that test set 'L2' has too", "data.test is not the file that this run"]),
+        (other, ["'id' has 1 of its images in test set 'L2' too", "data.test is not the file that this run"]),
         (shutil.copy(data / "test.beton", tmp_path), []),
     ]:
         status, out, err = cli("eval", run, "eval.scores=[msp]", f"data.test={test_file}")
