@@ -1,8 +1,6 @@
 """From a source image to the bytes that a beton stores."""
 
-import hashlib
 import io
-import struct
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +11,9 @@ import simplejpeg
 from PIL import Image, ImageFile
 
 from fastood.beton import reader
-from fastood.beton.catalog import HASH_BYTES, UNLABELLED
+from fastood.beton.catalog import UNLABELLED
 from fastood.images.near_copies import sketch
-from fastood.images.opening import BadImage, ImageSource, open_rgb
+from fastood.images.opening import BadImage, ImageSource, content_hash, open_rgb
 from fastood.images.rendering import DARK
 from fastood.images.resizing import resized
 from fastood.images.stripping import JPEG_START
@@ -54,7 +52,7 @@ class Encoder:
     sketches: bool = False
 
     def encode(self, sample: Sample) -> Encoded:
-        image = _open_plain(sample.image) if self.preparation.plain else open_rgb(sample.image)
+        image = (_open_plain if self.preparation.plain else open_rgb)(sample.image, self.preparation)
         is_dark, is_elongated = bool(image.info.get(DARK)), max(image.size) > ELONGATED * min(image.size)
         return self._encode(sample, image)._replace(
             is_dark=is_dark, is_elongated=is_elongated, sketch=sketch(image) if self.sketches else b""
@@ -67,14 +65,12 @@ class Encoder:
             if box[0] >= box[2] or box[1] >= box[3]:
                 raise BadImage(f"the box {sample.box} holds none of its pixels")
             image = image.crop(box)
-        # Hashed before resizing, so that one image is recognised in files of any size or quality.
-        shown = struct.pack("<II", image.height, image.width) + image.tobytes()
-        content_hash = hashlib.blake2b(shown, digest_size=HASH_BYTES).digest()
+        digest = content_hash(image)  # Before resizing, so that betons of any size or quality share it.
         source_size, keeps_shape = image.size, self.preparation.fit == "keep"
         image = resized(image, self.preparation.steps)
         if keeps_shape and self.preparation.plain:  # Nothing is encoded anew, so nothing is lost.
             if _can_be_kept(image) and (original := _original_jpeg(sample.image, image)):
-                return Encoded(original, image.height, image.width, content_hash, is_jpeg=True)
+                return Encoded(original, image.height, image.width, digest, is_jpeg=True)
             image = resized(image, [Step("shorter_side_at_most", FALLBACK_SIDE)])
         if keeps_shape and not _can_be_kept(image):
             raise BadImage(
@@ -84,13 +80,13 @@ class Encoder:
         if not keeps_shape and max(image.size) > MAX_SIDE:
             raise BadImage(f"a stored image is at most {MAX_SIDE} pixels a side, so it needs --size")
         if self.jpeg_quality is None:
-            return Encoded(image.tobytes(), image.height, image.width, content_hash)
+            return Encoded(image.tobytes(), image.height, image.width, digest)
         if keeps_shape and image.size == source_size and (original := _original_jpeg(sample.image, image)):
-            return Encoded(original, image.height, image.width, content_hash, is_jpeg=True)
+            return Encoded(original, image.height, image.width, digest, is_jpeg=True)
         buffer = io.BytesIO()
         image.info.clear()
         image.save(buffer, "JPEG", quality=self.jpeg_quality)
-        return Encoded(buffer.getvalue(), image.height, image.width, content_hash, is_jpeg=True)
+        return Encoded(buffer.getvalue(), image.height, image.width, digest, is_jpeg=True)
 
     def encode_chunk(self, samples: list[Sample]) -> list[Encoded | BadImage]:
         results: list[Encoded | BadImage] = []
@@ -102,11 +98,11 @@ class Encoder:
         return results
 
 
-def _open_plain(source: ImageSource) -> Image.Image:
+def _open_plain(source: ImageSource, preparation: Preparation) -> Image.Image:
     """OpenOOD takes a file that is cut short, and Pillow has only a global switch for that."""
     before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
     try:
-        return open_rgb(source, plain=True)
+        return open_rgb(source, preparation)
     finally:
         ImageFile.LOAD_TRUNCATED_IMAGES = before
 

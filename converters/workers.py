@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 
@@ -25,7 +25,7 @@ class Workers:
     """Its processes start when they are first needed, and serve any number of sets until it is closed."""
 
     def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+        self._pool: Executor | None = None
 
     def encode_all(
         self, encoder: Encoder, samples: Iterable[Sample], count: int
@@ -37,9 +37,7 @@ class Workers:
             return
         pending: deque[tuple[list[Sample], Future[list[Encoded | BadImage]]]] = deque()
         chunk_size = 1  # Until an image has shown how many fit in a chunk.
-        if self._pool is None:
-            # Spawned, since forking a process that has run OpenMP code can hang.
-            self._pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
+        self._pool = self._pool or self._new_pool(workers)
         while True:
             while len(pending) < 3 * workers and (chunk := list(islice(remaining, chunk_size))):
                 with _interrupts_put_off():
@@ -52,6 +50,10 @@ class Workers:
                 fitting = CHUNK_BYTES // (first.height * first.width * 3)
                 chunk_size = max(1, min(fitting, MAX_CHUNK, count // (4 * workers)))
             yield from zip(chunk, results, strict=True)
+
+    def _new_pool(self, workers: int) -> Executor:
+        # Spawned, since forking a process that has run OpenMP code can hang.
+        return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
 
     def close(self) -> None:
         if self._pool:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +27,8 @@ MIN_PAGE_BYTES = 1 << 21  # FFCV's smallest.
 MAX_PAGE_BYTES = 1 << 31
 MAX_IMAGES = 100_000_000
 
+Sides = Callable[[Provenance], np.ndarray | None]
+
 
 @dataclass(frozen=True)
 class ImageSet:
@@ -45,10 +47,12 @@ def write_beton(
     workers: Workers | None = None,
     remedy: str = "Repair or remove it, or pass --skip-bad.",
     near_copies: bool = False,
+    sides: Sides = lambda _: None,
 ) -> int:
     """Write `path` whole or not at all. The same images and settings give the same bytes.
 
-    With `near_copies`, those join the samples' own groups. Returns how many sources were elongated.
+    With `near_copies`, those join the samples' own groups. `sides` may tie images to a side of the
+    split. Returns how many sources were elongated.
     """
     class_paths = tuple(tuple(map(canonical, class_path)) for class_path in images.paths)
     _check(images, class_paths, path)
@@ -82,7 +86,7 @@ def write_beton(
         buckets = Buckets.of(pages.samples["label"][: pages.count], len(class_paths))
         levels = tuple(map(canonical, images.levels))
         catalog = Catalog(levels, class_paths, buckets, preparation, jpeg_quality, pages.provenance())
-        pages.finish(replace(catalog, groups=grouping.leaders(catalog)))
+        pages.finish(replace(catalog, groups=grouping.leaders(catalog), sides=sides(pages.provenance())))
     left_out = f", {images.count - pages.count:,} left out" if pages.count < images.count else ""
     classes = f"{np.count_nonzero(buckets.counts):,} classes" if class_paths else "no labels"
     note(f"Wrote {path}: {pages.count:,} images{left_out}, {classes}, {path.stat().st_size / 1e6:,.1f} MB.")

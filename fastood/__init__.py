@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fastood.recipe import Recipe
     from fastood.scores.registry import register_score
     from fastood.system.errors import InputError
+    from fastood.workflows.build import build
     from fastood.workflows.evaluate import evaluate
     from fastood.workflows.fit import fit
     from fastood.workflows.loader import Loader
@@ -27,6 +28,7 @@ __all__ = [
     "MixingMethod",
     "Recipe",
     "View",
+    "build",
     "evaluate",
     "fit",
     "register_method",
@@ -42,6 +44,7 @@ _MODULES = {
     "MixingMethod": "fastood.methods.base",
     "Recipe": "fastood.recipe",
     "View": "fastood.data.views",
+    "build": "fastood.workflows.build",
     "evaluate": "fastood.workflows.evaluate",
     "fit": "fastood.workflows.fit",
     "register_method": "fastood.methods.registry",

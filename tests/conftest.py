@@ -1,4 +1,5 @@
 import gc
+import shutil
 import sys
 from importlib import import_module
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from fastood.cli import main
 from fastood.methods import METHODS
 from fastood.models.single_pass import SinglePass
 from fastood.scores.registry import SCORES
+from tests.inspection_line import build_line
 from tests.support import toy_recipe, write_toy_data
 
 
@@ -101,3 +103,19 @@ def cli(monkeypatch, capsys):
         return Outcome(exit_.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def built_line(tmp_path_factory):
+    """`photos` of three parts, and the `run` that was built from them. Tests that write take `line`."""
+    return build_line(tmp_path_factory.mktemp("line"))
+
+
+@pytest.fixture
+def line(built_line, tmp_path, monkeypatch):
+    """A copy, as the working directory."""
+    monkeypatch.setattr("fastood.workflows.calibrate.write_run_page", lambda folder: None)
+    monkeypatch.chdir(shutil.copytree(built_line, tmp_path / "line"))
+    recipe = tmp_path / "line/run/recipe.yaml"
+    recipe.write_text(recipe.read_text().replace(str(built_line), str(tmp_path / "gone")))
+    return tmp_path / "line"

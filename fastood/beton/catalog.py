@@ -12,6 +12,8 @@ from fastood.system.preparation import Preparation
 UNLABELLED = -1
 MAX_CLASSES = 100_000
 HASH_BYTES = 16
+# The sides of a split. Where two meet in one group, the lower wins, so that no test image has a trained copy.
+TRAIN, VALIDATION, TEST, ANY_SIDE = range(4)
 
 ClassPath = tuple[str, ...]
 
@@ -62,11 +64,14 @@ class Catalog:
     provenance: Provenance | None = None  # None in a beton from FFCV's own writer.
     # For each image, the first of its group: the photographs of one object, and their near copies.
     groups: np.ndarray | None = None
+    sides: np.ndarray | None = None  # For each image, the side of a split that it must stay on.
 
     @property
     def version(self) -> int:
         """The lowest that can say all of it, so that the same images keep their fingerprint."""
         preparation = self.preparation
+        if self.sides is not None or preparation.reduced:
+            return 4
         if self.groups is not None or preparation.fit == "whole":
             return 3
         return 2 if preparation.fit == "keep" or preparation.plain or preparation.shorter_side else 1
@@ -103,6 +108,7 @@ class Catalog:
                 "bucket_members": self.buckets.members,
                 **vars(self.provenance),
                 **({} if self.groups is None else {"groups": self.groups}),
+                **({} if self.sides is None else {"sides": self.sides}),
             }
         )
 
@@ -118,5 +124,6 @@ class Catalog:
             preparation=Preparation(**description["preparation"]),
             jpeg_quality=description["jpeg_quality"],
             groups=arrays.pop("groups", None),
+            sides=arrays.pop("sides", None),
             provenance=Provenance(**arrays),
         )

@@ -19,7 +19,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(convert.app, name="convert")
-for command in (detector.build, detector.predict, detector.calibrate, detector.export):
+for command in (
+    detector.build,
+    detector.predict,
+    detector.scan,
+    detector.compare,
+    detector.calibrate,
+    detector.serve,
+    detector.export,
+):
     app.command()(command)
 
 

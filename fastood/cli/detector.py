@@ -1,6 +1,7 @@
 """The commands that make a detector and put it to work."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,11 +21,17 @@ def build(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder to make the detector in.")],
     overrides: Annotated[list[str] | None, overrides_like("detector.accept=0.9")] = None,
     size: Annotated[
-        int, typer.Option(min=16, max=1024, metavar="N", help="The network sees N x N pixels.")
-    ] = 224,
+        int | None,
+        typer.Option(min=16, max=1024, metavar="N", help="The network sees N x N pixels; 224 by default."),
+    ] = None,
     fit: Annotated[
-        Literal["crop", "whole"], typer.Option(help="Take each image's central square, or pad it to one.")
-    ] = "crop",
+        Literal["crop", "whole"] | None,
+        typer.Option(help="Take each image's central square (default), or pad it to one."),
+    ] = None,
+    earlier: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="OLD_RUN", help="Take over its settings, split and features."),
+    ] = None,
     labels: Annotated[
         Path | None,
         typer.Option(metavar="TABLE.csv", help="Columns file and class, and perhaps group and split."),
@@ -41,11 +48,10 @@ def build(
     """Make a detector from your photographs: convert, split, train, set both gates and report."""
     from fastood.reporting.summary import print_detector
     from fastood.system.terminal import note
-    from fastood.workflows.build import Folders
-    from fastood.workflows.build import build as build_run
+    from fastood.workflows.build import Folders, build_run
 
-    folders = Folders(photos, unrelated, novel, hierarchy, labels)
-    print_detector(build_run(folders, run, size, overrides or [], skip_bad, whole=fit == "whole"), run)
+    folders = Folders(photos, unrelated, novel, hierarchy, labels, earlier)
+    print_detector(build_run(folders, run, size, overrides or [], skip_bad, fit), run)
     note(f"See {run / 'report.html'}. To judge images: fastood predict {shlex.quote(str(run))} FOLDER")
 
 
@@ -53,17 +59,79 @@ def predict(
     run: RunFolder,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Folders are searched.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each image.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for a spreadsheet.")] = False,
     skip_bad: SkipBad = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Give each image's class, scores and verdict: known, semantic_ood or true_ood."""
-    from fastood.reporting.summary import print_predictions
+    if as_json and as_csv:
+        raise InputError("Give --json or --csv, not both.")
+
+    from fastood.workflows.predict import Detector
+    from fastood.workflows.printing import print_answers
+
+    style = "json" if as_json else "csv" if as_csv else "table"
+    print_answers(Detector.load(run, trust_code=trust_code), images, style, skip_bad)
+
+
+def scan(
+    run: RunFolder,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Fresh images, such as a day's.")],
+    output: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the page and the groups.")],
+    skip_bad: SkipBad = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Say what a folder holds as a whole: nothing unusual, a new kind, or a shift of everything."""
+    from fastood.reporting.scan_page import print_scan
+    from fastood.system.terminal import note
     from fastood.workflows.predict import Detector
 
-    answers = Detector.load(run, trust_code=trust_code).predict(images, skip_bad=skip_bad)
-    if not (judged := [each for each in answers if "error" not in each]):
-        raise InputError("None of the images can be used.")
-    print_predictions(judged, as_json)
+    print_scan(Detector.load(run, trust_code=trust_code).scan(folder, output, skip_bad=skip_bad), output)
+    note(f"See {output / 'index.html'}.")
+
+
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD_RUN", help="The folder of a finished run.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW_RUN", help="That of another.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder with a folder for each class.")],
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page, with pictures.")
+    ] = None,
+    skip_bad: SkipBad = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Judge two detectors on one labelled folder, and show the images whose answers changed."""
+    if output and output.suffix.lower() != ".html":
+        raise InputError(f"{output} should end in .html.")
+
+    from fastood.workflows.compare import compare as compare_runs
+
+    compare_runs(old, new, folder, output, skip_bad, trust_code)
+
+
+def serve(
+    run: RunFolder,
+    host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 is every one.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
+    max_bytes: Annotated[int, typer.Option(min=1, metavar="N", help="Of one request.")] = 50_000_000,
+    max_pixels: Annotated[
+        int, typer.Option(min=1, max=150_000_000, metavar="N", help="Of one image.")
+    ] = 150_000_000,
+    max_waiting: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Requests that are not yet answered.")
+    ] = 128,
+    trust_code: TrustCode = False,
+) -> None:
+    """Answer over HTTP as predict does, and show a page to try it on."""
+    try:
+        from fastood.serving.app import Limits
+        from fastood.serving.server import serve as serve_run
+    except ModuleNotFoundError as error:
+        if error.name not in ("fastapi", "starlette", "uvicorn", "python_multipart"):
+            raise
+        raise InputError(f"Serving needs {error.name}. Install it: pip install 'fastood[serve]'") from None
+
+    serve_run(run, host, port, Limits(max_bytes, max_pixels, max_waiting), trust_code)
 
 
 def calibrate(
@@ -82,22 +150,21 @@ def calibrate(
     """Set a run's thresholds anew. It needs only the run's folder."""
     from fastood.reporting.summary import print_detector
     from fastood.workflows.calibrate import calibrate as calibrate_run
+    from fastood.workflows.predict import Detector
 
-    print_detector(calibrate_run(run, known, unrelated, accept, skip_bad, trust_code), run)
+    loaded = partial(Detector.load, run, trust_code=trust_code)
+    print_detector(calibrate_run(run, known, unrelated, accept, skip_bad, loaded), run)
 
 
 def export(
     run: RunFolder,
     output: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Quantise the network, and set the thresholds again.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Write a detector as one ONNX file, which needs neither fastood nor torch."""
-    if output.suffix.lower() != ".onnx":
-        raise InputError(f"{output} should end in .onnx.")
-
-    from fastood.system.terminal import note
-    from fastood.workflows.export import export_onnx
     from fastood.workflows.predict import Detector
 
-    export_onnx(Detector.load(run, "cpu", trust_code=trust_code), output)
-    note(f"Wrote {output}: {output.stat().st_size / 1e6:,.1f} MB, checked against the detector.")
+    Detector.load(run, "cpu", trust_code=trust_code).export(output, int8=int8)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastood.beton.catalog import ANY_SIDE, TEST, TRAIN, VALIDATION
 from fastood.beton.reader import Beton
 from fastood.data.settings import DataSettings
 from fastood.system.seeds import Stream, generator
@@ -20,12 +21,28 @@ def split_labelled(file: Beton, data: DataSettings, seed: int) -> tuple[np.ndarr
     choose = set_aside
     if file.catalog.groups is not None:
         leaders, choose = file.catalog.groups, set_groups_aside
-    # Not by the run's seed, so that the runs of a study are tested on the same images.
-    tested = choose(classes, leaders, data.test_fraction or 0, generator(0, Stream.TEST))
-    untested = [members[~tested[members]] for members in classes]
-    share = 0 if data.val else data.val_fraction
-    validated = choose(untested, leaders, share, generator(seed, Stream.VALIDATION))
-    return ~tested & ~validated, validated, tested
+    sides = _kept_sides(file.catalog.sides, classes, leaders)
+    for side, share, random in (
+        # Not by the run's seed, so that the runs of a study are tested on the same images.
+        (TEST, data.test_fraction or 0, generator(0, Stream.TEST)),
+        (VALIDATION, 0 if data.val else data.val_fraction, generator(seed, Stream.VALIDATION)),
+    ):
+        if not share:
+            sides[sides == side] = TRAIN
+        free = [members[sides[members] == ANY_SIDE] for members in classes]
+        sides[choose(free, leaders, share, random)] = side
+    return np.isin(sides, (TRAIN, ANY_SIDE)), sides == VALIDATION, sides == TEST
+
+
+def _kept_sides(given: np.ndarray | None, classes: Sequence[np.ndarray], leaders: np.ndarray) -> np.ndarray:
+    """A new image joins its group. A class whose training images are all gone is split anew."""
+    by_leader = np.full(len(leaders), ANY_SIDE, np.int8)
+    if given is not None:
+        np.minimum.at(by_leader, leaders, given)
+        for members in classes:
+            if np.isin(by_leader[leaders[members]], (VALIDATION, TEST)).all():
+                by_leader[leaders[members]] = ANY_SIDE
+    return by_leader[leaders]
 
 
 def split_outliers(file: Beton, data: DataSettings, seed: int) -> tuple[np.ndarray, np.ndarray]:

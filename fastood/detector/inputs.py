@@ -4,48 +4,53 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fastood.detector.sources import Source
 from fastood.images.opening import BadImage, ImageSource, open_rgb
-from fastood.images.rendering import DARK, dark_note
+from fastood.images.rendering import DARK, MAX_SOURCE_PIXELS, dark_note
 from fastood.images.resizing import resized
-from fastood.system.errors import InputError
 from fastood.system.host import own_cores
 from fastood.system.preparation import Preprocessing
 from fastood.system.terminal import note
 
+OnFault = Callable[[int, BadImage], None]  # Takes a broken image's position.
 
-def _refuse(at: int, fault: BadImage) -> None:
-    raise InputError(f"Cannot use image {at}: {fault}.")
+
+class Judged(NamedTuple):
+    """A batch, and what a detector made of it."""
+
+    pixels: np.ndarray
+    features: np.ndarray
+    scores: np.ndarray  # [N, gates]
+    logits: np.ndarray  # Of the calibrated probabilities.
+    answers: list[dict[str, Any]]
 
 
 def input_batches(
-    sources: Sequence[ImageSource],
-    preprocessing: Preprocessing,
-    batch_size: int,
-    device: torch.device,
-    on_fault: Callable[[int, BadImage], None] = _refuse,
-) -> Iterator[Tensor]:
-    """A broken image is given to `on_fault` with its position, and left out."""
+    sources: Sequence[Source], preprocessing: Preprocessing, batch_size: int, on_fault: OnFault
+) -> Iterator[tuple[list[int], np.ndarray]]:
+    """The positions and the uint8 pixels of each batch's sound images."""
     with ThreadPoolExecutor(own_cores()) as pool:
         for start in range(0, len(sources), batch_size):
-            pixels = []
-            for at, each in enumerate(
-                pool.map(partial(_tried, preprocessing), sources[start : start + batch_size]), start
-            ):
+            batch, sound = sources[start : start + batch_size], {}
+            for at, each in enumerate(pool.map(partial(_tried, preprocessing), batch), start):
                 if isinstance(each, BadImage):
                     on_fault(at, each)
                 else:
-                    pixels.append(each)
-            if pixels:
-                yield normalised(torch.from_numpy(np.stack(pixels)).to(device), preprocessing)
+                    sound[at] = each
+            if sound:
+                yield list(sound), np.stack(list(sound.values()))
 
 
-def cropped(preprocessing: Preprocessing, source: ImageSource) -> np.ndarray:
-    image = open_rgb(source, preprocessing.preparation.plain)
+def cropped(
+    preprocessing: Preprocessing, source: ImageSource, most_pixels: int = MAX_SOURCE_PIXELS
+) -> np.ndarray:
+    image = open_rgb(source, preprocessing.preparation, most_pixels)
     if image.info.get(DARK):
         note(dark_note([str(source) if isinstance(source, Path) else "one in memory"]))
     is_prepared = isinstance(source, np.ndarray) and source.shape[:2] == preprocessing.stored
@@ -62,8 +67,8 @@ def normalised(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
     return (pixels.float() * affine[0] + affine[1]).permute(0, 3, 1, 2)
 
 
-def _tried(preprocessing: Preprocessing, source: ImageSource) -> np.ndarray | BadImage:
+def _tried(preprocessing: Preprocessing, source: Source) -> np.ndarray | BadImage:
     try:
-        return cropped(preprocessing, source)
+        return source if isinstance(source, BadImage) else cropped(preprocessing, source)
     except BadImage as fault:
         return fault

@@ -12,14 +12,28 @@ from fastood.images.finding import find_images
 from fastood.images.opening import BadImage, ImageSource, open_rgb
 from fastood.images.rendering import DARK, dark_note
 from fastood.system.errors import InputError
+from fastood.system.preparation import Preparation
 from fastood.system.terminal import note
 
+Source = ImageSource | BadImage  # An image that had to be read at once may have failed already.
 
-def image_sources(given: Any, plain: bool, fleeting: bool = False) -> list[ImageSource | BadImage]:
+
+def source_name(source: Source, at: int) -> str:
+    return str(source) if isinstance(source, Path) else f"image {at}"
+
+
+def refuse_or_note(source: Source, at: int, fault: BadImage, skip_bad: bool) -> None:
+    if not skip_bad:
+        raise InputError(
+            f"Cannot use {source_name(source, at)}: {fault}. Repair or remove it, or pass --skip-bad."
+        )
+    note(f"Left out {source_name(source, at)}: {fault}.")
+
+
+def image_sources(given: Any, preparation: Preparation, fleeting: bool = False) -> list[Source]:
     """`given` is a file, a folder, a file's bytes, a Pillow image or uint8 pixels, or any number of them.
 
-    What an iterator gives is `fleeting`: it may be the same image or buffer each time, so it is read at
-    once. `plain` is as for `open_rgb`.
+    What an iterator gives is `fleeting`: it may be the same image or buffer each time, so it is read at once.
     """
     if isinstance(given, str | os.PathLike):
         if not (path := Path(given)).exists():
@@ -28,7 +42,7 @@ def image_sources(given: Any, plain: bool, fleeting: bool = False) -> list[Image
     if isinstance(given, bytes | bytearray | memoryview):
         return [bytes(given)]
     if isinstance(given, Image.Image):
-        return [_read_now(given, plain) if fleeting else given]
+        return [_read_now(given, preparation) if fleeting else given]
     if isinstance(given, torch.Tensor):
         given = given.detach().cpu().numpy()
     if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":  # Those hold paths or images.
@@ -42,13 +56,13 @@ def image_sources(given: Any, plain: bool, fleeting: bool = False) -> list[Image
         )
     # An image that a list holds twice is read here too, or two threads would decode it at the same time.
     stays = isinstance(given, list | tuple) and len(set(map(id, given))) == len(given)
-    return [source for each in given for source in image_sources(each, plain, fleeting or not stays)]
+    return [source for each in given for source in image_sources(each, preparation, fleeting or not stays)]
 
 
-def _read_now(image: Image.Image, plain: bool) -> Image.Image | BadImage:
+def _read_now(image: Image.Image, preparation: Preparation) -> Image.Image | BadImage:
     """`Image.copy` would lose the tags that say how a TIFF is to be shown."""
     try:
-        seen = open_rgb(image, plain)
+        seen = open_rgb(image, preparation)
     except BadImage as fault:
         return fault
     if seen.info.get(DARK):

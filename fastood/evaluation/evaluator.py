@@ -1,7 +1,8 @@
 """A network's scores on every set. Every rank takes part, and the first gets the result."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,13 @@ ScoreTable = dict[str, np.ndarray]
 class Evaluation:
     scorer: Scorer  # Fitted.
     score: str  # The verdict's, as `auto` has chosen it.
+    domain_score: str | None
     test: ScoreTable
-    # The known images that set the thresholds: the gates' scores, `group`, `label` and `prediction`.
+    # The known images that set the thresholds: the gates' scores, `group`, `label`, `prediction`, and their
+    # `row` among the training and validation images.
     known: ScoreTable
+    images: KnownImages
+    test_features: Callable[[], Iterable[Activations]]  # Of the known test images, from the run's folder.
     unrelated: ScoreTable  # The gates' scores.
     temperature: float | None  # Of the class probabilities.
     forecast: dict[str, Any] | None
@@ -115,8 +120,11 @@ class Evaluator:
         return Evaluation(
             scorer=self.scorer,
             score=self._verdict_score,
+            domain_score=self._domain[0] if self._domain else None,
             test=_joined(parts, parts[0] if parts else ()),
             known=known,
+            images=images,
+            test_features=partial(store.kept, splits.test_sets[ID][0]),
             unrelated=self._unrelated(gates),
             temperature=temperature,
             forecast=expected,
@@ -201,7 +209,7 @@ class Evaluator:
         # A file of validation images says what the fresh ones will be like.
         takes_all = left_out and self._naive and not splits.files.val and set(gates) <= set(KERNEL_SCORES)
         if not self.store.ranks.first or not (takes_all or images.validation.count):
-            return _joined([], [*gates, "group", "label", "prediction"]), None
+            return _joined([], [*gates, "row", "group", "label", "prediction"]), None
         assert images.groups is not None
         start = 0 if takes_all else len(splits.train)
         groups = (left_out.groups if left_out else images.groups)[start:]
@@ -218,6 +226,7 @@ class Evaluator:
             temperature = class_temperature(self.store.classifier, features[rows], labels[rows])
         scores, classes = left_out.scores() if left_out and takes_all else validated, np.array(self.classes)
         table = {
+            "row": start + rows,
             "group": groups[rows],
             "label": classes[labels[rows].numpy()],
             "prediction": classes[given.numpy()],

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from fastood.data.batches import CentreCrops
+from fastood.data.ledger import Ledger
 from fastood.data.sources import Source, Sources
 from fastood.data.splits import Splits, Subset
 from fastood.models.classifier import Classifier
@@ -58,8 +59,33 @@ class FeatureStore:
         return CentreCrops(self.splits, size, self.device)
 
     def key(self, subset: Subset) -> str:
-        framing = self.splits.frames.key(subset.beton)
-        return hashlib.sha256((self._model_key + subset.fingerprint + framing).encode()).hexdigest()[:32]
+        return self._key(subset.fingerprint, subset)
+
+    def take_over(self, subset: Subset, earlier: "FeatureStore", ledger: Ledger) -> int:
+        """Keeps the features of `subset`, copying those that another run's store has. Returns how many.
+
+        Its files are found only if it had this network and this preprocessing. For one process alone.
+        """
+        assert earlier.folder is not None
+        count = 0
+        for stretch in stretches(subset):
+            found = {name: torch.empty(len(stretch), width) for name, width in self._widths.items()}
+            is_new = np.ones(len(stretch), bool)
+            for fingerprint, rows, old_rows in ledger.stored_alike(stretch):
+                file = earlier.folder / f"{earlier._key(fingerprint, stretch)}.safetensors"
+                if old := self._read_file(file, None):
+                    is_new[rows] = False
+                    for name, each in found.items():
+                        each[rows] = old[name][old_rows]
+            if is_new.all():
+                continue
+            if is_new.any():
+                new = self._compute(Subset(stretch.beton, stretch.indices[is_new]), None, lambda _: None)
+                for name, each in found.items():
+                    each[is_new] = new[name].cpu()
+            write_tensors(self._file(stretch), found, {"odin": None})
+            count += int(np.count_nonzero(~is_new))
+        return count
 
     def visit(
         self,
@@ -84,7 +110,7 @@ class FeatureStore:
 
         with progress_bar(transient=True) as bar:
             task = bar.add_task(f"Scoring {printable(title)}", total=len(subset), status="")
-            for stretch in _stretches(subset):
+            for stretch in stretches(subset):
                 if self.ranks.on_first(partial(use_kept, stretch)):
                     bar.advance(task, len(stretch))
                 else:
@@ -93,11 +119,15 @@ class FeatureStore:
 
     def kept(self, subset: Subset) -> Iterator[Activations]:
         """On the first rank: the stretches that `visit` has kept in the folder."""
-        return (read_tensors(self._file(stretch))[0] for stretch in _stretches(subset))
+        return (read_tensors(self._file(stretch))[0] for stretch in stretches(subset))
 
     def file_names(self, subset: Subset) -> list[str]:
         """One for each stretch."""
-        return [f"{self.key(stretch)}.safetensors" for stretch in _stretches(subset)]
+        return [f"{self.key(stretch)}.safetensors" for stretch in stretches(subset)]
+
+    def _key(self, fingerprint: str, like: Subset) -> str:
+        framing = self.splits.frames.key(like.beton)
+        return hashlib.sha256((self._model_key + fingerprint + framing).encode()).hexdigest()[:32]
 
     def _file(self, stretch: Subset) -> Path:
         assert self.folder is not None
@@ -125,15 +155,17 @@ class FeatureStore:
         return digest.hexdigest()
 
     def _read(self, stretch: Subset, odin: OdinStep | None) -> Activations | None:
-        if self.folder:
-            with suppress(InputError):  # A missing or damaged file is made again.
-                activations, facts = read_tensors(self._file(stretch))
-                names = ["features", "early_features"] if self.early else ["features"]
-                if not all(name in activations for name in names):
-                    return None
-                if odin is None:
-                    return {name: activations[name] for name in names}
-                return activations if facts["odin"] == list(odin) else None
+        return self._read_file(self._file(stretch), odin) if self.folder else None
+
+    def _read_file(self, file: Path, odin: OdinStep | None) -> Activations | None:
+        with suppress(InputError):  # A missing or damaged file is made again.
+            activations, facts = read_tensors(file)
+            names = ["features", "early_features"] if self.early else ["features"]
+            if not all(name in activations for name in names):
+                return None
+            if odin is None:
+                return {name: activations[name] for name in names}
+            return activations if facts["odin"] == list(odin) else None
         return None
 
     def _compute(self, stretch: Subset, odin: OdinStep | None, advance: Callable[[int], None]) -> Activations:
@@ -158,7 +190,7 @@ class FeatureStore:
         return {name: self.ranks.gather_rows(each, list(map(len, shares))) for name, each in found.items()}
 
 
-def _stretches(subset: Subset) -> Iterator[Subset]:
+def stretches(subset: Subset) -> Iterator[Subset]:
     for start in range(0, len(subset), STRETCH):
         yield Subset(subset.beton, subset.indices[start : start + STRETCH])
 

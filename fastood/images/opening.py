@@ -1,7 +1,9 @@
 """From an image file to the RGB pixels that a person sees on screen."""
 
+import hashlib
 import io
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +14,7 @@ from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
 
 from fastood.images.deep_greys import DeepGreyTiff
-from fastood.images.rendering import MAX_SOURCE_PIXELS, BadImage, as_seen
+from fastood.images.rendering import MAX_SOURCE_PIXELS, BadImage, TooLarge, as_seen
 from fastood.images.resizing import resized
 from fastood.images.stripping import without_needless_metadata
 from fastood.system.preparation import Preparation
@@ -27,29 +29,33 @@ SUFFIXES = frozenset(
     + [".jxl"]  # Pillow cannot read it. It counts as an image, so that a photograph is never passed over.
 )
 HEIF_BRANDS = {b"ftyp" + brand for brand in b"heic heix heim heis hevc hevx hevm hevs mif1 msf1".split()}
+HASH_BYTES = 16  # As a beton's catalog has them.
+AS_IT_IS = Preparation()
 
 ImageSource = Path | bytes | np.ndarray | Image.Image
 
 
-def open_rgb(source: ImageSource, plain: bool = False) -> Image.Image:
+def open_rgb(
+    source: ImageSource, preparation: Preparation = AS_IT_IS, most_pixels: int = MAX_SOURCE_PIXELS
+) -> Image.Image:
     """`source` is a file, a file's bytes, a Pillow image, or uint8 pixels [H, W] or [H, W, 3].
 
-    With `plain` its metadata is ignored, as in torchvision's and OpenOOD's loaders.
+    `preparation` says how to decode it; its steps are not taken here.
     """
     if isinstance(source, np.ndarray):
         return Image.fromarray(source).convert("RGB")
     try:
         with ignoring_warnings(module=r"PIL\."):  # Odd metadata, and a size limit lower than ours.
             try:
-                return _read(source, plain, {})
+                return _read(source, preparation, most_pixels, {})
             except (BadImage, MemoryError, Image.DecompressionBombError):
                 raise
             except Exception:  # Pillow gives up on a file for a fault in any of its metadata.
                 if isinstance(source, Image.Image) or not (bare := without_needless_metadata(source)):
                     raise
-                return _read(bare.content, plain, bare.info)
+                return _read(bare.content, preparation, most_pixels, bare.info)
     except Image.DecompressionBombError:
-        raise BadImage(f"it has more than {MAX_SOURCE_PIXELS:,} pixels, the limit") from None
+        raise TooLarge(f"it has more than {most_pixels:,} pixels, the limit") from None
     except Image.UnidentifiedImageError:
         raise BadImage("it is not in an image format that Pillow reads, such as JPEG or PNG") from None
     except (BadImage, MemoryError):
@@ -58,12 +64,22 @@ def open_rgb(source: ImageSource, plain: bool = False) -> Image.Image:
         raise BadImage(getattr(error, "strerror", None) or str(error)) from None
 
 
-def _read(source: Path | bytes | Image.Image, plain: bool, info: dict[Any, Any]) -> Image.Image:
+def content_hash(image: Image.Image) -> bytes:
+    """Of an opened image, so that it is recognised in a file of any format or name."""
+    shown = struct.pack("<II", image.height, image.width) + image.tobytes()
+    return hashlib.blake2b(shown, digest_size=HASH_BYTES).digest()
+
+
+def _read(
+    source: Path | bytes | Image.Image, preparation: Preparation, most_pixels: int, info: dict[Any, Any]
+) -> Image.Image:
     with _opened(source) as file:
-        if file.width * file.height > MAX_SOURCE_PIXELS:
+        if file.width * file.height > most_pixels:
             raise Image.DecompressionBombError
+        if (side := preparation.least_side) and file is not source:  # The caller's image keeps its size.
+            file.draft(None, (side, side))
         file.info.update(info)
-        return file.convert("RGB") if plain else as_seen(file)
+        return file.convert("RGB") if preparation.plain else as_seen(file)
 
 
 @contextmanager

@@ -28,6 +28,10 @@ class BadImage(Exception):
     """One image cannot be used; the message says why."""
 
 
+class TooLarge(BadImage):
+    """It has more pixels than a limit allows."""
+
+
 def as_seen(file: Image.Image) -> Image.Image:
     if file.format == "TIFF" and file.mode == "I":
         raise BadImage("it holds signed or 32-bit integers, so white is unknown")

@@ -34,6 +34,12 @@ def expectations(metrics: Metrics) -> Iterator[str]:
         yield f"Of new kinds like those, expect to catch, by detector.accept: {shares}."
         if forecast.shares[0].low is not None:
             yield "The brackets span the kinds that were tried. Your new kind may well lie outside them."
+    elif metrics.detector.other_known_images:
+        yield (
+            "There is no forecast of new kinds for these images. If they come from another camera or light, "
+            "far fewer may be caught than before. To mend that, add them to the class folders and build "
+            "again with --from."
+        )
     elif metrics.settings.detector["score"] == AUTO:
         yield (
             f"No score could be tried, so {metrics.detector.score} was taken. Choosing needs three classes "

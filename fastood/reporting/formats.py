@@ -13,14 +13,13 @@ from fastood.reporting.paper_layouts import intra_class_tables, ternary_tables
 from fastood.reporting.paper_tables import paper_tables
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_text import run_blocks
-from fastood.reporting.table import Block, Table
+from fastood.reporting.table import Block, Table, csv_text
 from fastood.reporting.terminal import print_block, print_blocks
 from fastood.studies.intervals import Figure
 from fastood.studies.reproduction import reproductions
 from fastood.studies.study import MEAN, Comparison, Study
 from fastood.system.errors import InputError, listing
 from fastood.system.files import write_bytes
-from fastood.system.terminal import printable
 
 CSV_COLUMNS = (
     *("test_data", "group", "seeds", "score", "known", "novel", "metric", "mean", "std"),
@@ -49,7 +48,7 @@ def comma_separated(study: Study) -> str:
             lines += [(group, [score, pair[0], novel, metric], each) for metric, each in figures.items()]
         for group, subject, figure in lines:
             cells = [part, group.label, len(group.results), *subject, *_numbers(comparison, figure)]
-            writer.writerow(_csv_text(cell) if isinstance(cell, str) else cell for cell in cells)
+            writer.writerow(csv_text(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()
 
 
@@ -121,9 +120,3 @@ def _numbers(comparison: Comparison, figure: Figure) -> list[float | str | None]
         *((comparison.baseline.label, gap.centre, gap.low, gap.high) if gap else [None] * 4),
         *((gap.covers, gap.verdict) if gap else [None] * 2),
     ]
-
-
-def _csv_text(text: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,25 +1,22 @@
 """One self-contained HTML page, for a run or for a study."""
 
-import base64
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
 
-from fastood import __version__
 from fastood.reporting import layouts, paper_layouts, plots, run_tables
 from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.expectations import classes_table
 from fastood.reporting.findings import advice
+from fastood.reporting.html import render
 from fastood.reporting.layouts import headline_name, pair_name, part_title, sets_name
 from fastood.reporting.paper_tables import paper_tables
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_lead import run_lead
 from fastood.reporting.summary import verdicts_table
-from fastood.reporting.table import MISSING, Best, Table, range_text
+from fastood.reporting.table import MISSING, Table, range_text
 from fastood.reporting.thumbnails import known_galleries, novel_galleries
 from fastood.studies.grouping import IMPORTED, Group
 from fastood.studies.intervals import Figure, Interval
@@ -28,9 +25,6 @@ from fastood.studies.reproduction import Reproduction, reproductions
 from fastood.studies.results import Result
 from fastood.studies.study import MEAN, Comparison, Study, load_study, study_of
 from fastood.system.files import write_bytes
-from fastood.system.terminal import printable
-
-TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_run_page(folder: Path) -> Path:
@@ -47,16 +41,6 @@ def write_study_page(folders: Iterable[Path], output: Path) -> Path:
 
 
 def render_page(study: Study) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: value if isinstance(value, Markup) else _lines(value),
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    environment.tests["best"] = lambda cell: isinstance(cell, Best)
     with plots.styled():
         parts = [_part(study, comparison) for comparison in study.comparisons]
         published = list(map(_published, reproductions(study)))
@@ -64,13 +48,13 @@ def render_page(study: Study) -> str:
     groups = [group for comparison in study.comparisons for group in comparison.groups]
     runs = sum(len(group.results) for group in groups)
     title = _run_name(groups[0]) if runs == 1 else f"A study of {runs:,} runs"
-    return environment.get_template("page.html").render(
+    return render(
+        "page.html",
         title=title,
         parts=parts,
         published=published,
         over_known_sets=over_known_sets,
         warnings=study.warnings,
-        version=__version__,
     )
 
 
@@ -82,10 +66,6 @@ def _run_name(group: Group) -> str:
         if run.imported
         else f"{group.label}, seed {run.seed}"
     )
-
-
-def _lines(value: object) -> str:
-    return "\n".join(map(printable, str(value).split("\n")))
 
 
 def _part(study: Study, comparison: Comparison) -> dict[str, Any]:

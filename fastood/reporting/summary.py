@@ -1,6 +1,5 @@
-"""A run in short, from its metrics.json alone, and a detector's answers. Commands end by printing these."""
+"""A run in short, from its metrics.json alone. Commands end by printing this."""
 
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from fastood.evaluation.metrics import ID, METRICS, repeated_pools
 from fastood.reporting.expectations import classes_table, doubts, expectations
 from fastood.reporting.findings import advice
 from fastood.reporting.table import MISSING, Block, Table, percent, share
-from fastood.reporting.terminal import print_block, print_blocks
+from fastood.reporting.terminal import print_blocks
 from fastood.runs.metrics import Angles, Metrics, Pair
 
 FEW_CLASSES = 10  # What fits a terminal.
@@ -20,11 +19,6 @@ NEAR_SETS = (
     f"For data.ood only {TRUE_OOD} counts as right, though a set that is near the known classes may fairly "
     "be called a new kind."
 )
-ANSWER_COLUMNS = {
-    "probability": ("Probability", ".3f"),
-    "score": ("Score", ".6g"),
-    "domain_score": ("Domain score", ".6g"),
-}
 
 
 def print_metrics(content: Mapping[str, Any], run: Path) -> None:
@@ -35,24 +29,6 @@ def print_metrics(content: Mapping[str, Any], run: Path) -> None:
 
 def print_detector(content: Mapping[str, Any], run: Path) -> None:
     print_blocks(_detector_blocks(Metrics.of(content), run))
-
-
-def print_predictions(predictions: list[dict[str, Any]], as_json: bool) -> None:
-    if as_json:
-        print("\n".join(map(json.dumps, predictions)))
-        return
-    columns = {key: each for key, each in ANSWER_COLUMNS.items() if key in predictions[0]}
-    rows = [
-        [
-            each["path"],
-            each["class"],
-            each["verdict"] or MISSING,
-            *(format(each[key], style) for key, (_, style) in columns.items()),
-        ]
-        for each in predictions
-    ]
-    header = ["Image", "Class", "Verdict", *(title for title, _ in columns.values())]
-    print_block(Table("", header, [rows], labels=3))
 
 
 def comparison_name(pair: Pair) -> str:

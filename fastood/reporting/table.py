@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from fastood.studies.intervals import Figure, Interval
+from fastood.system.terminal import printable
 
 MISSING = "-"
 
@@ -39,6 +40,12 @@ Block = Table | str | list[str]
 def section(name: str, rows: Sequence[Sequence[str]]) -> list[list[str]]:
     """`rows` after a column that has `name` in its first line."""
     return [["" if at else name, *row] for at, row in enumerate(rows)]
+
+
+def csv_text(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def percent(fraction: float | None, sign: str = "") -> str:

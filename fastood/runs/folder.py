@@ -5,13 +5,16 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.schema import Recipe, recorded_recipe
 from fastood.system.errors import InputError
 from fastood.system.files import FORMAT, lock, read_versioned, write_bytes, write_json
 from fastood.system.settings import Mark
+
+if TYPE_CHECKING:
+    from fastood.scanning.examples import Examples
 
 
 class _ResultPath:
@@ -32,6 +35,7 @@ class Run:
         self.model_file = folder / "model.safetensors"
         self.method_file = folder / "method.safetensors"
         self.inputs_file = folder / "inputs.png"
+        self.ledger_file = folder / "ledger.npz"
         self.report_file = folder / "report.html"
         self.features = folder / "features"
         self.checkpoints = folder / "checkpoints"
@@ -47,6 +51,7 @@ class Run:
     calibration_file = _ResultPath("calibration.npz")
     detector_file = _ResultPath("detector.json")
     statistics_file = _ResultPath("statistics.safetensors")
+    examples_file = _ResultPath("examples.safetensors")
     fitted_file = _ResultPath("fitted.safetensors")
 
     @property
@@ -78,6 +83,12 @@ class Run:
     def detector(self) -> dict[str, Any]:
         self.require(self.detector_file)
         return read_versioned(self.detector_file, f"Write it again: {self._command('eval')}")
+
+    def examples(self) -> "Examples":
+        from fastood.scanning.examples import Examples  # Only here is torch needed.
+
+        self.require(self.examples_file)
+        return Examples.load(self.examples_file, f"Write it again: {self._command('eval')}")
 
     def recipe(self, overrides: Iterable[str] = ()) -> Recipe:
         """Imports none of its plug-ins."""

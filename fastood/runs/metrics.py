@@ -116,6 +116,7 @@ class DetectorFacts(BaseModel):
     domain_score: str | None = None
     acceptance: Acceptance | None = None
     forecast: Forecast | None = None
+    other_known_images: bool = False  # Whether `calibrate --known` has set the thresholds.
 
     @property
     def gates(self) -> list[str]:

@@ -16,6 +16,10 @@ def first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0].rstrip(".") + "."
 
 
+def counted(count: int, one: str, several: str = "") -> str:
+    return f"{count:,} {one if count == 1 else several or one + 's'}"
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     quoted = [repr(str(name)) for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""

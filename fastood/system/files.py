@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, BinaryIO
-from zipfile import ZIP_DEFLATED, ZipFile
+from typing import IO, Any, BinaryIO, TypeVar
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import filelock
 import numpy as np
@@ -14,7 +15,9 @@ import numpy as np
 from fastood.system.errors import InputError
 
 # Of a run folder and its files. docs/runs.md says what each version holds.
-FORMAT = 3
+FORMAT = 4
+
+T = TypeVar("T")
 
 
 def lock(file: IO[Any], refusal: str) -> None:
@@ -62,6 +65,15 @@ def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+
+
+def read_npz(path: Path, kind: Callable[..., T], remedy: str) -> T:
+    """`kind` takes the arrays by their names."""
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return kind(**arrays)
+    except (FileNotFoundError, TypeError, ValueError, EOFError, BadZipFile, zlib.error):
+        raise InputError(f"{path} is missing or damaged. {remedy}") from None
 
 
 def read_text(path: Path) -> str:

@@ -4,7 +4,7 @@ A beton records a `Preparation` and a network a `Preprocessing`, and only this f
 stand for. `images/resizing.py` carries steps out on an image, and `data/framing.py` writes them into a plan.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
@@ -53,6 +53,13 @@ class Preparation:
     # If set, torchvision's two steps: resize to this shorter side, then take the central `size`.
     shorter_side: int | None = None
     plain: bool = False  # Decoded as OpenOOD does: not turned, with no colour profile, and alpha dropped.
+    # A large JPEG is decoded at a half, a quarter or an eighth. Not in the repr, which names stored features.
+    reduced: bool = field(default=False, repr=False)
+
+    @property
+    def least_side(self) -> int | None:
+        """That a reduced decode must leave. With twice the stored side, it hardly shows after resizing."""
+        return 2 * self.size if self.reduced and self.size else None
 
     @property
     def steps(self) -> list[Step]:
@@ -78,7 +85,7 @@ class Preparation:
 
     def as_saved(self) -> dict[str, Any]:
         """Without the later keys where they say nothing, so that the same images keep their fingerprint."""
-        return {k: v for k, v in asdict(self).items() if v or k not in ("shorter_side", "plain")}
+        return {k: v for k, v in asdict(self).items() if v or k not in ("shorter_side", "plain", "reduced")}
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ class Stream(IntEnum):
     BANK = 9
     TRANSFORM = 10
     TEST = 11
+    SCAN = 12
+    EXAMPLES = 13
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fastood.converters.folder import folder_images, unlabelled_images
 from fastood.converters.table import table_images
@@ -22,10 +22,14 @@ from fastood.system.preparation import Preparation
 from fastood.system.settings import NULLS, Mark, absolute
 from fastood.system.terminal import note
 from fastood.workflows.build_data import convert_for
-from fastood.workflows.fit import fit
+from fastood.workflows.fit import fit as fit_recipe
+from fastood.workflows.ledgers import write_ledger
+from fastood.workflows.predict import Detector, PathLike
 from fastood.workflows.start import open_splits
+from fastood.workflows.update import Earlier
 
 DEFAULTS = "parts/_build"
+SIZE, SIZES = 224, (16, 1024)
 HEAD_STEPS = 600  # The head needs as many from a few images as from many.
 EPOCHS = 5, 100
 RESERVED_OUTLIERS = 0.2
@@ -39,10 +43,40 @@ class Folders:
     novel: Path | None = None
     hierarchy: Path | None = None
     labels: Path | None = None
+    earlier: Path | None = None
 
 
 def build(
-    folders: Folders, output: Path, size: int, overrides: Sequence[str], skip_bad: bool, whole: bool = False
+    photos: PathLike,
+    run: PathLike,
+    *,
+    size: int | None = None,
+    fit: Literal["crop", "whole"] | None = None,
+    from_run: PathLike | None = None,
+    labels: PathLike | None = None,
+    unrelated: PathLike | None = None,
+    novel: PathLike | None = None,
+    hierarchy: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    skip_bad: bool = False,
+) -> Detector:
+    """Makes a detector in the folder `run`, as `fastood build` does. Each override is "key=value"."""
+    others = (
+        None if each is None else Path(each) for each in (unrelated, novel, hierarchy, labels, from_run)
+    )
+    overrides = [overrides] if isinstance(overrides, str) else overrides
+    build_run(Folders(Path(photos), *others), Path(run), size, overrides, skip_bad, fit)
+    names_code = bool({"plugins", "model.factory"} & flattened(apply_overrides({}, overrides)).keys())
+    return Detector.load(run, trust_code=names_code)
+
+
+def build_run(
+    folders: Folders,
+    output: Path,
+    size: int | None,
+    overrides: Sequence[str],
+    skip_bad: bool,
+    fit: str | None = None,
 ) -> dict[str, Any]:
     """An ordinary run, with its betons in its own `data/`. The same call resumes it."""
     run = Run(absolute(output))
@@ -51,20 +85,44 @@ def build(
             raise InputError(
                 f"{output} lies in {folder}, where it would pass for images. Name a folder beside it."
             )
+    if folders.earlier and folders.earlier.resolve() == run.folder.resolve():
+        raise InputError(f"--from leaves {output} as it is. Name a new folder to build in.")
+    earlier = Earlier(folders.earlier) if folders.earlier else None
+    preparation = _preparation(size, fit, earlier)
     sets = _known_images(folders, strict=not run.holds_work)
     for name, folder in (("unrelated", folders.unrelated), ("novel", folders.novel)):
         if folder:
             sets[name] = unlabelled_images(folder)
+    if earlier:
+        earlier.note_missing(sets)
+        defaults = recipe_from_tree(merge(read_recipe(DEFAULTS), {"output": str(run.folder)}))
+        inherited = earlier.overrides(defaults, flattened(apply_overrides({}, overrides)), "test" in sets)
+        overrides = [*inherited, *overrides]
     recipe = _recipe(run, sets, overrides)
     if not run.started:
         run.check_same(recipe, {})  # Refuses a folder that belongs to anything else.
-    preparation = Preparation(size, "whole") if whole else Preparation(size, "crop", shorter_side=size)
     with run.holding(".build.lock"):  # Or a second build could replace the images before training has begun.
         with run.locked():
-            convert_for(run, sets, preparation, skip_bad)
+            convert_for(run, sets, preparation, skip_bad, earlier)
         if recipe.model.freeze and not len(open_splits(recipe).validation):  # Too few images or groups.
             recipe = _recipe(run, sets, ["data.val_fraction=0", *overrides])
-        return fit(recipe)
+        if earlier and not run.holds_work:
+            earlier.hand_over_features(recipe)
+        metrics = fit_recipe(recipe)
+        write_ledger(run)
+    return metrics
+
+
+def _preparation(size: int | None, fit: str | None, earlier: Earlier | None) -> Preparation:
+    usual = earlier.preparation if earlier else Preparation(SIZE, "crop", reduced=True)
+    size, fit = usual.size if size is None else size, fit or usual.fit
+    if not isinstance(size, int) or not SIZES[0] <= size <= SIZES[1] or fit not in ("crop", "whole"):
+        raise InputError(
+            f"size should be {SIZES[0]} to {SIZES[1]} and fit 'crop' or 'whole', not {size!r} and {fit!r}."
+        )
+    if fit == "whole":
+        return Preparation(size, "whole", reduced=usual.reduced)
+    return Preparation(size, "crop", shorter_side=size, reduced=usual.reduced)
 
 
 def _known_images(folders: Folders, strict: bool) -> dict[str, ImageSet]:

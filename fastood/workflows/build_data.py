@@ -1,38 +1,72 @@
 """The betons in a built run's own `data/`. No call replaces one that holds other images than it would."""
 
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from fastood.beton.reader import Beton
-from fastood.converters.writer import ImageSet, note_cropping, write_beton
+from fastood.converters.reusing import Reusing
+from fastood.converters.writer import ImageSet, Sides, note_cropping, write_beton
+from fastood.models.weights import read_model
 from fastood.recipe.keys import dotted
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
 from fastood.system.files import write_bytes
 from fastood.system.preparation import Preparation
+from fastood.workflows.ledgers import ledger_of
+from fastood.workflows.update import Earlier
 
 MARKER = ".from-fastood-build"
 
 
-def convert_for(run: Run, sets: dict[str, ImageSet], preparation: Preparation, skip_bad: bool) -> None:
+def convert_for(
+    run: Run, sets: dict[str, ImageSet], preparation: Preparation, skip_bad: bool, earlier: Earlier | None
+) -> None:
     """For a process that has the run's lock."""
     paths = {name: run.folder / "data" / f"{name}.beton" for name in sets}
+    sides: Sides = earlier.ledger.sides_for if earlier else lambda _: None
+
+    def write(name: str, images: ImageSet, path: Path, near_copies: bool) -> Reusing:
+        with closing(Reusing(earlier.beton(name) if earlier else None)) as workers:
+            options: dict[str, Any] = {"sides": sides} if name == "photos" else {}
+            elongated = write_beton(
+                images,
+                path,
+                preparation,
+                skip_bad=skip_bad,
+                workers=workers,
+                near_copies=near_copies,
+                **options,
+            )
+        note_cropping(elongated if name == "photos" and not run.holds_work else 0, preparation)
+        return workers
+
     if run.holds_work:
+        preparation = replace(preparation, reduced=_decodes_reduced(run, paths["photos"]))
+        if run.ledger_file.exists():  # The earlier run may be gone.
+            sides = partial(ledger_of(run).sides_for, only_tied=True)
         for name, images in sets.items():
-            _restore(run, images, paths[name], preparation, skip_bad)
+            _restore(run, paths[name], partial(write, name, replace(images, samples=list(images.samples))))
         return
     marker = run.folder / "data" / MARKER
     if not marker.exists() and (own := [path for path in paths.values() if path.exists()]):
         raise InputError(f"{own[0]} is not from `fastood build`, and would be replaced. Name another folder.")
     write_bytes(marker, b"")
     for name, images in sets.items():
-        elongated = write_beton(
-            images, paths[name], preparation, skip_bad=skip_bad, near_copies=name == "photos"
-        )
-        note_cropping(elongated if name == "photos" else 0, preparation)
+        write(name, images, paths[name], name == "photos").save_beside(paths[name])
 
 
-def _restore(run: Run, images: ImageSet, path: Path, preparation: Preparation, skip_bad: bool) -> None:
+def _decodes_reduced(run: Run, photos: Path) -> bool:
+    """A run that was begun in format 3 or before does not."""
+    if run.model_file.exists():
+        return read_model(run.model_file)[1].preprocessing.preparation.reduced
+    return Beton(photos).catalog.preparation.reduced if photos.exists() else run.record()["format"] > 3
+
+
+def _restore(run: Run, path: Path, write: Callable[[Path, bool], object]) -> None:
     """A run keeps the images that it began with, each set in its own role."""
     keys = dotted(run.recipe())
     wanted = {
@@ -40,17 +74,17 @@ def _restore(run: Run, images: ImageSet, path: Path, preparation: Preparation, s
         for key, fingerprint in run.record()["data"].items()
         if Path(str(keys.get(key))).name == path.name
     }
-    again, images = path.with_suffix(".again.beton"), replace(images, samples=list(images.samples))
+    again = path.with_suffix(".again.beton")
     try:
         # Runs of format 2 have no groups of near copies.
         for near_copies in ([True, False] if path.stem == "photos" else [False]) if wanted else []:
-            write_beton(images, again, preparation, skip_bad=skip_bad, near_copies=near_copies)
+            write(again, near_copies)
             if Beton(again).fingerprint in wanted:
                 again.replace(path)
                 return
     finally:
         again.unlink(missing_ok=True)
     raise InputError(
-        f"{run.folder} was built from other images ({path.stem}), or with another --size or --fit. "
+        f"{run.folder} was built from other images ({path.stem}), or with another --size, --fit or --from. "
         "Name a new folder."
     )

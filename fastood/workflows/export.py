@@ -1,177 +1,239 @@
 """A detector as one ONNX file: normalisation, network, scores and verdict."""
 
+from __future__ import annotations
+
 import json
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnxruntime
 import torch
-from onnxscript import ir
+from onnx import ModelProto
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 
 from fastood.detector.gates import Gate
 from fastood.detector.inputs import cropped, normalised
+from fastood.exporting.graphs import Tensors, chained, constant_bytes, in_float32, runner, serialised, traced
+from fastood.exporting.quantising import quantised, smooth
 from fastood.images.photo_crops import photo_crops
-from fastood.models.single_pass import Activations
-from fastood.scores.registry import needs_perturbation
+from fastood.models.single_pass import Activations, SinglePass
+from fastood.runs.folder import Run
+from fastood.scores.registry import KERNEL_HEAD, needs_early_features, needs_perturbation
 from fastood.system.errors import InputError, TrainingError, first_line
 from fastood.system.files import write_bytes
-from fastood.system.warning_filters import ignoring_warnings
-from fastood.workflows.predict import Detector
+from fastood.system.terminal import note
+from fastood.workflows.calibrate import kept_calibration
+from fastood.workflows.refitting import Network, Refitting, Rule
 
-OUTPUTS = ("class", "verdict", "score", "domain_score")
+if TYPE_CHECKING:
+    from fastood.workflows.predict import Detector
+
 ONNX_FORMAT = 1
-MAX_BYTES = 2_000_000_000  # Of one protobuf.
-CHECKED_IMAGES = 12
+MAX_BYTES = (1 << 31) - (1 << 24)  # Of one protobuf, less room for the nodes.
+CHECKED_IMAGES, TRACED_IMAGES = 12, 3
+FLOAT32_ERROR = 3e-7
 TOLERANCE = 2e-3  # Relative to a score's size.
 
 
-class Function(nn.Module):
-    def __init__(self, function: Callable[..., Any], *owned: nn.Module) -> None:
-        super().__init__()
-        self.function, self.owned = function, nn.ModuleList(owned)
-
-    def forward(self, argument: Any) -> Any:
-        return self.function(argument)
-
-
-def export_onnx(detector: Detector, path: Path) -> None:
+def export(detector: Detector, path: Path, int8: bool) -> dict[str, Any]:
     """`detector` is on the CPU. Nothing is written unless the graph gives its answers."""
-    preprocessing, single_pass, gates = detector.preprocessing, detector.single_pass, detector.gates
+    _check_exportable(detector, path)
+    refitting, pixels = Refitting(detector) if int8 else None, _some_pixels(detector)
+    rule, facts = Rule(detector.scorer, detector.thresholds, detector.temperature), {}
+    with torch.no_grad():
+        preparing, example = (
+            partial(_prepared, detector),
+            {"images": torch.from_numpy(pixels[:TRACED_IMAGES])},
+        )
+        graph, network = _network_graph(detector, preparing(example), refitting)
+        if refitting:
+            rule, facts["agreement"] = refitting.rule_for(network)
+        graph = chained(serialised(traced(preparing, example)), graph)
+        model = _with_rule(graph, network, rule, detector, pixels)
+    facts = _metadata(detector, rule) | facts
+    for key, value in facts.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    write_bytes(path, model.SerializeToString())
+    note(f"Wrote {path}: {path.stat().st_size / 1e6:,.1f} MB, checked against the detector.")
+    if agreement := facts.get("agreement"):
+        note(
+            f"Its thresholds are set anew. Agreement with the detector on the run's {agreement['images']:,} "
+            f"test images: {agreement['verdicts']:.1%} of verdicts and {agreement['classes']:.1%} of classes."
+        )
+    return facts
+
+
+def _check_exportable(detector: Detector, path: Path) -> None:
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"{path} should end in .onnx.")
     if detector.thresholds.upper is None:
         raise InputError(f"This run gives no verdicts to export. {detector.thresholds.advice}")
-    for gate in gates:
-        if needs_perturbation([gate.score]):
-            raise InputError(_refusal(gate, "It takes a gradient."))
-
-    def answer(images: Tensor) -> tuple[Tensor, ...]:
-        activations = single_pass.forward(normalised(images, preprocessing))
-        table = detector.scorer.score_at_once(activations, [gate.score for gate in gates])
-        score, domain_score = table[gates[0].score], table[gates[-1].score]
-        label = detector.class_outputs(activations["features"]).argmax(1)
-        return (
-            label,
-            detector.thresholds.verdict_numbers(score, domain_score),
-            score.clone(),
-            domain_score.clone(),
-        )
-
-    photos = map(Image.fromarray, photo_crops(CHECKED_IMAGES, range(100, 400)))
-    pixels = np.stack([cropped(preprocessing, image) for image in photos])
-    pixels[0] = np.random.default_rng(0).integers(256, size=pixels[0].shape)
-    with torch.no_grad():
-        # This also fits what the scores keep, which the graph then holds as constants.
-        expected = [each.numpy() for each in answer(torch.from_numpy(pixels))]
-        try:
-            model = _converted(
-                Function(answer, single_pass.network), torch.from_numpy(pixels[:3]), "images", OUTPUTS
-            )
-            if model.ByteSize() > MAX_BYTES:
-                raise InputError(
-                    "The graph would pass 2 GB, the limit of one ONNX file. Do without eval.whole_bank."
-                )
-            for key, value in _metadata(detector).items():
-                model.metadata_props.add(key=key, value=value)
-            session = _session(content := model.SerializeToString())
-        except InputError:
-            raise
-        except Exception as error:  # The exporter and the runtime have many exception types.
-            _name_the_cause(
-                detector, single_pass.forward(normalised(torch.from_numpy(pixels[:3]), preprocessing))
-            )
-            raise InputError(f"The network cannot be exported: {_cause(error)}") from None
-    for rows in (slice(None), slice(1)):  # Other sizes than the traced one.
-        _check(session.run(None, {"images": pixels[rows]}), [each[rows] for each in expected], detector)
-    write_bytes(path, content)
-
-
-def _metadata(detector: Detector) -> dict[str, str]:
-    facts = {
-        "format": ONNX_FORMAT,
-        "classes": detector.classes,
-        "verdicts": detector.thresholds.choices,
-        "resize": [step.as_saved() for step in detector.preprocessing.steps],
-        "scores": {gate.key: gate.score for gate in detector.gates},
-        "thresholds": {name: getattr(detector.thresholds, name) for name in ("upper", "lower", "domain")},
-    }
-    return {key: json.dumps(value) for key, value in facts.items()}
-
-
-def _converted(module: nn.Module, example: Any, name: str | None = None, outputs: Any = None) -> Any:
-    batch = {0: torch.export.Dim("N")}
-    shapes = [batch] * len(example) if isinstance(example, list) else batch
-    with _quietly():
-        program = torch.onnx.export(
-            module.eval(),
-            (example,),
-            input_names=name and [name],
-            output_names=outputs,
-            dynamic_shapes=(shapes,),
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    # Stack traces, with this machine's paths. Those of nodes may lie in the branches of another.
-    for node in ir.traversal.RecursiveGraphIterator(program.model.graph):
-        node.metadata_props.clear()
-    model = program.model_proto
-    for each in (*model.graph.value_info, *model.graph.input, *model.graph.output, model.graph):
-        del each.metadata_props[:]
-    return model
-
-
-def _session(content: bytes) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-
-
-def _name_the_cause(detector: Detector, activations: Activations) -> None:
-    def score(name: str, tensors: list[Tensor]) -> Tensor:
-        return detector.scorer.score_at_once(dict(zip(activations, tensors, strict=True)), [name])[name]
-
     for gate in detector.gates:
-        try:
-            alone = Function(partial(score, gate.score))
-            _session(_converted(alone, list(activations.values())).SerializeToString())
-        except Exception as error:
-            raise InputError(_refusal(gate, _cause(error))) from None
+        if needs_perturbation([gate.score]):
+            raise InputError(" It takes a gradient. ".join(_refusal(gate)))
+    _check_size(sum(each.nbytes for each in detector.single_pass.network.state_dict().values()), 0)
 
 
-def _check(found: list[np.ndarray], expected: list[np.ndarray], detector: Detector) -> None:
-    for at, key in enumerate(OUTPUTS[2:], 2):
-        slack = TOLERANCE * np.abs(expected[at]).mean() + 1e-9  # These images may all score 0.
-        if not np.allclose(found[at], expected[at], TOLERANCE, slack):
+def _check_size(network: int, scores: int) -> None:
+    if network + scores > MAX_BYTES:
+        remedy = (
+            "Take a smaller backbone." if network > scores else "Take another score, or no eval.whole_bank."
+        )
+        kept = f", and what the scores keep of the training images {scores / 2**30:.2f} GiB" if scores else ""
+        raise InputError(
+            f"One ONNX file holds at most 2 GiB, but the network's weights take {network / 2**30:.2f} GiB"
+            f"{kept}. {remedy}"
+        )
+
+
+def _some_pixels(detector: Detector) -> np.ndarray:
+    photos = map(Image.fromarray, photo_crops(CHECKED_IMAGES, range(100, 400)))
+    pixels = np.stack([cropped(detector.preprocessing, image) for image in photos])
+    pixels[0] = np.random.default_rng(0).integers(256, size=pixels[0].shape)
+    return pixels
+
+
+def _prepared(detector: Detector, given: Tensors) -> Tensors:
+    return {"normalised": normalised(given["images"], detector.preprocessing)}
+
+
+def _network_graph(
+    detector: Detector, example: Tensors, refitting: Refitting | None
+) -> tuple[ModelProto, Network]:
+    """And what it should compute. For the quantised network, only the graph itself can say that."""
+    steps, early = detector.preprocessing, needs_early_features([gate.score for gate in detector.gates])
+    own = SinglePass(detector.classifier, steps.crop, steps.std, detector.scorer.device, early)
+    with _blaming("The network cannot be exported:"):
+        if refitting:
+            smooth(own.network.backbone, refitting.some_images)
+        graph = serialised(traced(lambda given: own.forward(given["normalised"]), example, own.network))
+        if refitting:
+            graph = quantised(graph, refitting.some_images.numpy())
+        run = runner(graph)
+
+    def by_the_graph(images: Tensor) -> Activations:
+        return {name: torch.from_numpy(each) for name, each in run({"normalised": images.numpy()}).items()}
+
+    return graph, by_the_graph if refitting else own.forward
+
+
+def _with_rule(
+    graph: ModelProto, network: Network, rule: Rule, detector: Detector, pixels: np.ndarray
+) -> ModelProto:
+    def activations(rows: slice) -> Activations:
+        return network(normalised(torch.from_numpy(pixels[rows]), detector.preprocessing))
+
+    def checked(model: ModelProto) -> ModelProto:
+        run = runner(model)
+        for rows in (slice(None), slice(1)):  # Other sizes than the traced one.
+            _check(run({"images": pixels[rows]}), _answer(detector, rule, activations(rows)), rule)
+        return model
+
+    example = activations(slice(TRACED_IMAGES))
+    try:
+        with _blaming("The scores cannot be exported:"):
+            judging = traced(partial(_answer, detector, rule), example, detector.single_pass.network.head)
+            _check_size(graph.ByteSize(), constant_bytes(judging))
+            narrow = serialised(in_float32(judging))
+            if _survives_rounding(detector, rule, narrow, activations(slice(None))):
+                with suppress(TrainingError):
+                    return checked(chained(graph, narrow))
+            note("Warning: in float32 these scores would give other answers, so the graph needs float64.")
+            return checked(chained(graph, serialised(judging)))
+    except _Unexportable:
+        for gate in detector.gates:
+            _try_alone(gate, rule, example)
+        raise
+
+
+def _answer(detector: Detector, rule: Rule, activations: Tensors) -> Tensors:
+    names, features = [gate.score for gate in detector.gates], activations["features"]
+    table = rule.scorer.score_at_once(activations, names)
+    by_kernel = names[0] == KERNEL_HEAD
+    logits = (
+        rule.scorer.kernel_outputs(features) if by_kernel else detector.single_pass.network.logits(features)
+    )
+    score, domain_score = table[names[0]], table[names[-1]]
+    # As tensors, since the exporter rounds a Python number to float32.
+    cuts = {name: score.new_tensor(at) for name, at in _cuts(rule).items() if at is not None}
+    verdict = replace(rule.thresholds, **cuts).verdict_numbers(score, domain_score)  # type: ignore[arg-type]
+    answer = {"class": logits.argmax(1), "verdict": verdict, "score": score, "domain_score": domain_score}
+    if rule.temperature:
+        answer["probability"] = (logits / rule.temperature).softmax(1).amax(1)
+    return answer
+
+
+def _survives_rounding(detector: Detector, rule: Rule, narrow: ModelProto, given: Activations) -> bool:
+    """rmds is a small difference of large numbers, and a sure network's msp is 1 on both sides of a cut."""
+    known, cuts = kept_calibration(Run(detector.folder)).known, detector.thresholds
+    found = runner(narrow)({name: each.numpy() for name, each in given.items()})
+    expected = _answer(detector, rule, given)
+    for key, column in (("score", 0), ("domain_score", -1)):
+        if not np.allclose(found[key], expected[key].numpy(), 1e-4, TOLERANCE * known[:, column].std()):
+            return False
+    for column, cut in ((0, cuts.upper), (0, cuts.lower), (-1, cuts.domain)):
+        if cut is not None and np.isclose(np.unique(known[:, column]), cut, FLOAT32_ERROR, 0).sum() > 2:
+            return False
+    return True
+
+
+def _check(found: Mapping[str, np.ndarray], expected: Tensors, rule: Rule) -> None:
+    for key in expected.keys() - {"class", "verdict"}:
+        wanted = expected[key].numpy()
+        slack = TOLERANCE * np.abs(wanted).mean() + 1e-9  # These images may all score 0.
+        if not np.allclose(found[key], wanted, TOLERANCE, slack):
             raise TrainingError(f"The graph gives another {key} than the detector, so nothing was written.")
     # By the graph's own scores, since one may lie at a threshold.
-    if (found[0] != expected[0]).any() or (found[1] != detector.thresholds.verdict_numbers(*found[2:])).any():
+    verdicts = rule.thresholds.verdict_numbers(found["score"], found["domain_score"])
+    if (found["class"] != expected["class"].numpy()).any() or (found["verdict"] != verdicts).any():
         raise TrainingError("The graph gives other answers than the detector, so nothing was written.")
 
 
-def _refusal(gate: Gate, cause: str) -> str:
-    remedy = f"Choose another: fastood eval RUN detector.{gate.key}=knn"
-    return f"The score {gate.score} cannot be exported. {cause} {remedy}"
+def _metadata(detector: Detector, rule: Rule) -> dict[str, Any]:
+    return {
+        "format": ONNX_FORMAT,
+        "classes": detector.classes,
+        "verdicts": list(rule.thresholds.choices),
+        "resize": [step.as_saved() for step in detector.preprocessing.steps],
+        "scores": {gate.key: gate.score for gate in detector.gates},
+        "thresholds": _cuts(rule),
+    }
 
 
-def _cause(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    return first_line(error)[:200]
+def _cuts(rule: Rule) -> dict[str, float | None]:
+    return {name: getattr(rule.thresholds, name) for name in ("upper", "lower", "domain")}
+
+
+class _Unexportable(InputError):
+    pass
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
+def _blaming(lead: str, remedy: str = "") -> Iterator[None]:
     try:
-        with ignoring_warnings(), redirect_stderr(StringIO()):
-            yield
-    finally:
-        logging.disable(disabled)
+        yield
+    except (InputError, TrainingError):
+        raise
+    except Exception as error:  # The exporter and the runtime have many exception types.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise _Unexportable(f"{lead} {first_line(cause)[:200]} {remedy}".rstrip()) from None
+
+
+def _try_alone(gate: Gate, rule: Rule, example: Tensors) -> None:
+    with _blaming(*_refusal(gate)):
+        runner(serialised(traced(lambda given: rule.scorer.score_at_once(given, [gate.score]), example)))
+
+
+def _refusal(gate: Gate) -> tuple[str, str]:
+    """The words before the cause, and those after it."""
+    return (
+        f"The score {gate.score} cannot be exported.",
+        f"Choose another: fastood eval RUN detector.{gate.key}=knn",
+    )

@@ -20,6 +20,7 @@ from fastood.scores.registry import needs_early_features
 from fastood.scores.trial import try_scores
 from fastood.system.ranks import Ranks
 from fastood.system.terminal import note
+from fastood.workflows.examples import examples_of
 from fastood.workflows.results import save_results, score_sets, summarise
 
 SEEN_VALIDATION = (
@@ -67,7 +68,8 @@ def evaluate_into(
         if foreign:
             metrics["warnings"] += _chance_warnings(metrics["accuracy"], len(classes))
         if run:
-            save_results(run, recipe, scores, metrics)
+            examples = examples_of(splits, classifier, scores)
+            save_results(run, recipe, scores, examples, metrics)
             write_run_page(run.folder)
         if log:
             log(scores.test, metrics)

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fastood.detector.gates import Gate, gates_of
-from fastood.detector.inputs import input_batches
-from fastood.detector.sources import image_sources
+from fastood.detector.gates import Gate, gate_columns, gates_of
+from fastood.detector.inputs import Judged, OnFault, input_batches, normalised
+from fastood.detector.sources import Source, image_sources, refuse_or_note, source_name
 from fastood.detector.thresholds import Thresholds
 from fastood.detector.workers import computed, without_helpers
-from fastood.images.opening import BadImage, ImageSource
+from fastood.images.opening import BadImage
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations, SinglePass, evaluation_batch_size
 from fastood.models.weights import ModelCard, as_built, as_stored, load_model
@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 class Detector:
-    """Make one with `Detector.load`. It needs the run folder and none of the data sets.
+    """Make one with `Detector.load` or `fastood.build`. It needs the run folder and none of the data sets.
 
     Several threads may call it at once, it works after a fork, and it can be pickled.
     """
@@ -56,12 +56,15 @@ class Detector:
         thresholds: Thresholds,
         temperature: float | None,
         import_scores: Callable[[Iterable[str]], None],
+        folder: Path,
+        trust_code: bool,
     ) -> None:
         """`temperature` is of the class probabilities. `import_scores` serves a copy in another process."""
         self.classifier, self.classes = classifier.to(scorer.device), list(card.classes)
         self.scorer, self.gates, self.thresholds = scorer, gates, thresholds
         self.preprocessing = card.preprocessing
-        self._card, self._temperature, self._import_scores = card, temperature, import_scores
+        self.temperature, self.folder = temperature, folder
+        self._card, self._import_scores, self._trust_code = card, import_scores, trust_code
         self._has_advised = False
         crop, std, early = card.preprocessing.crop, card.preprocessing.std, needs_early_features(scorer.names)
         self.single_pass = computed(
@@ -76,8 +79,7 @@ class Detector:
         folder, device = Run(Path(run)), best_device(device)
         saved = folder.detector()
         folder.require(folder.model_file)
-        gates, thresholds = gates_of(saved["score"], saved.get("domain_score")), Thresholds.saved(saved)
-        thresholds = replace(thresholds, advice=advice(thresholds, run))
+        gates = gates_of(saved["score"], saved.get("domain_score"))
         gate_scores = [gate.score for gate in gates]
         import_scores = partial(
             load_scores, plugins=saved.get("plugins", []), run=folder.folder, trust_code=trust_code
@@ -91,17 +93,19 @@ class Detector:
             names = [name for name in (*settings.scores, *gate_scores) if is_registered(name)]
             classifier, card = load_model(folder.model_file, trust_code)
             scorer = Scorer(names, classifier.head, settings, device).load(folder, saved)
-        return cls(classifier, card, scorer, gates, thresholds, saved.get("temperature"), import_scores)
+        rule = gates, _advised(Thresholds.saved(saved), run), saved.get("temperature")
+        return cls(classifier, card, scorer, *rule, import_scores, folder.folder.absolute(), trust_code)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The network is built again from its card, since many networks cannot be pickled."""
         network = self._card, as_stored(self.classifier, self.classifier.state_dict())
-        rule = self.gates, self.thresholds, self._temperature
+        rule = self.gates, self.thresholds, self.temperature
         # As bytes, or multiprocessing would hold a file open for each tensor.
-        return self._unpickled, (pickle.dumps((network, self.scorer.state, rule, self._import_scores)),)
+        content = pickle.dumps((network, self.scorer.state, rule, self._import_scores))
+        return self._unpickled, (content, self.folder, self._trust_code)
 
     @classmethod
-    def _unpickled(cls, content: bytes) -> "Detector":
+    def _unpickled(cls, content: bytes, folder: Path = Path(), trust_code: bool = False) -> "Detector":
         with without_helpers():
             (card, weights), state, (gates, thresholds, temperature), import_scores = pickle.loads(content)
             import_scores(state.names)
@@ -109,7 +113,9 @@ class Detector:
                 classifier = card.build().eval()
             classifier.load_state_dict(as_built(classifier, weights))
             scorer = Scorer.restored(state, classifier.head)
-        return cls(classifier, card, scorer, gates, thresholds, temperature, import_scores)
+        return cls(
+            classifier, card, scorer, gates, thresholds, temperature, import_scores, folder, trust_code
+        )
 
     def score(self, images: np.ndarray | torch.Tensor) -> dict[str, np.ndarray]:
         """Each score of the run's last evaluation, for uint8 images [N, H, W, 3].
@@ -131,66 +137,133 @@ class Detector:
         It takes files, folders, files' bytes, Pillow images and uint8 arrays. With `skip_bad`, a broken image
         has only its `path` and an `error`.
         """
-        sources = image_sources(paths, self.preprocessing.preparation.plain)
+        sources = image_sources(paths, self.preprocessing.preparation)
+        answers: dict[int, dict[str, Any]] = {}
+        self.advise()
+
+        def on_fault(at: int, fault: BadImage) -> None:
+            refuse_or_note(sources[at], at, fault, skip_bad)
+            answers[at] = {"error": str(fault)}
+
+        for places, judged in self.judge_all(sources, on_fault):
+            answers.update(zip(places, judged.answers, strict=True))
+        return [
+            {"path": str(source) if isinstance(source, Path) else None} | answers[at]
+            for at, source in enumerate(sources)
+        ]
+
+    def embed(self, images: Picture | Iterable[Picture]) -> np.ndarray:
+        """The features that the head is given, float32 [N, D]. It takes what `predict` takes."""
+        sources = image_sources(images, self.preprocessing.preparation)
+        parts = self._each_batch(lambda each: each["features"].cpu().numpy(), sources, [])
+        return np.concatenate([np.empty((0, self.classifier.head.in_features), np.float32), *parts])
+
+    def scan(
+        self, folder: PathLike, output: PathLike | None = None, *, skip_bad: bool = False
+    ) -> dict[str, Any]:
+        """What is new in a folder, as scan.json holds it. With `output`, its files are written there."""
+        from fastood.workflows.scan import scan
+
+        return scan(self, Path(folder), _optional(output), skip_bad)
+
+    def calibrate(
+        self,
+        known: PathLike | None = None,
+        unrelated: PathLike | None = None,
+        accept: float | None = None,
+        *,
+        skip_bad: bool = False,
+    ) -> dict[str, Any]:
+        """Sets the thresholds anew, here and in the run's folder. Returns what metrics.json then holds."""
+        from fastood.workflows.calibrate import calibrate
+
+        metrics = calibrate(
+            self.folder, _optional(known), _optional(unrelated), accept, skip_bad, lambda: self
+        )
+        self.thresholds = _advised(Thresholds.saved(metrics["detector"]), self.folder)
+        return metrics
+
+    def export(self, path: PathLike, *, int8: bool = False) -> dict[str, Any]:
+        """Writes one ONNX file. Returns its metadata, which with `int8` has the `agreement`."""
+        from fastood.workflows.export import export
+
+        return export(self._on_cpu(), Path(path), int8)
+
+    # From here on, all is internal.
+
+    def advise(self) -> None:
         if self.thresholds.advice and not self._has_advised:
             self._has_advised = True
             note(self.thresholds.advice)
-        faults: dict[int, dict[str, str]] = {}
 
-        def on_fault(at: int, fault: BadImage) -> None:
-            name = sources[at] if isinstance(sources[at], Path) else f"image {at}"
-            if not skip_bad:
-                raise InputError(f"Cannot use {name!s}: {fault}. Repair or remove it, or pass --skip-bad.")
-            note(f"Left out {name!s}: {fault}.")
-            faults[at] = {"error": str(fault)}
+    @property
+    def batch_size(self) -> int:
+        crop, device = self.preprocessing.crop, self.scorer.device
+        return self.scorer.settings.batch_size or evaluation_batch_size(crop, len(self.classes), device)
 
-        usable: dict[int, ImageSource] = {}
-        for at, source in enumerate(sources):
-            if isinstance(source, BadImage):
-                on_fault(at, source)
-            else:
-                usable[at] = source
-        places, names = list(usable), [gate.score for gate in self.gates]
-        batches = self._each_batch(
-            self._answers, list(usable.values()), names, lambda at, fault: on_fault(places[at], fault)
+    def judge(self, pixels: np.ndarray) -> Judged:
+        """Of one batch that has the network's size, uint8 [N, H, W, 3]."""
+        return self._through_network(
+            partial(self._judged, pixels), pixels, [each.score for each in self.gates]
         )
-        answers = iter([answer for batch in batches for answer in batch])
-        return [
-            {"path": str(source) if isinstance(source, Path) else None} | (faults.get(at) or next(answers))
-            for at, source in enumerate(sources)
-        ]
+
+    def judge_all(self, sources: Sequence[Source], on_fault: OnFault) -> Iterator[tuple[list[int], Judged]]:
+        """Each batch as it comes, with the positions of its images."""
+        for places, pixels in input_batches(sources, self.preprocessing, self.batch_size, on_fault):
+            yield places, self.judge(pixels)
 
     def class_outputs(self, features: torch.Tensor) -> torch.Tensor:
         if self.gates[0].score == KERNEL_HEAD:
             return self.scorer.kernel_outputs(features)
         return self.single_pass.network.logits(features)
 
-    def _answers(self, activations: Activations) -> list[dict[str, Any]]:
+    def _judged(self, pixels: np.ndarray, activations: Activations) -> Judged:
         table = self.scorer.score(activations, [gate.score for gate in self.gates])
         values = {gate.key: table[gate.score] for gate in self.gates}
-        logits = self.class_outputs(activations["features"]).cpu().double()
+        logits = self.class_outputs(activations["features"]).cpu().double() / (self.temperature or 1)
         columns = {
             "class": [self.classes[label] for label in logits.argmax(1).tolist()],
             "score": values["score"].tolist(),
             "verdict": self.thresholds.verdicts(*values.values()),
         }
         columns |= {key: each.tolist() for key, each in values.items()}
-        if self._temperature:
-            columns["probability"] = (logits / self._temperature).softmax(1).amax(1).tolist()
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        if self.temperature:
+            columns["probability"] = logits.softmax(1).amax(1).tolist()
+        answers = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        features = activations["features"].cpu().numpy()
+        return Judged(pixels, features, gate_columns(table, self.gates), logits.numpy(), answers)
 
     def _each_batch(
-        self,
-        use: Callable[[Activations], T],
-        sources: Sequence[ImageSource],
-        names: Sequence[str],
-        *on_fault: Callable[[int, BadImage], None],
+        self, use: Callable[[Activations], T], sources: Sequence[Source], names: Sequence[str]
     ) -> Iterator[T]:
+        def refuse(at: int, fault: BadImage) -> None:
+            raise InputError(f"Cannot use {source_name(sources[at], at)}: {fault}.")
+
+        for _, pixels in input_batches(sources, self.preprocessing, self.batch_size, refuse):
+            yield self._through_network(use, pixels, names)
+
+    def _through_network(
+        self, use: Callable[[Activations], T], pixels: np.ndarray, names: Sequence[str]
+    ) -> T:
         """A batch at a time, so that other callers and Ctrl-C get their turn."""
         device, odin = self.scorer.device, self.scorer.odin_step(names)
-        size = self.scorer.settings.batch_size
-        size = size or evaluation_batch_size(self.preprocessing.crop, len(self.classes), device)
-        batches = input_batches(sources, self.preprocessing, size, device, *on_fault)
-        results = (use(self.single_pass(images, odin)) for images in batches)
-        while (result := computed(lambda: next(results, None), device)) is not None:
-            yield result
+
+        def work() -> T:
+            return use(
+                self.single_pass(normalised(torch.from_numpy(pixels).to(device), self.preprocessing), odin)
+            )
+
+        return computed(work, device)
+
+    def _on_cpu(self) -> "Detector":
+        if self.scorer.device.type == "cpu":
+            return self
+        return self.load(self.folder, "cpu", trust_code=self._trust_code)
+
+
+def _advised(thresholds: Thresholds, run: PathLike) -> Thresholds:
+    return replace(thresholds, advice=advice(thresholds, run))
+
+
+def _optional(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)

@@ -21,6 +21,7 @@ from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
 from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
+from fastood.scanning.examples import Examples
 from fastood.scores.registry import AUTO, IDENTITY_COLUMNS, needs_early_features
 from fastood.system.files import FORMAT, write_json, write_npz
 from fastood.system.ranks import Ranks
@@ -48,7 +49,7 @@ def score_sets(
 
 def summarise(recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: list[str]) -> dict[str, Any]:
     """What metrics.json holds."""
-    table, detector, calibration = evaluation.test, recipe.detector, _calibration(recipe, evaluation)
+    table, detector, calibration = evaluation.test, recipe.detector, calibration_of(evaluation)
     thresholds = calibration.thresholds(detector.accept, detector.reject)
     groups = group_rows(table["set"], recipe.data.ood, recipe.seed if recipe.eval.balance_true_ood else None)
     known, cos = groups[ID], table["cos"]
@@ -105,20 +106,23 @@ def verdict_counts(
     return {name: {each: own[each] for each in thresholds.choices} for name, own in counts.items()}
 
 
-def save_results(run: Run, recipe: Recipe, evaluation: Evaluation, metrics: dict[str, Any]) -> None:
+def save_results(
+    run: Run, recipe: Recipe, evaluation: Evaluation, examples: Examples, metrics: dict[str, Any]
+) -> None:
     settings, gates = metrics["settings"]["eval"], [evaluation.score, *recipe.detector.named_scores()]
     table = evaluation.test
     with run.replacing_results() as new:
         write_npz(new.scores_file, {name: table[name] for name in (*IDENTITY_COLUMNS, *settings["scores"])})
         write_npz(new.margins_file, {name: table[name] for name in (*MARGIN_SCORES, *gates)})
-        write_npz(new.calibration_file, asdict(_calibration(recipe, evaluation)))
+        write_npz(new.calibration_file, asdict(calibration_of(evaluation)))
+        examples.save(new.examples_file)
         facts = {"eval": settings, "plugins": recipe.plugins, **evaluation.scorer.save(new)}
         write_json(new.detector_file, {"format": FORMAT, **metrics["detector"], **facts})
         write_json(new.metrics_file, metrics)
 
 
-def _calibration(recipe: Recipe, evaluation: Evaluation) -> Calibration:
-    gates = gates_of(evaluation.score, recipe.detector.domain_score)
+def calibration_of(evaluation: Evaluation) -> Calibration:
+    gates = gates_of(evaluation.score, evaluation.domain_score)
     known, unrelated = (gate_columns(table, gates) for table in (evaluation.known, evaluation.unrelated))
     return Calibration(known, unrelated, *(evaluation.known[key] for key in ("group", "label", "prediction")))
 

@@ -129,7 +129,7 @@ def test_a_damaged_image_is_named_before_training(data, tmp_path):
 
 @pytest.mark.parametrize(
     ("offset", "content", "message"),
-    [(16, bytes(8), "writing never finished"), (layout.LOCATOR_OFFSET + 8, b"\4", "Upgrade fastood")],
+    [(16, bytes(8), "writing never finished"), (layout.LOCATOR_OFFSET + 8, b"\x63", "Upgrade fastood")],
 )
 def test_half_written_and_later_files_are_refused(data, tmp_path, offset, content, message):
     changed = bytearray((data / "noise.beton").read_bytes())

@@ -1,7 +1,9 @@
+import csv
 import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -91,6 +93,41 @@ def test_predict_prints_a_table_and_names_a_bad_file(trained, cli, tmp_path):
         outcome = cli("predict", trained, path)
         assert outcome.status == 2 and str(path) in outcome.err
     assert "is not a run folder" in cli("predict", tmp_path, folder).err
+
+
+def test_a_broken_file_costs_no_other_its_answer_and_the_totals_come_last(
+    trained, cli, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    folder = save_all(Path("=day, 1"), random_images(5, 6))
+    expected = fastood.Detector.load(trained).predict(folder)
+    (folder / "002a.png").write_text("text")
+    outcome = cli("predict", trained, folder, "--csv")
+    rows = list(csv.DictReader(outcome.out.splitlines()))
+    assert outcome.status == 2 and "002a.png" in outcome.err
+    assert [(row["path"], row["verdict"]) for row in rows] == [
+        (f"'{each['path']}", each["verdict"]) for each in expected
+    ]
+    assert [float(row["score"]) for row in rows] == pytest.approx(
+        [each["score"] for each in expected], abs=TOLERANCE
+    )
+    outcome, known = (
+        cli("predict", trained, folder, "--skip-bad"),
+        [each["verdict"] for each in expected].count("known"),
+    )
+    assert outcome.status == 0 and outcome.err.splitlines()[-1].startswith(f"5 images: {known} known")
+
+
+def test_a_batch_is_printed_before_the_next_is_judged(trained, cli, capsys, tmp_path, monkeypatch):
+    printed, judge = [], fastood.Detector.judge
+    monkeypatch.setattr(fastood.Detector, "batch_size", 2)
+    monkeypatch.setattr(
+        fastood.Detector,
+        "judge",
+        lambda *given: printed.append(capsys.readouterr().out.count(".png")) or judge(*given),
+    )
+    cli("predict", trained, save_all(tmp_path / "images", random_images(5)))
+    assert printed == [0, 2, 2]
 
 
 @pytest.mark.slow

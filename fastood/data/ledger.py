@@ -1,0 +1,81 @@
+"""Which images a run was given, and what each served for. It outlives the run's betons."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from fastood.beton.catalog import ANY_SIDE, HASH_BYTES, Provenance
+from fastood.data.splits import Subset
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """A row for each image. Runs store these arrays by their names."""
+
+    names: np.ndarray
+    hashes: np.ndarray  # Of what the source shows.
+    checksums: np.ndarray  # Of the stored bytes.
+    sides: np.ndarray  # ANY_SIDE for a novel or unrelated image.
+    was_tied: np.ndarray  # Whether its beton gave it that side.
+    stretches: np.ndarray  # The fingerprint of the images whose features share a file with it, in this order.
+
+    @classmethod
+    def of(cls, parts: Iterable[tuple[int, Subset]]) -> Self:
+        """From each stretch, and its side. A beton without a catalog has nothing to know its images by."""
+        rows = []
+        for side, stretch in parts:
+            catalog, count = stretch.beton.catalog, len(stretch)
+            if (provenance := catalog.provenance) is not None:
+                given = np.full(count, ANY_SIDE) if catalog.sides is None else catalog.sides[stretch.indices]
+                identity = _hashes(provenance)[stretch.indices], provenance.checksums[stretch.indices]
+                place = (
+                    np.full(count, side, np.int8),
+                    given != ANY_SIDE,
+                    np.full(count, stretch.fingerprint.encode()),
+                )
+                rows.append((stretch.source_names, *identity, *place))
+        if not rows:
+            return cls(*(np.empty(0) for _ in fields(cls)))
+        return cls(*map(np.concatenate, zip(*rows, strict=True)))
+
+    def sides_for(self, provenance: Provenance, only_tied: bool = False) -> np.ndarray | None:
+        """For a new beton. An image is known by what it shows, or else, once edited, by its name."""
+        rows = np.flatnonzero((self.sides != ANY_SIDE) & (self.was_tied | (not only_tied)))
+        rows = rows[np.argsort(-self.sides[rows], kind="stable")]  # Of copies, the lowest side stays.
+        by_hash, by_name = (
+            dict(zip(keys[rows].tolist(), self.sides[rows].tolist(), strict=True))
+            for keys in (self.hashes, self.names)
+        )
+        sides = np.array(
+            [
+                by_hash.get(key, by_name.get(provenance.name(index), ANY_SIDE))
+                for index, key in enumerate(_hashes(provenance).tolist())
+            ],
+            np.int8,
+        )
+        return sides if (sides != ANY_SIDE).any() else None
+
+    def has(self, hashes: Sequence[bytes], sides: Sequence[int]) -> np.ndarray:
+        own = set(self.hashes[np.isin(self.sides, sides)].tolist())
+        return np.array([each in own for each in hashes], bool)
+
+    def stored_alike(self, subset: Subset) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Each stretch's fingerprint, the rows of `subset` with the same stored pixels, and its own."""
+        if (provenance := subset.beton.catalog.provenance) is None:
+            return
+        wanted = _keys(_hashes(provenance)[subset.indices], provenance.checksums[subset.indices])
+        for fingerprint in np.unique(self.stretches):
+            own = self.stretches == fingerprint
+            places = {key: at for at, key in enumerate(_keys(self.hashes[own], self.checksums[own]))}
+            if pairs := [(row, places[key]) for row, key in enumerate(wanted) if key in places]:
+                yield fingerprint.decode(), *np.array(pairs).T
+
+
+def _hashes(provenance: Provenance) -> np.ndarray:
+    return provenance.content_hashes.view(f"V{HASH_BYTES}")[:, 0]
+
+
+def _keys(hashes: np.ndarray, checksums: np.ndarray) -> list[tuple[bytes, int]]:
+    return list(zip(hashes.tolist(), checksums.tolist(), strict=True))

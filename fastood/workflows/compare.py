@@ -1,0 +1,43 @@
+"""`fastood compare`: two detectors on one labelled folder."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from fastood.converters.folder import folder_images
+from fastood.reporting.compare_page import print_comparison, render_comparison
+from fastood.studies.two_detectors import Answers, TwoDetectors
+from fastood.system.errors import InputError
+from fastood.system.files import write_bytes
+from fastood.system.names import canonical
+from fastood.system.terminal import note
+from fastood.workflows.ledgers import trained_on
+from fastood.workflows.predict import Detector
+from fastood.workflows.survey import survey
+
+
+def compare(
+    old: Path, new: Path, folder: Path, output: Path | None, skip_bad: bool, trust_code: bool
+) -> None:
+    images = folder_images(folder)
+    if not images.paths:
+        raise InputError(
+            f"{folder} has no class folders. Put each image in a folder that is named as its class."
+        )
+    classes = {folder / each.name: canonical(images.paths[each.label][-1]) for each in images.samples}
+    detectors = [Detector.load(run, trust_code=trust_code) for run in (old, new)]
+    first = survey(detectors[0], folder, skip_bad, list(classes))
+    second = survey(detectors[1], folder, skip_bad, first.files)
+    files, labels = second.files, np.array([classes[file] for file in second.files])
+    sides = []
+    for run, detector, each in zip((old, new), detectors, (first, second), strict=True):
+        answers, seen = dict(zip(each.files, each.answers, strict=True)), None
+        with suppress(InputError):
+            seen = trained_on(detector, files)
+        sides.append(Answers.of(str(run), detector.classes, labels, [answers[file] for file in files], seen))
+    both = TwoDetectors(list(map(second.name, range(len(files)))), labels, *sides)
+    print_comparison(both)
+    if output:
+        write_bytes(output, render_comparison(both, second.picture).encode())
+        note(f"See {output}.")
