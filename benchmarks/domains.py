@@ -21,7 +21,7 @@ from fastood.images.finding import find_images
 from fastood.models.hub import TransformersBackbone
 from fastood.system.files import write_json
 from fastood.system.tensor_files import read_tensors, write_tensors
-from fastood.workflows.build import Folders, build
+from fastood.workflows.build import Folders, build_run
 
 Images = dict[str, list[Path]]  # By class.
 Figures = dict[str, float]
@@ -73,21 +73,31 @@ def stored_name(label: str, file: Path) -> str:
     return f"{label}/{file.parent.name}-{file.name}"
 
 
-def built_from(images: Mapping[str, Sequence[Path]], size: int, overrides: Sequence[str]) -> Built:
+@contextmanager
+def building(images: Mapping[str, Sequence[Path]], size: int, overrides: Sequence[str]) -> Iterator[Built]:
+    """The run's folder lasts as long as the context."""
     with (
         tempfile.TemporaryDirectory() as scratch,
         redirect_stderr(StringIO()),
         patch("fastood.workflows.finish.write_run_page"),
-        patch.dict(
-            "os.environ", LOKY_MAX_CPU_COUNT="1"
-        ),  # Workers would each import torch, for a few images.
+        patch("fastood.workflows.calibrate.write_run_page"),
     ):
-        for name, files in images.items():
-            Path(scratch, "photos", name).mkdir(parents=True)
-            for file in files:
-                shutil.copy(file, Path(scratch, "photos", stored_name(name, file)))
-        metrics = build(Folders(Path(scratch, "photos")), Path(scratch, "run"), size, overrides, False)
-        return Built(fastood.Detector.load(Path(scratch, "run")), metrics)
+        photos = gathered(images, Path(scratch, "photos"))
+        metrics = build_run(Folders(photos), Path(scratch, "run"), size, overrides, False)
+        yield Built(fastood.Detector.load(Path(scratch, "run")), metrics)
+
+
+def built_from(images: Mapping[str, Sequence[Path]], size: int, overrides: Sequence[str]) -> Built:
+    with building(images, size, overrides) as built:
+        return built
+
+
+def gathered(images: Mapping[str, Sequence[Path]], folder: Path) -> Path:
+    for name, files in images.items():
+        (folder / name).mkdir(parents=True)
+        for file in files:
+            shutil.copy(file, folder / stored_name(name, file))
+    return folder
 
 
 def kept(file: Path, measure: Callable[[], Figures]) -> Figures:
