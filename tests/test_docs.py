@@ -2,10 +2,8 @@
 
 import re
 import shlex
+import shutil
 import sys
-import threading
-from http.client import HTTPConnection
-from http.server import HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +16,7 @@ from fastood import Recipe, methods
 from fastood.recipe.keys import dotted
 from fastood.scores.keys import declared_keys
 from tests.hub_models import save_model
+from tests.inspection_line import CLASSES, KEYS, save_parts
 from tests.support import ROOT, random_images
 
 DOCS = ROOT / "docs"
@@ -73,14 +72,9 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
     )
 
     run_commands("detector.md")
-    exec(dict(blocks("detector.md", "python"))["serve.py"], service := {"__name__": "serve"})
-    with HTTPServer(("127.0.0.1", 0), service["Detect"]) as server:
-        for answer in fastood.Detector.load("runs/mine", "cpu").predict(["photos/test/pear", "textures"]):
-            threading.Thread(target=server.handle_request).start()
-            (client := HTTPConnection(*server.server_address)).request(
-                "POST", "/", Path(answer["path"]).read_bytes()
-            )
-            assert client.getresponse().read().decode().split() == [answer["class"], answer["verdict"]]
+    exec(dict(blocks("detector.md", "python"))["judge.py"], script := {})
+    for answer in fastood.Detector.load("runs/mine", "cpu").predict(["photos/test/pear", "textures"]):
+        assert script["judge"](answer["path"]) == (answer["class"], answer["verdict"])
 
     threads = torch.get_num_threads()
     for page in ("methods.md", "metrics.md", "detector.md", "importing.md", "beton.md"):
@@ -97,6 +91,23 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
     run_commands("extending.md")
     sys.modules.pop("my_ideas")
     assert "spread" in np.load("runs/centres/recipe/seed-1/scores.npz")
+
+
+@pytest.mark.slow
+def test_the_upkeep_of_a_detector(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_parts(Path("photos"), dict.fromkeys(CLASSES, 40))
+    for seed, name in enumerate(["today", "checked"], 1):
+        save_parts(Path(name), dict.fromkeys(CLASSES, 25) | {"leaf_mold": 15}, seed)
+    for command in "".join(text for _, text in blocks("upkeep.md", "sh")).splitlines():
+        program, *arguments = shlex.split(command.replace("--size 112", f"--size 16 {shlex.join(KEYS)}"))
+        if program == "mv":
+            shutil.move(*arguments)
+        elif program == "fastood" and arguments[0] != "serve":
+            assert (outcome := cli(*arguments)).status == 0, outcome.err
+    assert "Only runs/v2 knows 'leaf_mold'" in outcome.out
+    exec(blocks("upkeep.md", "python")[0][1], script := {})
+    assert script["found"]["finding"] == "nothing" and "leaf_mold" in script["facts"]["classes"]
 
 
 def test_every_recipe_key_is_documented():
