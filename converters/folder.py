@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
@@ -46,9 +46,8 @@ def folder_images(
     """
     names_by_class = _group_by_class(source, find_images(source))
     _note_empty_folders(source, names_by_class)
-    for name in dict.fromkeys(map(canonical, exclude)):
-        if not names_by_class.pop(name, None):
-            raise InputError(f"{source} has no class {name!r} to exclude. {suggestion(name, names_by_class)}")
+    for name in excluded(source, exclude, names_by_class):
+        del names_by_class[name]
     classes = sorted(name for name in names_by_class if name)
     if hierarchy and "" in names_by_class:
         raise InputError(f"{source} has no class folders, so --hierarchy does not apply.")
@@ -62,16 +61,27 @@ def folder_images(
 
     entries = [(name, UNLABELLED) for name in names_by_class.get("", [])]
     entries += [(name, label) for label, group in enumerate(classes) for name in names_by_class[group]]
-    if sample is not None:
-        if sample > len(entries):
-            raise InputError(f"--sample {sample} is more than the {len(entries):,} images in {source}.")
-        # RandomState's stream is frozen, so the same seed gives the same file under any NumPy.
-        entries = [
-            entries[at] for at in np.sort(np.random.RandomState(seed).permutation(len(entries))[:sample])
-        ]
+    entries = [entries[at] for at in drawn(source, len(entries), sample, seed)]
     return ImageSet(
         (Sample(name, source / name, label) for name, label in entries), len(entries), paths, levels
     )
+
+
+def excluded(source: Path, typed: Iterable[str], classes: Collection[str]) -> set[str]:
+    for name in (names := dict.fromkeys(map(canonical, typed))):
+        if name not in classes:
+            raise InputError(f"{source} has no class {name!r} to exclude. {suggestion(name, classes)}")
+    return set(names)
+
+
+def drawn(source: Path, count: int, sample: int | None, seed: int) -> np.ndarray:
+    """The positions of `sample` of `count` images, in order."""
+    if sample is None:
+        return np.arange(count)
+    if sample > count:
+        raise InputError(f"--sample {sample} is more than the {count:,} images in {source}.")
+    # RandomState's stream is frozen, so the same seed gives the same file under any NumPy.
+    return np.sort(np.random.RandomState(seed).permutation(count)[:sample])
 
 
 def unlabelled_images(source: Path) -> ImageSet:

@@ -1,9 +1,7 @@
 """Encoding on all cores, in order and in bounded memory."""
 
 import multiprocessing
-import os
 import signal
-import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
@@ -14,6 +12,7 @@ from joblib import cpu_count
 
 from fastood.converters.encoding import Encoded, Encoder, Sample
 from fastood.images.opening import BadImage
+from fastood.system.children import follow_parent
 
 CHUNK_BYTES = 4 << 20
 MAX_CHUNK = 128
@@ -39,7 +38,7 @@ class Workers:
         chunk_size = 1  # Until an image has shown how many fit in a chunk.
         self._pool = self._pool or self._new_pool(workers)
         while True:
-            while len(pending) < 3 * workers and (chunk := list(islice(remaining, chunk_size))):
+            while len(pending) < 3 * workers and (chunk := _chunk(remaining, chunk_size)):
                 with _interrupts_put_off():
                     pending.append((chunk, self._pool.submit(encoder.encode_chunk, chunk)))
             if not pending:
@@ -53,7 +52,7 @@ class Workers:
 
     def _new_pool(self, workers: int) -> Executor:
         # Spawned, since forking a process that has run OpenMP code can hang.
-        return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent)
+        return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), follow_parent)
 
     def close(self) -> None:
         if self._pool:
@@ -70,14 +69,11 @@ def _interrupts_put_off() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end with it even if it is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-
-    def exit_after_parent() -> None:
-        parent.join()
-        os._exit(1)
-
-    threading.Thread(target=exit_after_parent, daemon=True).start()
+def _chunk(samples: Iterator[Sample], most: int) -> list[Sample]:
+    """Files that are held in memory count too: a large photograph may be stored small."""
+    chunk, held = [], 0
+    for sample in islice(samples, most):
+        chunk.append(sample)
+        if isinstance(sample.image, bytes) and (held := held + len(sample.image)) > CHUNK_BYTES:
+            break
+    return chunk

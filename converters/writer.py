@@ -26,6 +26,7 @@ from fastood.system.terminal import note, printable, progress_bar
 MIN_PAGE_BYTES = 1 << 21  # FFCV's smallest.
 MAX_PAGE_BYTES = 1 << 31
 MAX_IMAGES = 100_000_000
+INDEX_BYTES = 200  # About, of an image's records and name.
 
 Sides = Callable[[Provenance], np.ndarray | None]
 
@@ -101,6 +102,17 @@ def note_cropping(elongated: int, preparation: Preparation) -> None:
         )
 
 
+def stored_bytes(count: int, image_bytes: int) -> int:
+    """About, of a beton of images of that size, with the padding of its pages."""
+    page = _page_bytes(image_bytes)
+    return count * (page // (page // max(1, image_bytes)) + INDEX_BYTES)
+
+
+def _page_bytes(image_bytes: int) -> int:
+    """Eight images or more to a page keep the padding small."""
+    return max(MIN_PAGE_BYTES, min(1 << (8 * image_bytes).bit_length(), MAX_PAGE_BYTES))
+
+
 def _origin(sample: Sample) -> str:
     return str(sample.image) if isinstance(sample.image, Path) else sample.name
 
@@ -139,9 +151,8 @@ class _Pages:
                 f"{self.shape[1]}x{self.shape[0]}. Pass --size N to give all images one size, "
                 "or --fit keep to keep their shapes."
             )
-        # Eight images or more to a page keep the padding small. A larger page holds whole smaller ones.
         most = len(image.content) if self.varied else image.height * image.width * 3
-        self.page_size = max(self.page_size, min(1 << (8 * most).bit_length(), MAX_PAGE_BYTES))
+        self.page_size = max(self.page_size, _page_bytes(most))  # A larger page holds whole smaller ones.
         size, room = len(image.content), -self.end % self.page_size
         if size > room:
             self.end += self.file.write(bytes(room))

@@ -54,6 +54,13 @@ Hierarchy = Annotated[
 GroupCopies = Annotated[
     bool, typer.Option("--group-copies", help="Find near copies, so that no split parts them.")
 ]
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="CLASS", help="Leave out this class. May be repeated.")
+]
+SampleSize = Annotated[int | None, typer.Option(min=1, metavar="N", help="Take N images at random.")]
+Split = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which split, where a folder has several, such as train.")
+]
 Raw = Annotated[bool, typer.Option("--raw", help="Store raw pixels and not JPEGs.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The seed of the random draw.")]
 
@@ -66,10 +73,8 @@ def folder(
     fit: Fit = "stretch",
     jpeg: Jpeg = None,
     hierarchy: Hierarchy = None,
-    exclude: Annotated[
-        list[str] | None, typer.Option(metavar="CLASS", help="Leave out this class. May be repeated.")
-    ] = None,
-    sample: Annotated[int | None, typer.Option(min=1, metavar="N", help="Take N images at random.")] = None,
+    exclude: Exclude = None,
+    sample: SampleSize = None,
     seed: Seed = 0,
     group_copies: GroupCopies = False,
     skip_bad: SkipBad = False,
@@ -113,6 +118,56 @@ def table(
     if len(splits) > 1 and not split:
         note(f"Warning: the splits {listing(splits)} all go into one file. --split takes one of them.")
     images = splits[split] if split else everything
+    _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
+
+
+@app.command()
+def parquet(
+    source: Annotated[Path, typer.Argument(metavar="FILE_OR_FOLDER", help="A shard, or a folder of them.")],
+    output: Output,
+    image: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of images.")] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of classes.")] = None,
+    split: Split = None,
+    size: Size = None,
+    fit: Fit = "stretch",
+    jpeg: Jpeg = None,
+    hierarchy: Hierarchy = None,
+    exclude: Exclude = None,
+    sample: SampleSize = None,
+    seed: Seed = 0,
+    group_copies: GroupCopies = False,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Convert Parquet shards, as the Hugging Face hub has them, in their order."""
+    from fastood.converters.parquet import parquet_images
+    from fastood.converters.shards import Choice
+    from fastood.system.preparation import Preparation
+
+    images = parquet_images(source, image, label, split, Choice(hierarchy, exclude or [], sample, seed))
+    _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
+
+
+@app.command()
+def webdataset(
+    source: Annotated[Path, typer.Argument(metavar="TAR_OR_FOLDER", help="A shard, or a folder of them.")],
+    output: Output,
+    split: Split = None,
+    size: Size = None,
+    fit: Fit = "stretch",
+    jpeg: Jpeg = None,
+    hierarchy: Hierarchy = None,
+    exclude: Exclude = None,
+    sample: SampleSize = None,
+    seed: Seed = 0,
+    group_copies: GroupCopies = False,
+    skip_bad: SkipBad = False,
+) -> None:
+    """Convert WebDataset's tar shards, in their order."""
+    from fastood.converters.shards import Choice
+    from fastood.converters.webdataset import webdataset_images
+    from fastood.system.preparation import Preparation
+
+    images = webdataset_images(source, split, Choice(hierarchy, exclude or [], sample, seed))
     _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
 
 
