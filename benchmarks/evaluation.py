@@ -20,6 +20,7 @@ from fastood.evaluation.store import FeatureStore
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import (
+    YIELDING,
     needs_early_features,
     needs_kernel_head,
     needs_perturbation,
@@ -35,11 +36,12 @@ from fastood.workflows.start import open_splits, starting_network
 
 BANK = 45_000  # CIFAR-10's training split.
 VALIDATION = 1000
-# Those of the last layer's features and the linear head.
+# Those of the last layer's features and the linear head, without the latest.
 ALL_BUT_ODIN = [
     name
     for name in score_names()
-    if not (needs_perturbation([name]) or needs_early_features([name]) or needs_kernel_head([name]))
+    if name.partition("+")[0] not in YIELDING
+    and not (needs_perturbation([name]) or needs_early_features([name]) or needs_kernel_head([name]))
 ]
 UNFITTED = [name for name in ALL_BUT_ODIN if not needs_training_images([name])]
 

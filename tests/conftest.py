@@ -83,9 +83,9 @@ def images_read(monkeypatch):
     """The size of each batch that evaluation has passed through a network."""
     counts, original = [], SinglePass.__call__
 
-    def counting(self, images, odin):
+    def counting(self, images, *steps):
         counts.append(len(images))
-        return original(self, images, odin)
+        return original(self, images, *steps)
 
     monkeypatch.setattr(SinglePass, "__call__", counting)
     return counts

@@ -32,8 +32,9 @@ from fastood.scores.registry import (
     KERNEL_SCORES,
     fitted_on,
     needs_early_features,
+    needs_gradient,
     needs_kernel_head,
-    needs_perturbation,
+    needs_nudge,
     needs_training_images,
 )
 from fastood.scores.scorer import KnownImages, Scorer, all_rows
@@ -98,7 +99,7 @@ class Evaluator:
         held: list[Activations] = []
         # A search may change ODIN's step, and then there is no use in taking it now.
         step = None if self.settings.tune else self.scorer.odin_step(names)
-        store.visit("validation", splits.validation, held.append, step)
+        store.visit("validation", splits.validation, held.append, step, nudge=needs_nudge(self.scorer.names))
         validation = labelled_features(splits, splits.validation, self.classes, lambda: held)
         groups = joint_groups([splits.train, splits.validation])
         images = KnownImages(training, validation, splits.seed, statistics, groups)
@@ -150,7 +151,7 @@ class Evaluator:
         return [
             name
             for name in dict.fromkeys([*CANDIDATES, *self.settings.scores])
-            if not (needs_perturbation([name]) or needs_early_features([name]))
+            if not (needs_gradient([name]) or needs_early_features([name]))
             and (len(self.splits.train) or not needs_training_images([name]))
             and (len(self.splits.validation) or not fitted_on([name], "validation"))
         ]
@@ -278,7 +279,7 @@ class Evaluator:
             }
             parts.append(identity | scores)
 
-        self.store.visit(title, subset, add, self.scorer.odin_step(names))
+        self.store.visit(title, subset, add, self.scorer.odin_step(names), nudge=needs_nudge(names))
         return parts
 
 

@@ -80,7 +80,9 @@ class FeatureStore:
             if is_new.all():
                 continue
             if is_new.any():
-                new = self._compute(Subset(stretch.beton, stretch.indices[is_new]), None, lambda _: None)
+                new = self._compute(
+                    Subset(stretch.beton, stretch.indices[is_new]), None, False, lambda _: None
+                )
                 for name, each in found.items():
                     each[is_new] = new[name].cpu()
             write_tensors(self._file(stretch), found, {"odin": None})
@@ -94,11 +96,12 @@ class FeatureStore:
         use: Callable[[Activations], object],
         odin: OdinStep | None = None,
         keep: bool = True,
+        nudge: bool = False,
     ) -> None:
         """Every rank calls this. The first calls `use` on each stretch in turn, on the CPU."""
 
         def use_kept(stretch: Subset) -> bool:
-            if activations := self._read(stretch, odin):
+            if activations := self._read(stretch, odin, nudge):
                 use(activations)
             return bool(activations)
 
@@ -114,7 +117,7 @@ class FeatureStore:
                 if self.ranks.on_first(partial(use_kept, stretch)):
                     bar.advance(task, len(stretch))
                 else:
-                    activations = self._compute(stretch, odin, partial(bar.advance, task))
+                    activations = self._compute(stretch, odin, nudge, partial(bar.advance, task))
                     self.ranks.on_first(partial(use_new, stretch, activations))
 
     def kept(self, subset: Subset) -> Iterator[Activations]:
@@ -154,13 +157,13 @@ class FeatureStore:
         digest.update(_architecture(self.classifier))
         return digest.hexdigest()
 
-    def _read(self, stretch: Subset, odin: OdinStep | None) -> Activations | None:
-        return self._read_file(self._file(stretch), odin) if self.folder else None
+    def _read(self, stretch: Subset, odin: OdinStep | None, nudge: bool) -> Activations | None:
+        return self._read_file(self._file(stretch), odin, nudge) if self.folder else None
 
-    def _read_file(self, file: Path, odin: OdinStep | None) -> Activations | None:
+    def _read_file(self, file: Path, odin: OdinStep | None, nudge: bool = False) -> Activations | None:
         with suppress(InputError):  # A missing or damaged file is made again.
             activations, facts = read_tensors(file)
-            names = ["features", "early_features"] if self.early else ["features"]
+            names = ["features"] + ["early_features"] * self.early + ["nudged_features"] * nudge
             if not all(name in activations for name in names):
                 return None
             if odin is None:
@@ -168,7 +171,9 @@ class FeatureStore:
             return activations if facts["odin"] == list(odin) else None
         return None
 
-    def _compute(self, stretch: Subset, odin: OdinStep | None, advance: Callable[[int], None]) -> Activations:
+    def _compute(
+        self, stretch: Subset, odin: OdinStep | None, nudge: bool, advance: Callable[[int], None]
+    ) -> Activations:
         """Each rank passes its share through the network, and the first gets them all."""
         if self._last_source is None or self._last_source.beton is not stretch.beton:
             self._last_source = self._sources.for_one_pass(stretch.beton, self.splits.data.source)
@@ -177,13 +182,15 @@ class FeatureStore:
         single_pass, widths = self.single_pass, dict(self._widths)
         if odin:
             widths["perturbed_features"] = widths["features"]
+        if nudge:
+            widths["nudged_features"] = widths["features"]
         found = {
             name: torch.empty(len(own), width, dtype=torch.float32, device=self.device)
             for name, width in widths.items()
         }
         with reusing_heap(self.device):
             for batch in self.crops.batches(self._last_source, own):
-                for name, rows in single_pass(batch.images, odin).items():
+                for name, rows in single_pass(batch.images, odin, nudge).items():
                     found[name][filled : filled + len(rows)] = rows
                 filled += len(batch.images)
                 advance(len(batch.images) * self.ranks.size)

@@ -11,7 +11,7 @@ from fastood.data.splits import Subset
 from fastood.evaluation.metrics import detection_metrics
 from fastood.evaluation.store import FeatureStore
 from fastood.models.single_pass import Activations, OdinStep
-from fastood.scores.registry import Score, needs_perturbation, parts_of
+from fastood.scores.registry import Score, needs_nudge, needs_perturbation, parts_of
 from fastood.scores.scorer import KnownImages, Scorer
 from fastood.system.terminal import note
 
@@ -79,7 +79,8 @@ class Tuner:
 
     def _pass(self, title: str, subset: Subset, step: OdinStep | None) -> list[Activations]:
         stretches: list[Activations] = []
-        self.store.visit(title, subset, stretches.append, step, keep=step is None)
+        nudge = needs_nudge(self.scorer.names)
+        self.store.visit(title, subset, stretches.append, step, step is None, nudge)
         return stretches
 
 

@@ -19,9 +19,10 @@ GPU_BYTES_PER_PIXEL = 4096
 MIN_BATCH = 4
 MAX_BATCH = 4096
 MAX_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 26}
+NUDGED_SHARE, NUDGE = 0.05, 0.5  # Of the normalised input's values, and how far each is moved.
 
-# float32, a row an image: `features`; for ODIN, `perturbed_features`; and `early_features` where a score
-# needs them. The head remakes the logits.
+# float32, a row an image: `features`; and `perturbed_features`, `nudged_features` and `early_features` where
+# a score needs them. The head remakes the logits.
 Activations = dict[str, Tensor]
 OdinStep = tuple[float, float]  # The temperature and epsilon.
 
@@ -60,23 +61,40 @@ class SinglePass:
             return {"features": self.network.features(images)}
         return self._with_early(images)
 
-    def __call__(self, images: Tensor, odin: OdinStep | None) -> Activations:
-        """ODIN shares the first forward pass, and adds a backward pass to the input and a second forward."""
+    def __call__(self, images: Tensor, odin: OdinStep | None, nudge: bool = False) -> Activations:
+        """ODIN and the nudge share the first pass, and each adds a backward and a forward one."""
         # The caller may be in inference mode or under autocast.
         with torch.inference_mode(False), torch.autocast(images.device.type, enabled=False):
-            if odin is None:
+            if odin is None and not nudge:
                 with torch.no_grad():
                     return self.forward(images)
-            temperature, epsilon = odin
             with torch.enable_grad():
                 images = images.clone().requires_grad_()
                 found = self.forward(images)
                 logits = self.network.head(found["features"])
             with torch.no_grad():
-                # The gradient of CE(z / T, argmax z) in z, less the factor 1 / T, which cannot change a sign.
-                slope = (logits.double() / temperature).softmax(1)
-                slope.scatter_(1, logits.argmax(1, keepdim=True), 0.0)
-                slope.scatter_(1, logits.argmax(1, keepdim=True), -slope.sum(1, keepdim=True))
-                (gradient,) = torch.autograd.grad(logits, images, slope.float())
-                perturbed = self.network.features(images - epsilon / self.std * gradient.sign())
-            return {name: each.detach() for name, each in found.items()} | {"perturbed_features": perturbed}
+                if odin:
+                    found["perturbed_features"] = self._perturbed(images, logits, *odin, keep_graph=nudge)
+                if nudge:
+                    found["nudged_features"] = self._nudged(images, logits)
+            return {name: each.detach() for name, each in found.items()}
+
+    def _perturbed(
+        self, images: Tensor, logits: Tensor, temperature: float, epsilon: float, keep_graph: bool
+    ) -> Tensor:
+        # The gradient of CE(z / T, argmax z) in z, less the factor 1 / T, which cannot change a sign.
+        slope = (logits.double() / temperature).softmax(1)
+        slope.scatter_(1, logits.argmax(1, keepdim=True), 0.0)
+        slope.scatter_(1, logits.argmax(1, keepdim=True), -slope.sum(1, keepdim=True))
+        (gradient,) = torch.autograd.grad(logits, images, slope.float(), keep_graph)
+        return self.network.features(images - epsilon / self.std * gradient.sign())
+
+    def _nudged(self, images: Tensor, logits: Tensor) -> Tensor:
+        """AdaSCALE moves the input values that matter least to the largest logit."""
+        slope = torch.zeros_like(logits).scatter_(1, logits.argmax(1, keepdim=True), 1.0)
+        gradient = torch.autograd.grad(logits, images, slope)[0].flatten(1)
+        least = (
+            gradient.abs().topk(int(NUDGED_SHARE * gradient.shape[1]), largest=False, sorted=False).indices
+        )
+        step = torch.zeros_like(gradient).scatter_(1, least, NUDGE * gradient.gather(1, least).sign())
+        return self.network.features(images + step.view(images.shape))

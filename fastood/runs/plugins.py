@@ -3,17 +3,22 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fastood.scores.registry import is_registered
+from fastood.scores.registry import is_registered, yields
 from fastood.system.errors import InputError, listing
-from fastood.system.user_code import TRUST, import_plugin
+from fastood.system.user_code import TRUST, import_plugin, is_imported
 
 
 def load_scores(names: Iterable[str], plugins: Sequence[str], run: Path, trust_code: bool) -> None:
-    if not (missing := [name for name in names if not is_registered(name)]):
+    may_replace = not all(map(is_imported, plugins))
+    missing = [
+        name for name in names if not is_registered(name) or (may_replace and yields(name.partition("+")[0]))
+    ]
+    if not missing:
         return
     if plugins and not trust_code:
+        comes = "may come" if is_registered(missing[0]) else "comes"
         raise InputError(
-            f"The score {missing[0]} of {run} comes from {listing(plugins)}, which is code outside "
+            f"The score {missing[0]} of {run} {comes} from {listing(plugins)}, which is code outside "
             f"fastood. {TRUST}"
         )
     faults = []

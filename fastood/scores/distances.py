@@ -16,13 +16,14 @@ from fastood.system.errors import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from fastood.scores.outputs import Outputs
+    from fastood.scores.outputs import Outputs, TrainingSet
     from fastood.scores.statistics import Statistics
 
 # As a share of the mean variance: above the rounding of float32 features, below any real variance.
 RIDGE = 1e-10
 # Too few images leave out directions in which their like vary too.
 FEW_IMAGES_RIDGE = 0.1
+NECO_DIM = 100
 INVERSE = {"mahalanobis_inverse": (Literal["ridge", "pseudo"], "ridge")}
 
 
@@ -62,7 +63,7 @@ def vim(outputs: Outputs) -> Tensor:
 
     alpha makes the training images' mean alpha |r| equal the size of their mean largest logit.
     """
-    _check_vim_dim(outputs.settings, outputs.features.shape[1])
+    _check_dim("vim_dim", outputs.settings.vim_dim, outputs.features.shape[1])
     origin, minor_axes, alpha = outputs.training.cached(
         _residual_space, outputs.settings.vim_dim, outputs.head_weight, outputs.head_bias
     )
@@ -104,6 +105,52 @@ def nci(outputs: Outputs) -> Tensor:
     length = centred.norm(dim=1).clamp_min(TINY)
     alignment = (centred * outputs.head_weight[outputs.logits.argmax(1)]).sum(1) / length
     return alignment + outputs.settings.nci_alpha * outputs.features.abs().sum(1)
+
+
+@register_score(
+    "neco",
+    settings={"neco_dim": (PositiveInt | None, None), "neco_max_logit": False},
+    needs="moments",
+    grid={"neco_dim": [10, 30, 100, 300]},
+    applies=lambda outputs: (outputs.settings.neco_dim or 0) < outputs.features.shape[1],
+)
+def neco(outputs: Outputs) -> Tensor:
+    """|P s| / |s|, s the standardised features and P their first principal axes (Ben Ammar et al., NECO)."""
+    settings, width = outputs.settings, outputs.features.shape[1]
+    _check_dim("neco_dim", settings.neco_dim, width)
+    deviations, axes = outputs.training.cached(_standardised_axes)
+    points = unit_length(_centred(outputs) / deviations)
+    share = (points @ axes[:, -(settings.neco_dim or min(NECO_DIM, -(-width // 2))) :]).norm(dim=1)
+    return share * outputs.logits.amax(1) if settings.neco_max_logit else share
+
+
+def _standardised_axes(statistics: Statistics) -> tuple[Tensor, Tensor]:
+    """Each feature's deviation, or 1 if it is dead; and the axes from the least to the greatest."""
+    import torch
+
+    covariance = statistics.moments().total.nan_to_num(0, 0, 0)
+    deviations = covariance.diagonal().sqrt()
+    deviations = deviations.where(deviations > TINY, 1.0)
+    return deviations, torch.linalg.eigh(covariance / deviations / deviations[:, None]).eigenvectors
+
+
+def _fit_patterns(training: TrainingSet) -> dict[str, Tensor]:
+    """A class of which no image is classified rightly gets the mean of all its images."""
+    import torch
+
+    sums: Any = 0
+    for outputs, labels in training:
+        members = labels == torch.arange(training.classes, device=labels.device)[:, None]
+        both = torch.stack([members & (outputs.logits.argmax(1) == labels), members]).double()
+        sums = sums + torch.cat([both @ outputs.features, both.sum(2, keepdim=True)], 2)
+    right, every = sums[..., :-1] / sums[..., -1:].clamp_min(1)
+    return {"patterns": right.where(sums[0, :, -1:] > 0, every)}
+
+
+@register_score("she", fit=_fit_patterns)
+def she(outputs: Outputs) -> Tensor:
+    """h . the mean features of the predicted class's rightly classified images (Zhang et al., SHE)."""
+    return (outputs.features * outputs.fitted["patterns"][outputs.logits.argmax(1)]).sum(1)
 
 
 def _centred(outputs: Outputs) -> Tensor:
@@ -150,11 +197,10 @@ def _gaussians(
     return moments.mean, whitening, (means - moments.mean) @ whitening
 
 
-def _check_vim_dim(settings: Any, width: int) -> None:
-    if settings.vim_dim is not None and settings.vim_dim >= width:
+def _check_dim(key: str, dim: int | None, width: int) -> None:
+    if dim is not None and dim >= width:
         raise InputError(
-            f"eval.vim_dim is {settings.vim_dim}, but the model has only {width} features. "
-            "Set it lower, or leave it out to use half of them."
+            f"eval.{key} is {dim}, but the model has only {width} features. Set it lower, or leave it out."
         )
 
 

@@ -127,6 +127,15 @@ def cos(outputs: Outputs) -> Tensor:
     return ((outputs.features * weights).sum(1) / lengths.clamp_min(1e-300)).clamp(-1, 1)
 
 
+@register_score("mcm", settings={"mcm_temperature": (PositiveFloat, 1.0)})
+def mcm(outputs: Outputs) -> Tensor:
+    """max softmax(c / T), c the cosines between the features and each class's weights (Ming et al., MCM)."""
+    from torch.nn.functional import normalize
+
+    cosines = normalize(outputs.features) @ normalize(outputs.head_weight).T
+    return (cosines / outputs.settings.mcm_temperature).softmax(1).amax(1)
+
+
 @register_score("l2_margin")
 def l2_margin(outputs: Outputs) -> Tensor:
     """The predicted class's logit over the norm of its weights (Ravikumar et al., Figure 1)."""

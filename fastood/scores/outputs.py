@@ -32,6 +32,7 @@ class Outputs:
     fitted: Mapping[str, Tensor] = field(default_factory=dict)  # What the score's own `fit` returned.
     early: Tensor | None = None
     kernel: tuple[Tensor, Tensor] | None = None
+    nudged: Tensor | None = None
     _original: Outputs | None = field(default=None, init=False, repr=False, compare=False)
     _shared: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -43,6 +44,15 @@ class Outputs:
                 'It reads outputs.perturbed_logits, which takes needs="perturbation". No fit gets them.'
             )
         return self.perturbed
+
+    @property
+    def nudged_features(self) -> Tensor:
+        """[N, D], of the input after AdaSCALE's step."""
+        if self.nudged is None:
+            raise InputError(
+                'It reads outputs.nudged_features, which takes needs="nudge". Training images have none.'
+            )
+        return self.nudged
 
     @property
     def early_features(self) -> Tensor:

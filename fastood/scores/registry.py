@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 PLUS_COS = "+cos"
 AUTO = "auto"  # As detector.score, it asks for one to be chosen.
 KERNEL_HEAD, KERNEL_DISTANCE = KERNEL_SCORES = "kernel_head", "kernel_distance"
+# Built in since plug-ins were, so a plug-in that has one of their names or keys keeps it.
+YIELDING = ("mcm", "neco", "dice", "she", "adascale", "adascale_l")
 # A score table has these columns beside those of the scores.
 IDENTITY_COLUMNS = ("set", "file", "index", "name", "label", "prediction")
 
-Need = Literal["moments", "bank", "perturbation", "early", "kernel"]
+Need = Literal["moments", "bank", "perturbation", "nudge", "early", "kernel"]
 Function = Callable[["Outputs"], "Tensor"]
 Fit = Callable[["TrainingSet"], Mapping[str, "Tensor"]]
 FitOn = Literal["training", "validation"]
@@ -92,7 +94,8 @@ def register_score(
         _check_value(name, key, list[keys[key][0]], values)  # type: ignore[valid-type, misc]
 
     def register(function: F) -> F:
-        check_name("score", name, function, find_score(name).function if SCORES.get(name) else None)
+        is_taken = SCORES.get(name) and not yields(name)
+        check_name("score", name, function, find_score(name).function if is_taken else None)
         if name in (*IDENTITY_COLUMNS, AUTO):
             raise InputError(f"{name!r} is a column of scores.npz or a keyword. Give the score another name.")
         _check_keys_are_free(name, keys)
@@ -105,6 +108,10 @@ def register_score(
 def find_score(name: str) -> Score:
     entry = SCORES[name]
     return entry if isinstance(entry, Score) else Score(entry)
+
+
+def yields(name: str) -> bool:
+    return name in YIELDING and name in SCORES and find_score(name).built_in
 
 
 def score_names() -> list[str]:
@@ -122,6 +129,14 @@ def parts_of(names: Iterable[str]) -> dict[str, Score]:
 
 def needs_perturbation(names: Iterable[str]) -> bool:
     return any("perturbation" in score.needs for score in parts_of(names).values())
+
+
+def needs_nudge(names: Iterable[str]) -> bool:
+    return any("nudge" in score.needs for score in parts_of(names).values())
+
+
+def needs_gradient(names: Iterable[str]) -> bool:
+    return any(score.needs & {"perturbation", "nudge"} for score in parts_of(names).values())
 
 
 def needs_early_features(names: Iterable[str]) -> bool:
@@ -170,7 +185,7 @@ def _check_keys_are_free(name: str, keys: Mapping[str, tuple[Any, Any]]) -> None
     for key, declared in keys.items():
         reserved = not key.isidentifier() or key.startswith("_") or key in dir(EvalSettings)
         owners = [other for other in SCORES if find_score(other).settings.get(key, declared) != declared]
-        if reserved or key in EvalSettings.model_fields or set(owners) - {name}:
+        if reserved or key in EvalSettings.model_fields or any(o != name and not yields(o) for o in owners):
             raise InputError(
                 f"The score {name} cannot have the key eval.{key}, which is taken or is no plain name. "
                 f"Try {name.replace('-', '_')}_{key.replace('-', '_')}."

@@ -268,6 +268,7 @@ class Scorer:
             statistics=statistics,
             fitted=fitted,
             early=chunk["early_features"].double() if "early_features" in chunk else None,
+            nudged=chunk["nudged_features"].double() if "nudged_features" in chunk else None,
         )
 
 
@@ -288,6 +289,7 @@ def _declared(name: str, outputs: Outputs, tuned: Tuned) -> Outputs:
         statistics=outputs.statistics if needs_statistics([name]) else None,
         early=outputs.early if "early" in needs else None,
         perturbed=outputs.perturbed if "perturbation" in needs else None,
+        nudged=outputs.nudged if "nudge" in needs else None,
         kernel=outputs.kernel if "kernel" in needs else None,
     )
 

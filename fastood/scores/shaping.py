@@ -1,4 +1,4 @@
-"""Scores that reshape the features h, then take the energy score of the head's new logits."""
+"""Scores that reshape the features h or the weights W, then take the energy score of the new logits."""
 
 from __future__ import annotations
 
@@ -71,6 +71,23 @@ def scale(outputs: Outputs) -> Tensor:
     """logsumexp(W h exp(r) + b), r = sum h / sum of the features above a percentile (Xu et al., SCALE)."""
     largest, _ = _largest(outputs.features, outputs.settings.scale_percentile)
     return _energy(outputs, outputs.features * _sharpening(outputs.features, largest))
+
+
+@register_score(
+    "dice",
+    settings={"dice_percentile": (Percentile, 90.0)},
+    needs="moments",
+    grid={"dice_percentile": [10, 30, 50, 70, 90]},
+)
+def dice(outputs: Outputs) -> Tensor:
+    """logsumexp(W' h + b), where W' keeps the weights that add most to the mean logits (Sun and Li, DICE)."""
+    weights = outputs.training.cached(_sparse_weights, outputs.head_weight, outputs.settings.dice_percentile)
+    return outputs.head_bias.addmm(outputs.features, weights.T).logsumexp(1)
+
+
+def _sparse_weights(statistics: Statistics, weights: Tensor, percentile: float) -> Tensor:
+    contributions = weights * statistics.moments().mean
+    return weights * (contributions > _percentile(contributions.cpu(), percentile))
 
 
 def _energy(outputs: Outputs, features: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, de
     scorer, classes = Scorer(names, head, settings, device), head.out_features
     labels = torch.arange(max(TRAINING_ROWS, 2 * classes)) % classes
     features = torch.rand(len(labels), head.in_features, generator=torch.Generator().manual_seed(0))
-    made_up = dict.fromkeys(["features", "perturbed_features", "early_features"], features)
+    made_up = dict.fromkeys(["features", "perturbed_features", "nudged_features", "early_features"], features)
     images = LabelledFeatures(len(labels), lambda: [(made_up, labels)])
     try:
         with torch.random.fork_rng(devices=[]):

@@ -41,6 +41,10 @@ def import_plugin(name: str) -> None:
         raise InputError(f"plugins: another module is already named {module_name!r}. Rename {path}.")
 
 
+def is_imported(plugin: str) -> bool:
+    return (Path(plugin).stem if plugin.endswith(".py") else plugin) in sys.modules
+
+
 def located(error: Exception) -> str:
     """The error, with the last line of the user's own code that led to it."""
     installed = [folder for folder in sys.path if str(folder).endswith(("site-packages", "dist-packages"))]

@@ -23,7 +23,7 @@ from fastood.exporting.quantising import quantised, smooth
 from fastood.images.photo_crops import photo_crops
 from fastood.models.single_pass import Activations, SinglePass
 from fastood.runs.folder import Run
-from fastood.scores.registry import KERNEL_HEAD, needs_early_features, needs_perturbation
+from fastood.scores.registry import KERNEL_HEAD, needs_early_features, needs_gradient
 from fastood.system.errors import InputError, TrainingError, first_line
 from fastood.system.files import write_bytes
 from fastood.system.terminal import note
@@ -74,7 +74,7 @@ def _check_exportable(detector: Detector, path: Path) -> None:
     if detector.thresholds.upper is None:
         raise InputError(f"This run gives no verdicts to export. {detector.thresholds.advice}")
     for gate in detector.gates:
-        if needs_perturbation([gate.score]):
+        if needs_gradient([gate.score]):
             raise InputError(" It takes a gradient. ".join(_refusal(gate)))
     _check_size(sum(each.nbytes for each in detector.single_pass.network.state_dict().values()), 0)
 

@@ -26,7 +26,7 @@ from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
 from fastood.runs.plugins import load_scores
 from fastood.scores.keys import eval_settings
-from fastood.scores.registry import KERNEL_HEAD, is_registered, needs_early_features
+from fastood.scores.registry import KERNEL_HEAD, is_registered, needs_early_features, needs_nudge
 from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.host import best_device
@@ -249,9 +249,8 @@ class Detector:
         device, odin = self.scorer.device, self.scorer.odin_step(names)
 
         def work() -> T:
-            return use(
-                self.single_pass(normalised(torch.from_numpy(pixels).to(device), self.preprocessing), odin)
-            )
+            images = normalised(torch.from_numpy(pixels).to(device), self.preprocessing)
+            return use(self.single_pass(images, odin, needs_nudge(names)))
 
         return computed(work, device)
 

@@ -48,7 +48,7 @@ class _OneAtATime:
     def __init__(self, network: Network) -> None:
         self._network = network
 
-    def forward(self, images: Tensor, odin: None = None) -> Activations:
+    def forward(self, images: Tensor, odin: None = None, nudge: bool = False) -> Activations:
         rows = [self._network(each) for each in images.split(1)]
         return {name: torch.cat([each[name] for each in rows]) for name in rows[0]}
 

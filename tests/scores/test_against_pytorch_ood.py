@@ -20,7 +20,7 @@ KNOWN, WIDTH = 6, 64
 STD = (0.2, 0.3, 0.4)
 NAMES = (
     *("msp", "msp_t", "energy", "odin", "max_logit", "entropy", "gen", "react", "ash", "scale", "knn"),
-    *("mahalanobis", "mahalanobis_norm", "rmds", "rmds_norm", "vim", "fdbd", "nci"),
+    *("mahalanobis", "mahalanobis_norm", "rmds", "rmds_norm", "vim", "fdbd", "nci", "dice", "she", "mcm"),
 )
 
 
@@ -84,8 +84,12 @@ def their_scores(name, settings, network, train, labels, images, std=STD):
         "rmds": lambda: theirs.RMD(None),
         "vim": lambda: theirs.ViM(None, settings.vim_dim or head.in_features // 2, head.weight, head.bias),
         "fdbd": lambda: theirs.fDBD(None, head),
+        "dice": lambda: theirs.DICE(None, head.weight, head.bias, settings.dice_percentile / 100),
+        "she": lambda: theirs.SHE(None, head),
         "nci": lambda: theirs.NCI(None, head, settings.nci_alpha),
     }
+    if name == "mcm":
+        return -theirs.MCM(None, head.weight, settings.mcm_temperature).predict_features(features)
     if name in of_images:
         return -of_images[name]()(images)
     if name in shaping:
@@ -105,6 +109,8 @@ TUNED = [
     ("knn", {"knn_k": 1}),
     ("vim", {"vim_dim": 10}),
     ("nci", {"nci_alpha": 0.01}),
+    ("dice", {"dice_percentile": 50}),
+    ("mcm", {"mcm_temperature": 0.1}),
 ]
 
 

@@ -10,7 +10,9 @@ import torch
 from pydantic import ValidationError
 from scipy.special import logsumexp, softmax
 from sklearn.covariance import EmpiricalCovariance
+from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import StandardScaler
 
 from fastood.scores import neighbours, registry, statistics
 from fastood.scores.keys import eval_settings
@@ -80,6 +82,12 @@ def slow_vim(h, case, dim):
     return logsumexp(case.weight @ h + case.bias) - alpha * residual(h)
 
 
+def slow_neco(h, train, dim):
+    scaler = StandardScaler().fit(train)
+    point = scaler.transform([h])
+    return norm(PCA(dim, svd_solver="full").fit(scaler.transform(train)).transform(point)) / norm(point)
+
+
 def slow_scores(h, case, settings):
     """Of one image."""
     w, train = case.weight, case.train
@@ -94,6 +102,7 @@ def slow_scores(h, case, settings):
 
     kept, gamma = above(settings.ash_percentile), settings.gen_gamma
     shaped = {"p": h, "b": h.sum() / kept.sum(), "s": h * np.exp(h.sum() / h[kept].sum())}
+    shares = w * train.mean(0)
     boundaries = [abs(z[y] - z[c]) / norm(w[y] - w[c]) for c in range(len(w)) if c != y]
     scores = {
         "msp": p.max(),
@@ -102,6 +111,10 @@ def slow_scores(h, case, settings):
         "t2fnorm": softmax(w @ h / settings.t2fnorm_tau + case.bias).max(),
         "energy": np.log(np.exp(z).sum()),
         "cos": h @ w[y] / norm(h) / norm(w[y]),
+        "mcm": softmax(unit(w) @ unit(h) / settings.mcm_temperature).max(),
+        "dice": logsumexp(w * (shares > np.percentile(shares, settings.dice_percentile)) @ h + case.bias),
+        "neco": slow_neco(h, train, settings.neco_dim or len(h) // 2)
+        * (z[y] if settings.neco_max_logit else 1),
         "l2_margin": z[y] / norm(w[y]),
         "max_logit": z[y],
         "entropy": sum(q * np.log(q) for q in p),
@@ -152,7 +165,7 @@ def test_each_score_equals_its_formula(settings, shift):
 @pytest.mark.parametrize("name", SCORE_NAMES)
 def test_each_score_wins_on_a_separable_case(name):
     case = Case()
-    values = compute_scores([name], case.outputs())[name]
+    values = compute_scores([name], case.outputs(neco_dim=CLASSES))[name]
     assert roc_auc_score(np.arange(len(values)) < len(case.known), values) == 1
 
 

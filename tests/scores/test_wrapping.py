@@ -18,7 +18,8 @@ BUILT_IN = list(SCORES)
 
 def activations(features):
     features = torch.tensor(features).float()
-    return {"features": features, "perturbed_features": 1.1 * features, "early_features": features[:, :9]}
+    moved = dict.fromkeys(["perturbed_features", "nudged_features"], 1.1 * features)
+    return {"features": features, "early_features": features[:, :9]} | moved
 
 
 def scorer_of(names, case):

@@ -1,0 +1,68 @@
+"""AdaSCALE (Regmi): SCALE, with a percentile that falls as an image's largest features grow unsteady."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from fastood.scores.registry import register_score
+from fastood.scores.shaping import MAX_EXPONENT, Percentile
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fastood.scores.outputs import Outputs, TrainingSet
+
+SUMMED, WATCHED = 0.05, 0.01  # Shares of the features, the largest first.
+SHIFT_WEIGHT = 10
+PERCENTILES = [60, 65, 70, 75, 80, 85, 90, 95, 99]
+
+
+def _unsteadiness(outputs: Outputs) -> Tensor:
+    """The paper's Q'."""
+    width = outputs.features.shape[1]
+    largest, places = outputs.features.topk(max(int(SUMMED * width), 1))
+    nudged = outputs.nudged_features.gather(1, places)
+    shifts = (largest - nudged)[:, : max(int(WATCHED * width), 1)].abs()
+    return nudged.relu().sum(1) + SHIFT_WEIGHT * shifts.sum(1)
+
+
+def _fit_usual(validation: TrainingSet) -> dict[str, Tensor]:
+    import torch
+
+    return {"usual": torch.cat([_unsteadiness(outputs) for outputs, _ in validation]).sort().values}
+
+
+def _ratio(outputs: Outputs) -> Tensor:
+    """The sum of the positive features, over that of those above the image's own percentile."""
+    import torch
+
+    usual, low, high = outputs.fitted["usual"], outputs.settings.adascale_low, outputs.settings.adascale_high
+    rank = torch.searchsorted(usual, _unsteadiness(outputs), right=True).to(usual) / len(usual)
+    percentile, width = low + (1 - rank) * (high - low), outputs.features.shape[1]
+    kept = (width - (width * percentile / 100).round().long()).clamp_min(1)
+    sums = outputs.features.relu().sort(1, descending=True).values.cumsum(1)
+    part = sums.gather(1, kept[:, None] - 1)
+    return (sums[:, -1:] / part).where(part > 0, 1.0).clamp_max(MAX_EXPONENT)
+
+
+DECLARED: dict[str, Any] = {
+    "settings": {"adascale_low": (Percentile, 60.0), "adascale_high": (Percentile, 85.0)},
+    "needs": "nudge",
+    "grid": {"adascale_low": PERCENTILES[:-1], "adascale_high": PERCENTILES[1:]},
+    "applies": lambda outputs: outputs.settings.adascale_low < outputs.settings.adascale_high,
+    "fit": _fit_usual,
+    "fit_on": "validation",
+}
+
+
+@register_score("adascale", **DECLARED)
+def adascale(outputs: Outputs) -> Tensor:
+    """logsumexp(W h exp(r) + b), the paper's variant A."""
+    scaled = outputs.features * _ratio(outputs).exp()
+    return outputs.head_bias.addmm(scaled, outputs.head_weight.T).logsumexp(1)
+
+
+@register_score("adascale_l", **DECLARED)
+def adascale_l(outputs: Outputs) -> Tensor:
+    """logsumexp(r^2 z), the paper's variant L."""
+    return (_ratio(outputs).square() * outputs.logits).logsumexp(1)
