@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from fastood.beton.reader import Beton
 from fastood.converters.imglist import list_entries, listed_images
 from fastood.converters.openood_lists import BENCHMARKS, LABELLED, Benchmark, ImageList
 from fastood.converters.workers import Workers
-from fastood.converters.writer import write_beton
+from fastood.converters.writer import stored_bytes, write_beton
 from fastood.system.errors import InputError, suggestion
 from fastood.system.files import write_json
 from fastood.system.terminal import note
@@ -31,6 +31,7 @@ class Job:
     beton: Path
     stamp: dict[str, str]  # What the beton is made from.
     size: int  # About, in bytes.
+    is_done: bool = False
 
 
 class MissingSet(Exception):
@@ -88,13 +89,16 @@ def plan_conversion(
     lists: Sequence[ImageList],
     folder: Path,
     optional: Collection[ImageList] = (),
+    features: Callable[[int], dict[Path, int]] = lambda images: {},
 ) -> list[Job]:
-    """Looks at every file of every list, so that all that is missing is named before any work."""
+    """Looks at every file of every list, so that all that is missing is named before any work.
+
+    `features` gives the bytes that so many images will take in other folders.
+    """
     jobs, missing = [], {}
     for each in lists:
         try:
-            job = _job(data, benchmark, each, beton_path(folder, each))
-            jobs += [job] if job else []
+            jobs.append(_job(data, benchmark, each, beton_path(folder, each)))
         except MissingSet as cause:
             if each in optional:
                 note(f"Left out {each.stem}, which the standard table does not need: {cause}.")
@@ -107,8 +111,8 @@ def plan_conversion(
         raise InputError(
             "\n".join([f"These sets of {benchmark.name} are missing:", *missing.values(), remedy])
         )
-    _check_room(jobs, folder)
-    return jobs
+    _check_room(jobs, folder, features(sum(len(job.entries) for job in jobs)))
+    return [job for job in jobs if not job.is_done]
 
 
 def convert(jobs: Sequence[Job]) -> None:
@@ -120,8 +124,7 @@ def convert(jobs: Sequence[Job]) -> None:
             write_json(_stamp_file(job.beton), job.stamp | {"beton": Beton(job.beton).fingerprint})
 
 
-def _job(data: Path, benchmark: Benchmark, image_list: ImageList, beton: Path) -> Job | None:
-    """None if the beton is up to date."""
+def _job(data: Path, benchmark: Benchmark, image_list: ImageList, beton: Path) -> Job:
     path, root = lists_folder(data, benchmark) / f"{image_list.name}.txt", data / image_list.root
     if not path.is_file():
         raise MissingSet(f"there is no {path}")
@@ -140,7 +143,7 @@ def _job(data: Path, benchmark: Benchmark, image_list: ImageList, beton: Path) -
     old = _stamp_of(beton)
     # Without any of its images, as on a machine that was sent only the betons, the list must do.
     if old.get("list") == stamp["list"] and (old.get("files") == files or len(absent) == len(entries)):
-        return None
+        return Job(image_list, entries, root, beton, stamp, 0, is_done=True)
     if absent:
         raise MissingSet(
             f"{len(absent):,} of its {len(entries):,} images are not there, such as {root / absent[0]}"
@@ -151,7 +154,7 @@ def _job(data: Path, benchmark: Benchmark, image_list: ImageList, beton: Path) -
         root,
         beton,
         stamp,
-        size if image_list.whole else len(entries) * 3 * benchmark.crop**2,
+        stored_bytes(len(entries), size // len(entries) if image_list.whole else 3 * benchmark.crop**2),
     )
 
 
@@ -181,13 +184,17 @@ def _stamp_of(beton: Path) -> dict[str, str]:
     return {}
 
 
-def _check_room(jobs: Sequence[Job], folder: Path) -> None:
-    free = shutil.disk_usage(
-        next(each for each in (folder, *folder.absolute().parents) if each.exists())
-    ).free
-    if (need := sum(job.size for job in jobs)) > free:
-        largest = max(jobs, key=lambda job: job.size)
-        raise InputError(
-            f"The betons need about {need / 1e9:,.1f} GB, but {folder} has room for {free / 1e9:,.1f} GB. "
-            f"Choose another disk, or save {largest.size / 1e9:,.1f} GB: --without {largest.image_list.stem}"
-        )
+def _check_room(jobs: Sequence[Job], folder: Path, features: dict[Path, int]) -> None:
+    needs = [
+        (next(each for each in (path, *path.absolute().parents) if each.exists()), path, size)
+        for path, size in [(folder, sum(job.size for job in jobs)), *features.items()]
+    ]
+    for place, path, _ in needs:
+        need = sum(size for other, _, size in needs if other.stat().st_dev == place.stat().st_dev)
+        if need > (free := shutil.disk_usage(place).free):
+            largest = max(jobs, key=lambda job: (job.size, len(job.entries)))
+            raise InputError(
+                f"The betons{' and features' if features else ''} need about {need / 1e9:,.1f} GB, but "
+                f"{path} has room for {free / 1e9:,.1f} GB. Choose another disk, or leave out a set: "
+                f"--without {largest.image_list.stem}"
+            )

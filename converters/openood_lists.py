@@ -1,9 +1,9 @@
 """OpenOOD v1.5's four benchmarks: their image lists, and how each image is prepared (Zhang et al.)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from fastood.system.preparation import Preparation
+from fastood.system.preparation import Filter, Preparation
 
 Role = Literal["train", "val", "test", "val_ood", "near", "far", "shifted", "outliers"]
 LABELLED: tuple[Role, ...] = ("train", "val", "test", "shifted")
@@ -38,6 +38,19 @@ class Benchmark:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     lists: tuple[ImageList, ...]
+
+    def prepared_by(self, shorter_side: int, crop: int, resample: Filter) -> "Benchmark":
+        """With other sizes for the lists that are resized and cropped."""
+
+        def prepared(each: ImageList) -> ImageList:
+            old = each.preparation
+            side = crop if old.shorter_side == old.size else shorter_side
+            new = replace(
+                old, size=crop, shorter_side=side, resample=resample if side != old.size else old.resample
+            )
+            return each if each.whole else replace(each, preparation=new)
+
+        return replace(self, crop=crop, lists=tuple(map(prepared, self.lists)))
 
 
 def _cifar(

@@ -17,7 +17,8 @@ def import_weights(
     checkpoint: Annotated[
         str,
         typer.Argument(
-            metavar="CHECKPOINT", help="A .pt, .ckpt or .safetensors file, or a timm model's name."
+            metavar="CHECKPOINT",
+            help="A .pt, .ckpt or .safetensors file, a timm model's name, or hf:NAME with model.zero_shot.",
         ),
     ],
     recipe: RecipeName,

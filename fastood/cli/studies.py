@@ -1,19 +1,22 @@
 """The commands that deal with many runs at once."""
 
 import os.path
+import re
+import sys
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fastood.system.errors import InputError, TrainingError
+from fastood.system.errors import InputError, TrainingError, counted, listing
 
 if TYPE_CHECKING:
-    from fastood.workflows.sweep import SweepProgress
+    from fastood.workflows.sweep_state import SweepProgress
 
 # EX_TEMPFAIL of sysexits.h: nothing is wrong, and the same command goes on.
 UNFINISHED = 75
+MOST_JOBS = 1000
 
 # Spelt out, since reading the papers' files would slow every command's start.
 StudyName = Literal[
@@ -38,19 +41,46 @@ def sweep(
         typer.Option(metavar="KEY=A,B", help="Run once with each of these values. May be repeated."),
     ] = None,
     minutes: Minutes = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=1, max=MOST_JOBS, metavar="N", help="Run N at once, sharing out the GPUs or cores."),
+    ] = None,
+    slurm: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="Submit to Slurm with this option of sbatch, such as time=120. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
     """Train every recipe with every seed and varied value. The same command resumes."""
     deadline = _deadline(minutes)
 
+    if slurm and minutes:
+        raise InputError("--minutes does not apply to Slurm's jobs. Give --slurm time=N.")
+
+    from fastood.recipe import Recipe
     from fastood.workflows.sweep_plan import parse_seeds, plan_sweep
+    from fastood.workflows.sweep_state import trainings_of
 
     names = [word for word in words if _is_recipe(word)]
     overrides = [word for word in words if not _is_recipe(word)]
+    if slurm:  # One --slurm may be followed by several settings.
+        slurm += [word for word in overrides if re.split("[.=]", word)[0].strip() not in Recipe.model_fields]
+        overrides = [word for word in overrides if word not in slurm]
     recipes = plan_sweep(names, [] if seeds is None else parse_seeds(seeds), overrides, vary or [])
+    if slurm:
+        from fastood.workflows.sweep_slurm import submit_missing
 
-    from fastood.workflows.sweep import run_sweep
+        submit_missing(trainings_of(recipes), slurm, jobs)
+    elif jobs and jobs > 1:
+        from fastood.workflows.sweep_jobs import run_jobs
 
-    _conclude(run_sweep(recipes, deadline))
+        _conclude(run_jobs(trainings_of(recipes), jobs, deadline))
+    else:
+        from fastood.workflows.sweep import run_sweep
+
+        _conclude(run_sweep(recipes, deadline))
 
 
 def report(
@@ -71,6 +101,9 @@ def report(
         Path | None,
         typer.Option(metavar="FILE", help="Write only the tables for a paper, to a .tex or .md file."),
     ] = None,
+    figures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write each plot there, as a PDF for a paper's column.")
+    ] = None,
 ) -> None:
     """Show one run's verdicts and mistakes, or compare runs: means over seeds and 95% intervals."""
     from fastood.reporting import formats
@@ -81,15 +114,21 @@ def report(
         formats.check_output(output)
     if paper:
         formats.check_output(paper, formats.PAPER_SUFFIXES, "--paper")
+    if figures and figures.is_file():
+        raise InputError(f"--figures {figures} is a file. Name a folder.")
     study = load_study(folders, baseline, score)
     if paper:
         formats.write_paper_tables(study, paper)
     if output:
         formats.write_study(study, output)
+    saved = [str(path) for path in (paper, output) if path]
+    if figures:
+        from fastood.reporting.figures import write_figures
+
+        saved.append(f"{counted(write_figures(study, figures), 'figure')} in {figures}")
     formats.print_study(study)
-    for path in (paper, output):
-        if path:
-            note(f"Saved {path}.")
+    for each in saved:
+        note(f"Saved {each}.")
 
 
 def reproduce(
@@ -119,7 +158,8 @@ def reproduce(
     from fastood.workflows.reproduce import reproduce_study
     from fastood.workflows.sweep_plan import parse_seeds
 
-    _conclude(reproduce_study(study, [] if seeds is None else parse_seeds(seeds), overrides or [], deadline))
+    progress = reproduce_study(study, [] if seeds is None else parse_seeds(seeds), overrides or [], deadline)
+    _conclude(progress)
 
 
 def _is_recipe(word: str) -> bool:
@@ -133,12 +173,19 @@ def _deadline(minutes: float | None) -> float | None:
 
 
 def _conclude(progress: "SweepProgress") -> None:
-    from fastood.system.ranks import leave_job
+    from fastood.runs.folder import Run
     from fastood.system.terminal import note
 
-    leave_job()
-    total = len(progress.finished) + len(progress.failed) + len(progress.left)
-    note(f"{len(progress.finished):,} of {total:,} runs are finished.")
+    if "torch" in sys.modules:  # Else there is no job to leave.
+        from fastood.system.ranks import leave_job
+
+        leave_job()
+    held = [folder for folder in progress.held if not Run(folder).intact]
+    finished = len(progress.finished) + len(progress.held) - len(held)
+    total = finished + len(progress.failed) + len(progress.left) + len(held)
+    note(f"{finished:,} of {total:,} runs are finished.")
+    if held:
+        note(f"Left to another process: {listing(held, 3)}.")
     if progress.left:
         note("Stopped at the time limit. The same command goes on.")
     if progress.failed:

@@ -1,6 +1,7 @@
 """The tensors of a checkpoint that other code wrote. No code in the file is run."""
 
 import argparse
+import functools
 import pickle
 import re
 from collections import defaultdict
@@ -13,6 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from fastood.models.foreign_facts import Facts, facts_in
 from fastood.system.errors import InputError, first_line
 from fastood.system.warning_filters import ignoring_warnings
 
@@ -22,21 +24,34 @@ StateDicts = dict[str, dict[str, Tensor]]
 
 
 def read_state_dicts(path: Path) -> StateDicts:
+    if not (found := dict(_state_dicts(_content(path), "", MAX_DEPTH))):
+        raise InputError(
+            f"{path} holds no dictionary of tensors. Save one: torch.save(model.state_dict(), FILE)"
+        )
+    return found
+
+
+def read_facts(path: Path) -> Facts:
+    return _facts(path.absolute(), path.stat().st_mtime_ns, path.stat().st_size)
+
+
+@functools.cache
+def _facts(path: Path, *_version: int) -> Facts:
+    """An import asks several times, and the file may have gigabytes."""
+    return facts_in(_content(path))
+
+
+def _content(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Name a .pt, .pth, .ckpt or .safetensors checkpoint.")
     try:
-        content = (
+        return (
             safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
         )
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except Exception as error:  # The readers report a broken file with many exception types.
         raise InputError(_refusal(path, error)) from None
-    if not (found := dict(_state_dicts(content, "", MAX_DEPTH))):
-        raise InputError(
-            f"{path} holds no dictionary of tensors. Save one: torch.save(model.state_dict(), FILE)"
-        )
-    return found
 
 
 def _unpickled(path: Path) -> Any:

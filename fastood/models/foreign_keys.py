@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fastood.models.classifier import Classifier
+from fastood.models.foreign_facts import tau_key
 from fastood.models.foreign_files import StateDicts
 from fastood.models.weights import ModelCard, as_built, load_weights
 from fastood.system.errors import InputError, listing
@@ -18,6 +19,14 @@ from fastood.system.tensor_files import below_prefix, with_prefix
 COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
 COUNTER = "num_batches_tracked"  # Older checkpoints lack it, and evaluation never reads it.
 SHOWN = 4
+# What training keeps beside a network, and no logit depends on.
+LEFTOVER = re.compile(r"(^|\.)(n_averaged$|(criterion|loss)\w*\.)")
+# torchvision's published ViT and DenseNet files have older keys, which it renames on loading.
+OLD_KEYS = {
+    r"\.mlp\.linear_1\.": ".mlp.0.",
+    r"\.mlp\.linear_2\.": ".mlp.3.",
+    r"(denselayer\d+\.(?:norm|conv))\.([12])\.": r"\1\2.",
+}
 
 
 def foreign_classifier(found: StateDicts, source: str, card: ModelCard, key: str | None = None) -> Classifier:
@@ -44,7 +53,9 @@ def _own_weights(
     backbone = {name: rest.pop(prefix + name) for name in wanted if prefix + name in rest}
     for name, _ in classifier.backbone.named_buffers():  # Those that the network makes for itself.
         rest.pop(prefix + name, None)
-    head = _take_head(rest, classifier.head.in_features)
+    rest.pop(tau_key(rest) or "", None)
+    leftovers = {name: rest.pop(name) for name in list(rest) if LEFTOVER.search(name)}
+    head = _take_head(rest, classifier.head.in_features) or _take_head(leftovers, classifier.head.in_features)
 
     missing = [name for name in wanted if name not in backbone and not name.endswith(COUNTER)]
     shapes = [
@@ -66,6 +77,10 @@ def _own_weights(
         faults.append(f"  The file has no one linear layer on {width} features, for the head.")
     if faults:
         remedy = "Set model.name or model.factory to the network that these weights belong to."
+        if rest and len(faults) == 1:
+            remedy = (
+                f"All else fits. If no logit depends on them, save the file without them. Or else: {remedy}"
+            )
         raise InputError("\n".join([f"The weights of {source} do not fit the network.", *faults, remedy]))
     weights = with_prefix("backbone", wanted | backbone) | with_prefix("head", head)
     if broken := [name for name, each in weights.items() if each.isnan().any()]:
@@ -90,7 +105,14 @@ def _below(found: StateDicts, key: str | None, source: str) -> StateDicts:
 def _renamed(tensors: dict[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:
     """OpenOOD's small ResNet says `shortcut` for torchvision's `downsample`."""
     shortcut = ".shortcut." if any(".shortcut." in name for name in wanted) else ".downsample."
-    return {COMPILED.sub("", name).replace(".shortcut.", shortcut): each for name, each in tensors.items()}
+    changes = {old: new for old, new in OLD_KEYS.items() if not any(re.search(old, name) for name in wanted)}
+
+    def renamed(name: str) -> str:
+        for old, new in changes.items():
+            name = re.sub(old, new, name)
+        return COMPILED.sub("", name).replace(".shortcut.", shortcut)
+
+    return {renamed(name): each for name, each in tensors.items()}
 
 
 def _locate(found: StateDicts, wanted: Collection[str], source: str) -> tuple[str, str]:

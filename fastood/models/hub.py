@@ -32,6 +32,7 @@ class Origin:
     # left ViT-MAE's masks on, and accepted missing weights.
     faithful: bool = False
     bgr: bool = False
+    embeds: bool = False  # Its features are the embedding of length 1 that the model compares with text.
 
 
 class TransformersBackbone(nn.Module):
@@ -51,6 +52,7 @@ class TransformersBackbone(nn.Module):
         self.unmasked = origin.faithful and network.config.model_type == "vit_mae"
         if self.unmasked:
             network.config.mask_ratio = 0.0
+        self.projection: nn.Module | None = None
         self.options: dict[str, Any] = {"output_hidden_states": bool(layers), "return_dict": True}
         if "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
             self.options["interpolate_pos_encoding"] = True
@@ -64,6 +66,8 @@ class TransformersBackbone(nn.Module):
             summary = outputs.pooler_output.flatten(1)
         else:
             summary = last[:, 0] if self.has_class_token and last.ndim == 3 else _mean(last)
+        if self.origin.embeds:
+            return nn.functional.normalize(self.projection(summary) if self.projection else summary)
         if not self.layers:
             return summary
         if max(self.layers) >= (count := len(outputs.hidden_states)):
@@ -98,7 +102,7 @@ def hub_backbone(name: str, pretrained: bool, layers: Sequence[int], origin: Ori
         if origin.faithful and config["model_type"] == "data2vec-vision":
             options["add_pooling_layer"] = True  # It pools as BEiT does, but only when asked.
         if pretrained:
-            model, missing = _with_weights(name.removeprefix(HUB), revision=origin.revision, **options)
+            model, missing = with_weights(name.removeprefix(HUB), revision=origin.revision, **options)
         else:
             model, missing = transformers.AutoModel.from_config(**options), []
 
@@ -117,7 +121,10 @@ def hub_backbone(name: str, pretrained: bool, layers: Sequence[int], origin: Ori
         for key, parts in hub_names(model).items()
         if parts[0].startswith(prefix)
     }
-    return TransformersBackbone(network.train(), layers, replace(origin, config=config), names)
+    backbone = TransformersBackbone(network.train(), layers, replace(origin, config=config), names)
+    if origin.embeds and hasattr(model, "visual_projection"):
+        backbone.projection = model.visual_projection
+    return backbone
 
 
 def not_for_images(name: str) -> InputError:
@@ -135,10 +142,10 @@ def _fetched(name: str, pretrained: bool, asked: Origin) -> Origin:
         with suppress(UnusableProcessor):  # The recipe has chosen to do without it.
             colours = pretrained_colours(name, asked.revision)
     config, bgr = json.loads(file.read_bytes()), colours is not None and colours.bgr
-    return Origin(commit_of(source, asked.revision), config, asked.faithful, bgr)
+    return replace(asked, revision=commit_of(source, asked.revision), config=config, bgr=bgr)
 
 
-def _with_weights(source: str, **options: Any) -> tuple[Any, list[str]]:
+def with_weights(source: str, **options: Any) -> tuple[Any, list[str]]:
     """The model, and the keys that its file lacks."""
     from transformers import AutoModel
 

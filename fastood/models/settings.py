@@ -1,10 +1,16 @@
 """The recipe's `model` keys."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import PositiveInt
+from pydantic import AfterValidator, PositiveInt, model_validator
 
-from fastood.system.settings import AbsolutePath, OneOrMany, Settings
+from fastood.system.settings import AbsolutePath, Names, OneOrMany, Settings
+
+
+def _with_a_place(prompts: tuple[str, ...]) -> tuple[str, ...]:
+    if not prompts or not all("{}" in each for each in prompts):
+        raise ValueError('each prompt needs {} for the class, as in ["a photo of a {}."]')
+    return prompts
 
 
 class ModelSettings(Settings):
@@ -15,3 +21,11 @@ class ModelSettings(Settings):
     freeze: bool = False
     layers: Annotated[tuple[PositiveInt, ...], OneOrMany] = ()
     init: AbsolutePath | None = None
+    zero_shot: bool = False
+    prompts: Annotated[Names, AfterValidator(_with_a_place)] = ("a photo of a {}.",)
+
+    @model_validator(mode="after")
+    def _check_zero_shot(self) -> Self:
+        if self.zero_shot and (keys := [key for key in ("factory", "layers", "init") if getattr(self, key)]):
+            raise ValueError(f"model.{keys[0]} does not apply to model.zero_shot. Set it to null.")
+        return self

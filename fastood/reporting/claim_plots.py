@@ -62,7 +62,8 @@ def study_plot(found: Reproduction, format: str = "svg", status: str = "") -> by
         _claim_legend(below, found, evidence)
     else:
         below.text(0.5, 0.5, "These runs can test no claim.", ha="center", va="center")
-    canvas.savefig(content := io.BytesIO(), format=format, dpi=130, metadata={"Date": None})
+    date = "CreationDate" if format == "pdf" else "Date"
+    canvas.savefig(content := io.BytesIO(), format=format, dpi=130, metadata={date: None})
     return content.getvalue()
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import yaml
 
-from fastood.reporting import layouts, paper_layouts, plots, run_tables
+from fastood.reporting import figures, layouts, paper_layouts, plots, run_tables
 from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.expectations import classes_table
 from fastood.reporting.findings import advice
 from fastood.reporting.html import render
-from fastood.reporting.layouts import headline_name, pair_name, part_title, sets_name
+from fastood.reporting.layouts import headline_name, part_title, sets_name
 from fastood.reporting.paper_tables import paper_tables
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_lead import run_lead
@@ -19,7 +19,7 @@ from fastood.reporting.summary import verdicts_table
 from fastood.reporting.table import MISSING, Table, range_text
 from fastood.reporting.thumbnails import known_galleries, novel_galleries
 from fastood.studies.grouping import IMPORTED, Group
-from fastood.studies.intervals import Figure, Interval
+from fastood.studies.intervals import Interval
 from fastood.studies.judged_images import JudgedImages
 from fastood.studies.reproduction import Reproduction, reproductions
 from fastood.studies.results import Result
@@ -81,17 +81,16 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
     }
     if comparison.figures:
         score, groups = comparison.score, comparison.having(comparison.score)
-        scores = {run: run.column(score) for group in groups for run in group.results}
         part["detection"] = {
             "score": score,
-            "forests": _forests(comparison),
+            "forests": _captioned([*figures.forests(comparison), *figures.curves(comparison)]),
             "by_set": layouts.tables_by_set(comparison, score),
             "other_scores": [
                 (name, layouts.tables_by_set(comparison, name)) for name in comparison.scores if name != score
             ],
             "by_score": layouts.tables_by_score(comparison)[0] if len(comparison.scores) > 1 else None,
             "legend": [(group.label, *plots.line_style(comparison, group)) for group in groups],
-            "rocs": [(pair_name(p), plots.roc(comparison, p, scores)) for p in comparison.distinct_pairs],
+            "rocs": _captioned(figures.rocs(comparison)),
             "held_out": paper_layouts.held_out_table(comparison),
             "for_a_paper": paper_tables(study, comparison),
             "score_means": _score_means([comparison], sets_name(comparison.paper_sets)),
@@ -99,6 +98,10 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
             "ternary": paper_layouts.ternary_tables(comparison),
         }
     return part
+
+
+def _captioned(found: Iterable[figures.Plot]) -> list[tuple[str, bytes]]:
+    return [(each.caption, each.content) for each in found]
 
 
 def _published(found: Reproduction) -> dict[str, Any]:
@@ -109,14 +112,12 @@ def _published(found: Reproduction) -> dict[str, Any]:
 
 
 def _score_means(comparisons: list[Comparison], where: str) -> dict[str, Any] | None:
-    first, means = comparisons[0], paper_layouts.mean_aurocs(comparisons)
-    colours = {each.label: plots.line_style(first, each)[0] for each in first.groups if each.label in means}
-    if not means:
+    if not (found := figures.score_means(comparisons)):
         return None
     return {
         "caption": f"AUROC by score and training, {where} (intra-class mixup, Figure 2)",
-        "legend": [(label, colour, "solid") for label, colour in colours.items()],
-        "svg": plots.score_means(means, colours),
+        "legend": [(label, colour, "solid") for label, colour in found[0].items()],
+        "svg": found[1],
     }
 
 
@@ -129,26 +130,19 @@ def _over_known_sets(study: Study) -> dict[str, Any] | None:
     return _score_means(parts, f"mean over the novel sets with {', '.join(titles)} known")
 
 
-def _headlines(comparison: Comparison) -> dict[Group, Figure]:
-    if not comparison.figures:
-        return comparison.accuracy
-    score, pair = comparison.score, comparison.headline
-    return {group: comparison.figures[group, score, pair]["auroc"] for group in comparison.having(score)}
-
-
 def _findings(comparison: Comparison) -> list[str]:
     """The result in a sentence, then what qualifies it."""
-    figures = _headlines(comparison)
-    best, *rest = sorted(figures, key=lambda group: -figures[group].mean)
-    figure, gap, rival = figures[best], figures[best].difference, comparison.baseline
-    if rest and (behind := figures[rest[0]].difference) and best is rival:
+    leads = figures.headlines(comparison)
+    best, *rest = sorted(leads, key=lambda group: -leads[group].mean)
+    figure, gap, rival = leads[best], leads[best].difference, comparison.baseline
+    if rest and (behind := leads[rest[0]].difference) and best is rival:
         gap, rival = Interval(abs(behind.centre), -behind.high, -behind.low, behind.covers_seeds), rest[0]
     assert figure.interval is not None
     metric = "accuracy"
     if comparison.figures:
         metric = "mean AUROC" if comparison.headline == MEAN else "AUROC"
     which = (
-        f"the highest {metric}," if len(figures) > 1 else f"{'an' if metric[0] in 'aA' else 'a'} {metric} of"
+        f"the highest {metric}," if len(leads) > 1 else f"{'an' if metric[0] in 'aA' else 'a'} {metric} of"
     )
     who = "The imported network" if best.label == IMPORTED else best.label
     lead = f"{who} has {which} {100 * figure.mean:.1f}%."
@@ -162,30 +156,6 @@ def _findings(comparison: Comparison) -> list[str]:
     if comparison.figures:
         detail += f" Accuracy on the known classes is {100 * comparison.accuracy[best].mean:.1f}%."
     return [lead, detail]
-
-
-def _forests(comparison: Comparison) -> list[tuple[str, bytes]]:
-    """Several groups are set against each other. A lone one is shown by set and by score."""
-    score, first = comparison.score, comparison.groups[0]
-    if len(comparison.groups) == 1:
-        figures, colour = comparison.figures, plots.COLOURS[0]
-        pairs = [*comparison.group_pairs, *comparison.distinct_pairs]
-        sets = {pair_name(p): (figures[first, score, p]["auroc"], colour) for p in pairs}
-        scores = {s: (figures[first, s, comparison.headline]["auroc"], colour) for s in comparison.scores}
-        return [
-            (f"By novel set, for {score}, with 95% intervals", plots.forest(sets, "AUROC, %")),
-            (f"By score, {headline_name(comparison)}", plots.forest(scores, "AUROC, %")),
-        ]
-    rows = {
-        group.label: (figure, plots.line_style(comparison, group)[0])
-        for group, figure in _headlines(comparison).items()
-    }
-    ticks = "; a tick is one seed" if any(len(group.results) > 1 for group in comparison.groups) else ""
-    found = [(f"Mean and 95% interval{ticks}", plots.forest(rows, f"AUROC of {score}, %"))]
-    if comparison.baseline.label in rows:
-        caption = f"Paired difference from {comparison.baseline.label}; a hollow dot is within noise"
-        found.append((caption, plots.forest(rows, "Difference in AUROC, points", differences=True)))
-    return found
 
 
 def _only_run(judged: JudgedImages) -> dict[str, Any]:
@@ -203,23 +173,6 @@ def _only_run(judged: JudgedImages) -> dict[str, Any]:
     }
 
 
-def _histograms(result: Result) -> list[tuple[str, bytes]]:
-    """One for each gate, in the order that an image meets them."""
-    detector = result.metrics.detector
-    cuts, score = detector.thresholds, detector.score
-    if detector.domain_score:
-        gates = [
-            ("First gate: the same sort of thing?", detector.domain_score, {"domain": cuts.domain}),
-            ("Second gate: a known class?", score, {"upper": cuts.upper}),
-        ]
-    else:
-        gates = [("The detector's score", score, {"lower": cuts.lower, "upper": cuts.upper})]
-    return [
-        (caption, plots.histograms(result, name, {key: at for key, at in lines.items() if at is not None}))
-        for caption, name, lines in gates
-    ]
-
-
 def _group(group: Group) -> dict[str, Any]:
     """Scores, thresholds and images belong to one network, so the first seed stands for its group."""
     result = group.results[0]
@@ -229,7 +182,7 @@ def _group(group: Group) -> dict[str, Any]:
         "name": _run_name(group),
         "imported": bool(result.imported),
         "advice": advice(result.metrics.detector.thresholds, result.run.folder.absolute()),
-        "histograms": _histograms(result),
+        "histograms": _captioned(figures.histograms(result)),
         "margins": plots.margins(result),
         "verdicts": verdicts_table(result.metrics),
         "galleries": novel_galleries(judged),

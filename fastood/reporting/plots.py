@@ -1,20 +1,23 @@
-"""The page's figures, as SVG. Most are small and stand alone, so that they reflow on a narrow screen."""
+"""A study's plots: SVG for its page, or PDF for a paper. Each stands alone, so that a page can reflow."""
 
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 from sklearn.metrics import roc_curve
 
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD
 from fastood.runs.metrics import Pair
 from fastood.scores.registry import PLUS_COS
+from fastood.studies.curves import Curves
 from fastood.studies.grouping import Group
 from fastood.studies.intervals import Figure
 from fastood.studies.results import Result
@@ -33,10 +36,13 @@ KINDS = {
 }
 ROC_POINTS = 200
 SCATTER_POINTS = 1000
+LOG_RANGE = 20  # A setting whose values span this factor gets a logarithmic axis.
+MOST_TICKS = 7
 STYLE: Any = {
     "text.parse_math": False,  # A $ in a name is a dollar sign.
     "svg.fonttype": "none",  # The browser draws the text, in whatever script it is.
     "svg.hashsalt": "fastood",
+    "savefig.format": "svg",
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"], INK),
@@ -45,17 +51,23 @@ STYLE: Any = {
 }
 
 
+COLUMN = 3.3  # Inches, as in most papers of two columns.
+PAPER_STYLE: Any = {"savefig.format": "pdf", "font.size": 8, "pdf.fonttype": 42}  # Publishers refuse Type 3.
+
+
 @contextmanager
-def styled() -> Iterator[None]:
+def styled(for_paper: bool = False) -> Iterator[None]:
     """For all the functions below. Neither reads nor changes the user's own matplotlib settings."""
     missing_glyphs = "Glyph .* missing|Matplotlib currently does not support"
-    with matplotlib.style.context(["default", STYLE]), ignoring_warnings(missing_glyphs):
+    with (
+        matplotlib.style.context(["default", STYLE, PAPER_STYLE if for_paper else {}]),
+        ignoring_warnings(missing_glyphs),
+    ):
         yield
 
 
 def line_style(comparison: Comparison, group: Group) -> tuple[str, str]:
-    turn, at = divmod(comparison.groups.index(group), len(COLOURS))
-    return COLOURS[at], DASHES[turn % len(DASHES)]
+    return _nth_style(comparison.groups.index(group))
 
 
 def forest(rows: Mapping[str, tuple[Figure, str]], axis: str, differences: bool = False) -> bytes:
@@ -63,11 +75,10 @@ def forest(rows: Mapping[str, tuple[Figure, str]], axis: str, differences: bool 
     height = 0.6 + 0.42 * len(rows)
     axes = _axes(4.4, height, left=0.15, bottom=0.5)
     for at, (name, (figure, colour)) in enumerate(rows.items()):
-        text, span = printable(name), figure.difference if differences else figure.interval
+        span = figure.difference if differences else figure.interval
         value = f"{100 * span.centre:{'+' if differences else ''}.1f}" if span else "baseline"
         place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "bbox": _backing(), "zorder": 1.9}
-        # The end of a long label is kept too, since that is where two of them tend to differ.
-        axes.text(0, at - 0.2, text if len(text) <= 54 else f"{text[:24]}…{text[-29:]}", **place)
+        axes.text(0, at - 0.2, _shortened(name), **place)
         axes.text(1, at - 0.2, value, ha="right", **place)
         axes.axhline(at, color="#d5dae3", linewidth=0.6, zorder=0)
         if span:
@@ -82,7 +93,7 @@ def forest(rows: Mapping[str, tuple[Figure, str]], axis: str, differences: bool 
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x", color="#eef0f4")
     axes.set_axisbelow(True)
-    return _svg(axes)
+    return _drawn(axes)
 
 
 def roc(comparison: Comparison, pair: Pair, scores: Mapping[Result, np.ndarray]) -> bytes:
@@ -99,8 +110,52 @@ def roc(comparison: Comparison, pair: Pair, scores: Mapping[Result, np.ndarray])
         heights = 100 * np.append(0, np.mean(curves, 0))
         axes.plot(100 * np.append(0, grid), heights, color=colour, linestyle=dashes, linewidth=1.4)
     across, up = KINDS[pair[0]][0], "Novel" if pair[0] == ID else KINDS[pair[1]][0]
+    if _is_for_paper():  # A page has one key for all its curves.
+        _key_below(
+            axes, {each.label: line_style(comparison, each) for each in comparison.having(comparison.score)}
+        )
     axes.set(xlabel=f"{across} flagged, %", ylabel=f"{up} flagged, %", xlim=(-2, 102), ylim=(-2, 102))
-    return _svg(axes)
+    return _drawn(axes)
+
+
+def curves(varied: Curves, figures: Mapping[Group, Figure], axis: str) -> bytes:
+    """A metric against a setting, with 95% intervals. A group that has no such setting is a level band."""
+    axes, styles = _axes(4.4, 2.6, left=0.65), {}
+    places, is_scale = _places(varied.values)
+    if is_scale and 0 < LOG_RANGE * min(places.values()) <= max(places.values()):
+        axes.set_xscale("log")
+    for at, (label, line) in enumerate(varied.lines.items()):
+        colour, dashes = styles[label] = _nth_style(at)
+        values = sorted(line, key=places.__getitem__)
+        spans = [span for value in values if (span := figures[line[value]].interval)]
+        means, lows, highs = 100 * np.array([(each.centre, each.low, each.high) for each in spans]).T
+        # Side by side, or the intervals would hide each other.
+        points = 3 * at - 1.5 * (len(varied.lines) - 1)
+        aside = axes.transData + ScaledTranslation(points / 72, 0, axes.figure.dpi_scale_trans)
+        look: dict[str, Any] = {"color": colour, "transform": aside}
+        across = [places[value] for value in values]
+        axes.plot(across, means, "o", linestyle=dashes if is_scale else "none", markersize=4, **look)
+        for x, *ends in zip(across, lows, highs, strict=True):
+            axes.plot([x, x], ends, linewidth=1, **look)
+            axes.update_datalim([(x, y) for y in ends])
+    for at, group in enumerate(varied.levels, len(styles)):
+        span, (colour, _) = (
+            figures[group].interval,
+            styles.setdefault(group.label, (_nth_style(at)[0], "dashed")),
+        )
+        assert span is not None
+        axes.axhspan(100 * span.low, 100 * span.high, color=colour, alpha=0.1, linewidth=0)
+        axes.axhline(100 * span.centre, color=colour, linestyle="dashed", linewidth=1)
+    if len(places) <= MOST_TICKS or not is_scale:
+        names = [_shortened(name, 48 // len(places) + 4) for name in places]
+        axes.set_xticks(list(places.values()), names)
+        axes.minorticks_off()
+    axes.use_sticky_edges = False
+    axes.margins(0.08)
+    axes.grid(axis="y", color="#eef0f4")
+    axes.set(xlabel=printable(varied.key), ylabel=printable(axis), axisbelow=True)
+    _key_below(axes, styles)
+    return _drawn(axes)
 
 
 def histograms(result: Result, score: str, cuts: Mapping[str, float]) -> bytes:
@@ -122,7 +177,7 @@ def histograms(result: Result, score: str, cuts: Mapping[str, float]) -> bytes:
     axes.set_yticks([tick for tick in (0, 1, 5, 10, 25, 50, 100) if tick <= axes.get_ylim()[1]])
     axes.set(xlabel=printable(score), ylabel="Images, % (square-root scale)", ylim=(0, None))
     _legend(axes)
-    return _svg(axes)
+    return _drawn(axes)
 
 
 def margins(result: Result) -> bytes:
@@ -137,7 +192,7 @@ def margins(result: Result) -> bytes:
         axes.plot([], [], "o", color=colour, markersize=5, label=name)
     axes.set(xlabel="l2 margin", ylabel="Angular margin, radians")
     _legend(axes)
-    return _svg(axes)
+    return _drawn(axes)
 
 
 def score_means(means: Mapping[str, Mapping[str, float]], colours: Mapping[str, str]) -> bytes:
@@ -161,11 +216,51 @@ def score_means(means: Mapping[str, Mapping[str, float]], colours: Mapping[str, 
         axes.plot([], [], "o", color=INK, markersize=5, label="Alone")
         axes.plot([], [], "D", color=INK, markerfacecolor="white", markersize=5, label="Plus cos")
         _legend(axes)
+    if _is_for_paper():
+        _key_below(axes, {label: (colour, "solid") for label, colour in colours.items()})
     axes.set_yticks(range(len(scores)), list(map(printable, scores)))
     axes.set(xlabel="Mean AUROC, %", ylim=(len(scores) - 0.5, -0.5))
     axes.grid(axis="x", color="#eef0f4")
     axes.set_axisbelow(True)
-    return _svg(axes)
+    return _drawn(axes)
+
+
+def _nth_style(number: int) -> tuple[str, str]:
+    turn, at = divmod(number, len(COLOURS))
+    return COLOURS[at], DASHES[turn % len(DASHES)]
+
+
+def _places(values: list[str]) -> tuple[dict[str, float], bool]:
+    """On the axis, and whether they are the values themselves."""
+    with suppress(ValueError):
+        if np.isfinite(numbers := list(map(float, values))).all():
+            return dict(zip(values, numbers, strict=True)), True
+    return {value: at for at, value in enumerate(values)}, False
+
+
+def _shortened(name: str, most: int | None = None) -> str:
+    """The end of a long label is kept too, since that is where two of them tend to differ."""
+    text, most = printable(name), most or (44 if _is_for_paper() else 54)
+    return text if len(text) <= most else f"{text[: most * 4 // 9]}…{text[most * 4 // 9 + 1 - most :]}"
+
+
+def _is_for_paper() -> bool:
+    return bool(matplotlib.rcParams["savefig.format"] == "pdf")
+
+
+def _key_below(axes: Axes, styles: Mapping[str, tuple[str, Any]]) -> None:
+    """The figure grows by it."""
+    canvas, names = axes.figure, list(map(_shortened, styles))
+    assert isinstance(canvas, Canvas)
+    keys = [Line2D([], [], color=colour, linestyle=dashes) for colour, dashes in styles.values()]
+    columns, (width, height) = max(1, 50 // (max(map(len, names)) + 6)), canvas.get_size_inches()
+    more, box = 0.18 * -(-len(names) // columns) + 0.05, axes.get_position()
+    canvas.set_size_inches(width, height + more)
+    if not _is_for_paper():
+        share = height / (height + more)
+        axes.set_position((box.x0, 1 - share + box.y0 * share, box.width, box.height * share))
+    place: Any = "outside lower center" if _is_for_paper() else "lower center"
+    canvas.legend(keys, names, loc=place, ncols=columns, handlelength=1.5, columnspacing=1, borderaxespad=0)
 
 
 def _kinds(result: Result) -> list[tuple[str, str, np.ndarray]]:
@@ -177,9 +272,12 @@ def _backing() -> dict[str, Any]:
 
 
 def _axes(width: float, height: float, left: float = 0.58, bottom: float = 0.48, top: float = 0.08) -> Axes:
-    """With fixed margins in inches: a layout engine would draw each figure twice."""
+    """A page's have fixed margins in inches: a layout engine would draw each figure twice."""
     box = left / width, bottom / height, 1 - (left + 0.2) / width, 1 - (bottom + top) / height
-    axes = Canvas((width, height)).add_axes(box)
+    if _is_for_paper():
+        axes = Canvas((COLUMN, 0.85 * height), layout="constrained").add_subplot()
+    else:
+        axes = Canvas((width, height)).add_axes(box)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     return axes
@@ -189,7 +287,8 @@ def _legend(axes: Axes) -> None:
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=3, handlelength=1, columnspacing=1)
 
 
-def _svg(axes: Axes) -> bytes:
+def _drawn(axes: Axes) -> bytes:
     assert isinstance(axes.figure, Canvas)
-    axes.figure.savefig(svg := io.BytesIO(), format="svg", dpi=160, metadata={"Date": None})
-    return svg.getvalue()
+    dpi, date = (300, "CreationDate") if _is_for_paper() else (160, "Date")
+    axes.figure.savefig(content := io.BytesIO(), dpi=dpi, metadata={date: None})
+    return content.getvalue()

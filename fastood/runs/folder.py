@@ -36,6 +36,7 @@ class Run:
         self.method_file = folder / "method.safetensors"
         self.inputs_file = folder / "inputs.png"
         self.ledger_file = folder / "ledger.npz"
+        self.job_file = folder / "slurm.json"
         self.report_file = folder / "report.html"
         self.features = folder / "features"
         self.checkpoints = folder / "checkpoints"

@@ -18,6 +18,8 @@ from fastood.system.settings import Mark
 T = TypeVar("T")
 NONE = "none"
 IMPORTED = "imported"  # In a label, in place of the method.
+ZERO_SHOT = "zero-shot"
+ZERO_SHOT_KEYS = "model.name", "model.revision", "model.prompts", "data.augment.crop", "eval.", "detector."
 WEIGHTS = "weights"  # Of an imported run. Like an incidental key, it parts only runs of one seed.
 
 
@@ -25,6 +27,7 @@ WEIGHTS = "weights"  # Of an imported run. Like an incidental key, it parts only
 class Group:
     label: str
     results: list[Result]  # By seed.
+    settings: dict[str, str]  # As text, by dotted key.
 
     @property
     def seeds(self) -> list[int]:
@@ -63,12 +66,18 @@ def group_results(results: Sequence[Result]) -> tuple[list[Group], list[str]]:
                 for first, *rest in by_seed
                 for again in rest
             ]
-    labels = _labels([each for each, _ in parts])
+    labels = labels_of([each for each, _ in parts])
     groups = [
-        Group(label, sorted(members, key=lambda result: result.seed))
-        for label, (_, members) in zip(labels, parts, strict=True)
+        Group(label, sorted(members, key=lambda result: result.seed), own)
+        for label, (own, members) in zip(labels, parts, strict=True)
     ]
-    groups.sort(key=lambda group: (_rank(group.results[0].recipe.method.name), _natural(group.label)))
+    groups.sort(
+        key=lambda group: (
+            group.results[0].recipe.model.zero_shot,
+            _rank(group.results[0].recipe.method.name),
+            _natural(group.label),
+        )
+    )
     notes += [
         f"The runs of {group.label} began from different commits of their pretrained model, or from before "
         "and after format 3, which pools some models' features otherwise. They count as seeds of one setting."
@@ -100,7 +109,11 @@ def _has(key: str, mark: Mark) -> bool:
 
 def _sources(results: Sequence[Result]) -> dict[Result, str]:
     """Of the imported runs: each file's path, without the beginning and the end that all of them share."""
-    paths = {run: _without_seed(run.imported, run.seed).split("/") for run in results if run.imported}
+    paths = {
+        run: _without_seed(run.imported, run.seed).split("/")
+        for run in results
+        if run.imported and not run.recipe.model.zero_shot
+    }
     for end in (0, -1):
         while len({path[end] for path in paths.values()}) == 1 and min(map(len, paths.values())) > 1:
             for path in paths.values():
@@ -142,7 +155,10 @@ def _settings(results: Sequence[Result]) -> dict[Result, dict[str, str]]:
     settings, sources = {}, _sources(results)
     for result in results:
         values = dotted(result.recipe) | flattened(result.metrics.settings.model_dump())
-        if result in sources:
+        if result.recipe.model.zero_shot:  # Nothing was trained, so few keys say anything.
+            values = {key: value for key, value in values.items() if key.startswith(ZERO_SHOT_KEYS)}
+            values["method.name"] = ZERO_SHOT
+        elif result in sources:
             values[WEIGHTS] = sources[result]
             if values["method.name"] == "erm":  # The default, which says nothing of foreign weights.
                 values["method.name"] = IMPORTED
@@ -151,7 +167,7 @@ def _settings(results: Sequence[Result]) -> dict[Result, dict[str, str]]:
                 name = Path(values[key]).name
                 names.setdefault(fingerprint, f"{name}@{fingerprint[:6]}" if name in names.values() else name)
                 values[key] = names[fingerprint]
-        if values["model.init"]:  # Each seed may go on from its own seed of an earlier sweep.
+        if values.get("model.init"):  # Each seed may go on from its own seed of an earlier sweep.
             values["model.init"] = values["model.init"].removesuffix(f"/seed-{result.seed}")
         settings[result] = {
             key: _text(value) for key, value in values.items() if not _has(key, Mark.UNGROUPED)
@@ -167,7 +183,7 @@ def _text(value: object) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _labels(settings: list[dict[str, str]]) -> list[str]:
+def labels_of(settings: list[dict[str, str]]) -> list[str]:
     keys = [key for key in dict.fromkeys(key for each in settings for key in each) if key != "method.name"]
 
     def tells_apart(key: str, own: dict[str, str]) -> bool:
@@ -177,7 +193,11 @@ def _labels(settings: list[dict[str, str]]) -> list[str]:
         # What comes with a method goes without saying: its own keys, and that it has outliers or not.
         if key.startswith("method."):
             return False
-        values = {each[key] for each in settings if key in each}
+        if key.startswith(("eval.", "detector.")):
+            return len({each[key] for each in settings if key in each}) > 1
+        if own["method.name"] == ZERO_SHOT:
+            return key == "model.name"
+        values = {each[key] for each in settings if key in each and each["method.name"] != ZERO_SHOT}
         return len(values - {NONE} if key == "data.outliers" else values) > 1
 
     shown = [[key for key in keys if tells_apart(key, own)] for own in settings]

@@ -169,7 +169,23 @@ def study_of(
         for groups, base in zip(cohorts, chosen, strict=True)
     ]
     warnings += [warning for each in comparisons for warning in _differing_ood_groups(each)]
+    warnings += [warning for each in comparisons for warning in _near_chance(each)]
     return Study(comparisons, warnings)
+
+
+def _near_chance(comparison: Comparison) -> list[str]:
+    """Chance is the share of the commonest class. Beyond twice that, or a fifth of the rest, is not near."""
+    example = comparison.example
+    counts = np.unique(example.column("label")[example.members[ID]], return_counts=True)[1]
+    chance = counts.max() / counts.sum()
+    enough = chance + min(chance, (1 - chance) / 5)
+    weak = {group.label: each.mean for group, each in comparison.accuracy.items() if each.mean < enough}
+    if not weak or len(comparison.results) < 2:
+        return []
+    return [
+        f"The accuracy of {listing(weak, 4)} is at most {max(weak.values()):.1%}, near the {chance:.1%} of "
+        "always naming the commonest class. A comparison of such networks says little of their methods."
+    ]
 
 
 def _ood_groups(results: Sequence[Result]) -> dict[str, list[str]]:

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A fault in the user's files or settings. The message names it and gives the remedy."""
 
 
+class Held(InputError):
+    """Another process has the file or the folder."""
+
+
 class TrainingError(RuntimeError):
     """Training cannot go on, though the input was well formed."""
 

@@ -12,7 +12,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 import filelock
 import numpy as np
 
-from fastood.system.errors import InputError
+from fastood.system.errors import Held, InputError
 
 # Of a run folder and its files. docs/runs.md says what each version holds.
 FORMAT = 4
@@ -24,7 +24,7 @@ def lock(file: IO[Any], refusal: str) -> None:
     """Hold `file` until it is closed or the process dies, so that no lock is ever stale."""
     with suppress(OSError):  # Some cluster file systems are mounted without locks.
         if not filelock.lock_descriptor(file.fileno(), blocking=False):
-            raise InputError(refusal)
+            raise Held(refusal)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, Literal
 
 Fit = Literal["stretch", "crop", "keep", "whole"]
-Filter = Literal["bilinear"]  # Pillow's. The kernels have no other.
+Filter = Literal["bilinear", "bicubic"]  # Pillow's. The kernels have only the first.
 Shape = tuple[int, int]  # Height and width.
 
 
@@ -36,7 +36,8 @@ class Step:
 
     def as_saved(self) -> dict[str, int | list[int]]:
         """For an ONNX file, where a shape is a width and a height."""
-        return {self.kind: [self.size[1], self.size[0]] if isinstance(self.size, tuple) else self.size}
+        kind = self.kind if self.filter == "bilinear" else f"{self.kind}_{self.filter}"
+        return {kind: [self.size[1], self.size[0]] if isinstance(self.size, tuple) else self.size}
 
 
 @dataclass(frozen=True)

@@ -148,6 +148,8 @@ def _recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) -> Re
         raise InputError(
             f"{fixed[0]} follows from the two folders that `fastood build` is given. Leave it out."
         )
+    if "model.zero_shot" in typed:
+        raise InputError("model.zero_shot is for `fastood import`, which trains nothing. Leave it out.")
     overrides = [*overrides, *_from_the_working_directory(typed)]
     own: Tree = {"output": str(run.folder), "data": {"root": str(run.folder / "data")}}
     tree = merge(read_recipe(DEFAULTS), own)

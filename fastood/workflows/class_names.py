@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
 from fastood.data.splits import Splits
 from fastood.system.errors import InputError, listing
 from fastood.system.names import canonical
 
 IMAGENET_CLASSES = 1000
+MOST_MATCHED = 5000  # Classes.
+LEAST_GAIN = 0.05
 
 
 def output_names(splits: Splits, outputs: int, given: Sequence[str] | None, option: str) -> list[str]:
@@ -22,6 +27,31 @@ def output_names(splits: Splits, outputs: int, given: Sequence[str] | None, opti
     if len(names) != outputs:
         raise InputError(f"The model gives {outputs:,} logits, but {option} names {len(names):,} classes.")
     return names
+
+
+def order_warnings(classes: Sequence[str], labels: np.ndarray, given: np.ndarray) -> list[str]:
+    """Whether the outputs fit other names far better. Half the images find those, and the rest judge them."""
+    numbers = {name: at for at, name in enumerate(classes)}
+    truth, outputs = (np.array([numbers[name] for name in each]) for each in (labels, given))
+    if len(classes) > MOST_MATCHED or len(truth) < 2:
+        return []
+    counts = np.eye(len(classes)) / 2  # An output keeps its name unless an image says otherwise.
+    np.add.at(counts, (outputs[::2], truth[::2]), 1)
+    order = linear_sum_assignment(counts, maximize=True)[1]
+    then, now = order[outputs[1::2]] == truth[1::2], outputs[1::2] == truth[1::2]
+    gain = then.sum() - now.sum()
+    if gain < LEAST_GAIN * len(now) or gain <= 3 * np.sqrt((then != now).sum()):
+        return []
+    names = [classes[at] for at in order]
+    hint = (
+        " It ignores capitals, as timm does."
+        if names == sorted(names, key=str.lower) != sorted(names)
+        else ""
+    )
+    return [
+        f"Another order of the classes would raise the accuracy from {now.mean():.0%} to {then.mean():.0%}: "
+        f"{listing(names, 12)}.{hint} If the network was trained so, list them for --classes."
+    ]
 
 
 def _guessed(splits: Splits, outputs: int, option: str) -> list[str]:

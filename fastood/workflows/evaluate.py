@@ -115,15 +115,16 @@ def _evaluate_run(run: Run, recipe: Recipe, sources: Sources, trust_code: bool) 
         fingerprints = splits.files.fingerprints(Ranks())
         if imported:
             output_names(splits, len(card.classes), card.classes, f"The network of {run.folder}")
-            warnings = foreign_warnings(splits)
+            warnings = foreign_warnings(splits, zero_shot=recipe.model.zero_shot)
         else:
             _check_same_training_data(record["data"], fingerprints)
             warnings = data_warnings(splits, record.get("outliers", needs_outliers(recipe.method.views())))
         check_evaluable(recipe, splits, classifier, sources.device)
         warnings = [*record.get("warnings", []), *warnings, *_other_test_files(record["data"], fingerprints)]
         changes = _detector_changes(run, recipe)
+        foreign = imported and not recipe.model.zero_shot
         metrics = evaluate_into(
-            run, recipe, splits, classifier, card.classes, sources, warnings, foreign=imported
+            run, recipe, splits, classifier, card.classes, sources, warnings, foreign=foreign
         )
     for change in changes:
         note(change)

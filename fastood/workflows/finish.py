@@ -10,6 +10,7 @@ from fastood.data.overlap import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.evaluation.fitting import check_images_suffice
+from fastood.evaluation.metrics import ID
 from fastood.models.classifier import Classifier
 from fastood.models.early import check_early_features
 from fastood.recipe import Recipe
@@ -20,6 +21,7 @@ from fastood.scores.registry import needs_early_features
 from fastood.scores.trial import try_scores
 from fastood.system.ranks import Ranks
 from fastood.system.terminal import note
+from fastood.workflows.class_names import order_warnings
 from fastood.workflows.examples import examples_of
 from fastood.workflows.results import save_results, score_sets, summarise
 
@@ -56,6 +58,7 @@ def evaluate_into(
     foreign: bool = False,
     ranks: Ranks = ONE_PROCESS,
     log: Log | None = None,
+    before_saving: Callable[[], None] | None = None,
 ) -> dict[str, Any]:
     """Returns what metrics.json holds. The caller has the lock of `run`; without one, nothing is written.
 
@@ -66,9 +69,13 @@ def evaluate_into(
     def conclude() -> dict[str, Any]:
         metrics = summarise(recipe, splits, scores, list(warnings))
         if foreign:
+            labels, given = (scores.test[key][scores.test["set"] == ID] for key in ("label", "prediction"))
             metrics["warnings"] += _chance_warnings(metrics["accuracy"], len(classes))
+            metrics["warnings"] += order_warnings(classes, labels, given)
         if run:
             examples = examples_of(splits, classifier, scores)
+            if before_saving:
+                before_saving()
             save_results(run, recipe, scores, examples, metrics)
             write_run_page(run.folder)
         if log:
@@ -87,9 +94,9 @@ def finished_metrics(run: Run) -> dict[str, Any]:
     return run.metrics()
 
 
-def foreign_warnings(splits: Splits, trained_on_outliers: bool = False) -> list[str]:
+def foreign_warnings(splits: Splits, trained_on_outliers: bool = False, zero_shot: bool = False) -> list[str]:
     warnings = data_warnings(splits, trained_on_outliers)
-    if len(splits.validation) and splits.files.val is None:
+    if len(splits.validation) and splits.files.val is None and not zero_shot:
         warnings.insert(0, SEEN_VALIDATION)
     return warnings
 

@@ -1,6 +1,6 @@
 """A run from beginning to end: check, train, evaluate."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
@@ -40,8 +40,10 @@ from fastood.training.step import Stepper
 from fastood.training.stopping import StopRequest
 from fastood.training.trackers import Trackers, find_trackers
 from fastood.workflows.finish import check_evaluable, evaluate_into, finished_metrics
+from fastood.workflows.importing import import_checkpoint
 from fastood.workflows.resolving import origin_record, resolved
 from fastood.workflows.start import StartingNetwork, measured_method, open_splits, starting_network
+from fastood.workflows.twins import take_training
 
 
 def fit(recipe: Recipe) -> dict[str, Any]:
@@ -52,8 +54,12 @@ def fit(recipe: Recipe) -> dict[str, Any]:
     return fit_with(recipe, StopRequest(), None)
 
 
-def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict[str, Any]:
-    """`fit`, with a stop request and sources that may outlive the run."""
+def fit_with(
+    recipe: Recipe, stop: StopRequest, sources: Sources | None, twins: Sequence[Run] = ()
+) -> dict[str, Any]:
+    """`fit`, with a stop request and sources that may outlive the run. One of `twins` may be trained."""
+    if recipe.model.zero_shot:
+        return start_accelerator()[1].on_first(partial(import_checkpoint, recipe.model.name, recipe))
     recipe = resolved(recipe)
     splits, run = open_splits(recipe), Run(recipe.output)
     with tuned_for_speed(recipe.runtime.threads), ExitStack() as held:
@@ -75,6 +81,7 @@ def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict
 
         facts = environment(device, ranks.size) | {"data": fingerprints}
         ranks.on_first(lambda: held.enter_context(_claimed(run, recipe, network, facts)))
+        ranks.on_first(lambda: take_training(run, recipe, fingerprints, twins))
         warnings = network.warnings + data_warnings(splits, needs_outliers(recipe.method.views()))
         _announce(recipe, splits, classifier, device, ranks, warnings)
         trackers = held.enter_context(closing(Trackers(accelerator, others, run.trackers)))
@@ -86,6 +93,13 @@ def fit_with(recipe: Recipe, stop: StopRequest, sources: Sources | None) -> dict
         return evaluate_into(
             run, recipe, splits, classifier, splits.classes, sources, warnings, ranks=ranks, log=log
         )
+
+
+def check_same_run(recipe: Recipe) -> None:
+    """Refuses an output that holds a run of other settings or images."""
+    if (run := Run(recipe.output)).holds_work:
+        recipe = resolved(recipe)
+        run.check_same(recipe, open_splits(recipe, recipe.model.zero_shot).files.fingerprints(Ranks()))
 
 
 def _check_validation(recipe: Recipe, splits: Splits) -> None:

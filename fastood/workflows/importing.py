@@ -13,21 +13,30 @@ from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.models.backbones import pretrained_config, pretrained_weights, timm_commit
 from fastood.models.classifier import Classifier
-from fastood.models.foreign_files import read_state_dicts
+from fastood.models.foreign_files import read_facts, read_state_dicts
 from fastood.models.foreign_keys import foreign_classifier
 from fastood.models.hub import Origin
+from fastood.models.hub_files import HUB
 from fastood.models.weights import ModelCard, read_model, save_model
+from fastood.models.zero_shot import embed_classes
 from fastood.recipe import Recipe
 from fastood.runs.folder import Run
 from fastood.system.environment import environment
-from fastood.system.errors import InputError
+from fastood.system.errors import InputError, listing
 from fastood.system.host import best_device, tuned_for_speed
+from fastood.system.names import canonical
 from fastood.system.ranks import Ranks
 from fastood.system.tensor_files import raw_bytes
 from fastood.system.terminal import note
 from fastood.workflows.class_names import output_names
 from fastood.workflows.finish import check_evaluable, evaluate_into, finished_metrics, foreign_warnings
-from fastood.workflows.resolving import card_of, origin_record, resolved
+from fastood.workflows.resolving import (
+    card_of,
+    normalisation_warnings,
+    origin_record,
+    resolved,
+    size_warnings,
+)
 from fastood.workflows.start import card_for, open_splits
 
 SAME_LOGITS = 1e-3  # Relative to the largest.
@@ -39,6 +48,7 @@ class Imported:
     card: ModelCard
     source: str  # A file, a pretrained model's name, or a module's class.
     digest: str  # Of the weights.
+    warnings: Sequence[str] = ()
 
     @classmethod
     def of(cls, classifier: Classifier, card: ModelCard, source: str) -> "Imported":
@@ -59,14 +69,51 @@ class Imported:
 def import_checkpoint(
     source: str, recipe: Recipe, classes: Sequence[str] | None = None, key: str | None = None
 ) -> dict[str, Any]:
-    """`source` is a file, or the name of one of timm's pretrained classifiers."""
+    """`source` is a file, one of timm's pretrained classifiers, or a hub model for `model.zero_shot`."""
+    if source.startswith(HUB) != recipe.model.zero_shot:
+        raise InputError(
+            f"model.zero_shot takes a model whose name begins with {HUB}, and {source} is none."
+            if recipe.model.zero_shot
+            else f"{source} has no head. To make one of the classes' names, set model.zero_shot=true."
+        )
+    if recipe.model.zero_shot:  # Whatever network the recipe trains otherwise.
+        recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update={"name": source})})
     recipe = resolved(recipe, source)
     splits = open_splits(recipe, imported=True)
-    network = read_network(source, card_for(recipe, classes or splits.classes, splits.preprocessing), key)
-    names = output_names(splits, network.classifier.head.out_features, classes, "--classes")
-    metrics = save_imported(recipe, splits, network.with_card(classes=tuple(names)), best_device())
+    card = card_for(recipe, classes or splits.classes, splits.preprocessing)
+    if recipe.model.zero_shot:
+        names = output_names(splits, len(card.classes), card.classes, "--classes")
+        network = _zero_shot(recipe, replace(card, classes=tuple(names), feature_length=None))
+    else:
+        network = read_network(source, card, key)
+        outputs = network.classifier.head.out_features
+        classes = classes or _recorded_classes(source, splits, outputs)
+        network = network.with_card(classes=tuple(output_names(splits, outputs, classes, "--classes")))
+        network = replace(network, warnings=normalisation_warnings(recipe, source))
+    metrics = save_imported(recipe, splits, network, best_device())
     note(f"Saved in {recipe.output}.")
     return metrics
+
+
+def _zero_shot(recipe: Recipe, card: ModelCard) -> Imported:
+    warnings = [*size_warnings(recipe, card.preprocessing.crop), *normalisation_warnings(recipe)]
+    with torch.random.fork_rng(devices=[]):
+        classifier = card.build(pretrained=True).eval()
+        card = card.completed_by(classifier)
+        embed_classes(classifier.head, card.name, card.origin, card.classes, recipe.model.prompts)
+    return replace(Imported.of(classifier, card, card.name), warnings=warnings)
+
+
+def _recorded_classes(source: str, splits: Splits, outputs: int) -> Sequence[str] | None:
+    if not Path(source).is_file():
+        return None
+    names = card.classes if (card := card_of(source)) else read_facts(Path(source)).classes
+    if not names:
+        return None
+    if len(set(names)) == len(names) == outputs and set(splits.classes) <= set(map(canonical, names)):
+        return names
+    note(f"Warning: {source} names the classes {listing(names, 3)}, which do not fit the data.")
+    return None
 
 
 def read_network(source: str, card: ModelCard, key: str | None) -> Imported:
@@ -115,13 +162,25 @@ def save_imported(
         check_evaluable(recipe, splits, classifier, device)
         with run.locked():
             check_folder()  # Again, now that no other process can begin.
-            run.metrics_file.unlink(missing_ok=True)
             facts = {"data": fingerprints, "outliers": False, **environment(device, 1), **origin_record(card)}
-            facts["imported"] = {"source": network.source, "digest": network.digest}
-            run.begin(recipe, facts)
-            run.update_record(**facts)
-            save_model(run.model_file, classifier, card)
-            warnings = foreign_warnings(splits)
+            facts |= {
+                "imported": {"source": network.source, "digest": network.digest},
+                "warnings": network.warnings,
+            }
+            is_saved = run.intact and read_model(run.model_file)[1] == card
+
+            def record() -> None:
+                run.begin(recipe, facts)
+                run.update_record(**facts)
+
+            if not is_saved:
+                run.metrics_file.unlink(missing_ok=True)
+                record()
+                save_model(run.model_file, classifier, card)
+            warnings = [*network.warnings, *foreign_warnings(splits, zero_shot=recipe.model.zero_shot)]
             return evaluate_into(
-                run, recipe, splits, classifier, card.classes, Sources(device), warnings, foreign=True
+                *(run, recipe, splits, classifier, card.classes, Sources(device), warnings),
+                foreign=not recipe.model.zero_shot,
+                # A finished run stays as it is until its new results are ready.
+                before_saving=record if is_saved else None,
             )

@@ -18,8 +18,9 @@ from fastood.studies.results import Result
 from fastood.studies.study import study_of
 from fastood.system.errors import InputError
 from fastood.system.terminal import note
-from fastood.workflows.sweep import SweepProgress, run_sweep
+from fastood.workflows.sweep import run_sweep
 from fastood.workflows.sweep_plan import plan_sweep
+from fastood.workflows.sweep_state import SweepProgress
 
 NOISE_IMAGES = 10_000
 NOISES: tuple[Literal["gaussian"], Literal["uniform"]] = "gaussian", "uniform"
@@ -40,7 +41,7 @@ def reproduce_study(
     if warning := departure_warning(paper, recipes):
         note(warning)
     progress = run_sweep(recipes, deadline)
-    if progress.finished and not progress.left:
+    if progress.finished and not (progress.left or progress.held):
         found = study_of([Result(folder) for folder in progress.finished], paper=paper)
         for reproduction in reproductions(found):
             print_blocks(reproduction_blocks(reproduction))

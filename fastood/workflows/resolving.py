@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from fastood.methods.norms import T2FNorm
 from fastood.models.backbones import pretrained_config
 from fastood.models.colours import Colours, UnusableProcessor, pretrained_colours
+from fastood.models.foreign_files import read_facts
 from fastood.models.hub import Origin
 from fastood.models.hub_files import HUB
 from fastood.models.weights import ModelCard, read_model
+from fastood.models.zero_shot import input_side
 from fastood.recipe import Recipe
 from fastood.recipe.reading import Tree
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
+from fastood.system.preparation import Shape
 
 KEYS = {"mean", "std"}
 
@@ -25,7 +29,11 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
     """
     stated = stated_by(source) if source else {}
     recipe = _with_defaults(recipe, "model", stated.get("model", {}))
-    if recipe.data.model_fields_set >= KEYS or not (stated or recipe.model.pretrained):
+    recipe = _as_t2fnorm(recipe, stated["method"]["tau"]) if "method" in stated else recipe
+    if recipe.model.zero_shot and not (recipe.data.resize or recipe.data.augment.crop):
+        sized = recipe.data.model_copy(update={"resize": _own_side(recipe)})
+        recipe = recipe.model_copy(update={"data": sized})
+    if recipe.data.model_fields_set >= KEYS or not (stated or _is_pretrained(recipe)):
         return recipe
     if run := _begun(recipe):
         return _with_defaults(recipe, "data", run.recipe().data.model_dump(include=KEYS))
@@ -33,10 +41,18 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
 
 
 def stated_by(source: str) -> Tree:
-    """The recipe keys that a pretrained model of timm's, or a run's model.safetensors, knows of itself."""
+    """The recipe keys that a checkpoint, or a pretrained model's name, tells."""
+    if source.startswith(HUB):
+        return {"model": {"name": source}}
     if card := card_of(source):
         model = {} if card.factory else {"name": card.name, "layers": card.layers}
         return {"model": model, "data": _normalisation(_colours_of(card))}
+    if Path(source).is_file():
+        facts = read_facts(Path(source))
+        keys: Tree = {"data": _normalisation(facts.colours)} if facts.colours else {}
+        if facts.tau:
+            keys |= {"method": {"name": "t2fnorm", "tau": facts.tau}, "eval": {"t2fnorm_tau": facts.tau}}
+        return keys
     if not Path(source).exists() and (config := pretrained_config(source)):
         name = f"{config.architecture}.{config.tag}" if config.tag else config.architecture
         return {"model": {"name": name}, "data": _normalisation(pretrained_colours(name))}
@@ -63,9 +79,11 @@ def starting_origin(recipe: Recipe) -> Origin:
     """A run that has begun goes on from the same commit, wherever the branch has moved to since."""
     model = recipe.model
     if (run := _begun(recipe)) is None:
-        return Origin(model.revision, faithful=model.name.startswith(HUB))
+        return Origin(model.revision, faithful=model.name.startswith(HUB), embeds=model.zero_shot)
     kept = run.record().get("model", {})
-    return Origin(kept.get("revision") or model.revision, faithful=kept.get("faithful", False))
+    return Origin(
+        kept.get("revision") or model.revision, faithful=kept.get("faithful", False), embeds=model.zero_shot
+    )
 
 
 def origin_record(card: ModelCard) -> dict[str, Any]:
@@ -76,18 +94,46 @@ def origin_record(card: ModelCard) -> dict[str, Any]:
     return {"model": {"revision": origin.revision, "faithful": origin.faithful}}
 
 
-def normalisation_warnings(recipe: Recipe) -> list[str]:
+def normalisation_warnings(recipe: Recipe, source: str | None = None) -> list[str]:
+    """`source` is a file whose weights are being imported."""
     try:
-        own, data = _starting_colours(recipe), recipe.data
+        stated = stated_by(source).get("data") if source else _normalisation(_starting_colours(recipe))
     except UnusableProcessor as error:
         return [error.fault]
-    if own is None or np.allclose((own.mean, own.std), (data.mean, data.std), atol=2e-3):
+    data = recipe.data
+    if not stated or np.allclose((stated["mean"], stated["std"]), (data.mean, data.std), atol=2e-3):
         return []
-    subject = "model.init" if recipe.model.init else recipe.model.name
+    subject = source or ("model.init" if recipe.model.init else recipe.model.name)
     return [
-        f"{subject} was trained with data.mean={list(own.mean)} data.std={list(own.std)}, but this run has "
-        f"{list(data.mean)} and {list(data.std)}. Unless you mean that, set both, in a new output."
+        f"{subject} was trained with data.mean={list(stated['mean'])} data.std={list(stated['std'])}, but "
+        f"this run has {list(data.mean)} and {list(data.std)}. "
+        "Unless you mean that, set both, in a new output."
     ]
+
+
+def size_warnings(recipe: Recipe, shape: Shape) -> list[str]:
+    """Of a zero-shot model, which nothing adapts to another size."""
+    if shape == (side := _own_side(recipe), side):
+        return []
+    return [
+        f"{recipe.model.name} was trained at {side}x{side}, but this run gives it {shape[1]}x{shape[0]}. "
+        "Unless you mean that, set data.resize=null data.augment.crop=null, in a new output."
+    ]
+
+
+def _own_side(recipe: Recipe) -> int:
+    return input_side(recipe.model.name, starting_origin(recipe).revision)
+
+
+def _is_pretrained(recipe: Recipe) -> bool:
+    return recipe.model.pretrained or recipe.model.zero_shot
+
+
+def _as_t2fnorm(recipe: Recipe, tau: float) -> Recipe:
+    """The file's tau is part of its network. The score takes it too, unless that was given another."""
+    is_default = recipe.eval.t2fnorm_tau == T2FNorm().tau
+    scoring = recipe.eval.model_copy(update={"t2fnorm_tau": tau} if is_default else {})
+    return recipe.model_copy(update={"method": T2FNorm(tau=tau), "eval": scoring})
 
 
 def _begun(recipe: Recipe) -> Run | None:
@@ -102,7 +148,7 @@ def _starting_colours(recipe: Recipe) -> Colours | None:
     if run := starting_run(recipe):
         # Without that file, starting the run says what is wrong.
         return _colours_of(read_model(run.model_file)[1]) if run.model_file.exists() else None
-    if recipe.model.pretrained:
+    if _is_pretrained(recipe):
         return pretrained_colours(recipe.model.name, starting_origin(recipe).revision)
     return None
 

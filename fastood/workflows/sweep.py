@@ -2,72 +2,73 @@
 
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from gc import collect
-from pathlib import Path
 
 from fastood.data.sources import Sources
 from fastood.recipe import Recipe
-from fastood.recipe.keys import dotted, marks_of
 from fastood.runs.folder import Run
-from fastood.system.errors import InputError
+from fastood.system.errors import Held
 from fastood.system.faults import explained
 from fastood.system.ranks import SHARED_FAULTS
-from fastood.system.settings import Mark
 from fastood.system.terminal import note
 from fastood.training.launch import start_accelerator
 from fastood.training.stopping import OutOfTime, StopRequest
 from fastood.workflows.fit import fit_with
+from fastood.workflows.sweep_state import SweepProgress, Training, trainings_of
 
-
-@dataclass
-class SweepProgress:
-    finished: list[Path] = field(default_factory=list)
-    failed: dict[Path, str] = field(default_factory=dict)
-    left: list[Path] = field(default_factory=list)  # At the time limit.
+FAILED = "Failed: "
 
 
 def run_sweep(recipes: Sequence[Recipe], deadline: float | None = None) -> SweepProgress:
-    """Fit each recipe, going on past a failure. Training stops once `monotonic()` passes `deadline`."""
-    _check_files_exist(recipes)
-    accelerator, ranks = start_accelerator()
-    stop, sources = StopRequest(deadline), Sources(accelerator.device)
-    progress, worked = SweepProgress(), False
-    for number, recipe in enumerate(recipes, 1):
-        folder = recipe.output
-        new, expired = ranks.gather((not Run(folder).intact, stop.reason))[0]
-        if new and worked and expired:  # However short the limit, each sitting gets somewhere.
-            progress.left.append(folder)
-            continue
-        note(f"Run {number} of {len(recipes)}: {folder}")
-        try:
-            fit_with(recipe, stop, sources)
-            progress.finished.append(folder)
-            worked |= new
-        except OutOfTime:
-            progress.left.append(folder)
-            worked = True
-        except Exception as error:
-            # The others have not heard of it, and would wait for ever.
-            if not isinstance(error, SHARED_FAULTS) and ranks.size > 1:
-                raise
-            fault = explained(error)
-            progress.failed[folder] = fault.message if fault else repr(error)
-            for line in (f"Failed: {fault.message}" if fault else traceback.format_exc()).splitlines():
-                note(line)
-        if new:
-            collect()  # The run's graphs and buffers leave the device before the next one starts.
+    trainings, progress = trainings_of(recipes), SweepProgress()
+    sweeper = Sweeper(deadline)
+    for training in trainings:
+        progress.add(sweeper.run(training))
     return progress
 
 
-def _check_files_exist(recipes: Sequence[Recipe]) -> None:
-    needed = {
-        path: key
-        for recipe in recipes
-        if not Run(recipe.output).intact  # A finished run that lacks a file must not hold up the others.
-        for key, path in dotted(recipe).items()
-        if path and Mark.FILE in marks_of(Recipe, key)
-    }
-    if missing := [f"  {key}: {path}" for path, key in needed.items() if not Path(path).is_file()]:
-        remedy = "Make them with `fastood convert`, or correct the paths. Nothing was run."
-        raise InputError("\n".join(["The sweep needs these files, which do not exist:", *missing, remedy]))
+class Sweeper:
+    """Goes on past a failure. Training stops once `monotonic()` passes `deadline`."""
+
+    def __init__(self, deadline: float | None = None) -> None:
+        accelerator, self._ranks = start_accelerator()
+        self._stop, self._sources = StopRequest(deadline), Sources(accelerator.device)
+        self._has_worked = False
+
+    def run(self, training: Training) -> SweepProgress:
+        progress, twins = SweepProgress(), list(map(Run, training.folders))
+        for number, recipe in enumerate(training.recipes(), training.first):
+            folder = recipe.output
+            trained = any(each.model_file.exists() for each in twins)
+            facts = not Run(folder).intact, self._stop.reason, trained
+            new, expired, trained = self._ranks.gather(facts)[0]
+            if new and self._has_worked and expired:  # However short the limit, each sitting gets somewhere.
+                progress.left.append(folder)
+            elif progress.held and not trained:  # Its network is being trained there.
+                progress.held.append(folder)
+            else:
+                note(f"Run {number} of {training.total}: {folder}")
+                self._fit(recipe, twins, new, progress)
+                if new:
+                    collect()  # The run's graphs and buffers leave the device before the next one starts.
+        return progress
+
+    def _fit(self, recipe: Recipe, twins: list[Run], new: bool, progress: SweepProgress) -> None:
+        try:
+            fit_with(recipe, self._stop, self._sources, twins)
+            progress.finished.append(recipe.output)
+            self._has_worked |= new
+        except OutOfTime:
+            progress.left.append(recipe.output)
+            self._has_worked = True
+        except Held:
+            progress.held.append(recipe.output)
+            note("Skipped, since another process has it.")
+        except Exception as error:
+            # The others have not heard of it, and would wait for ever.
+            if not isinstance(error, SHARED_FAULTS) and self._ranks.size > 1:
+                raise
+            fault = explained(error)
+            progress.failed[recipe.output] = reason = fault.message if fault else repr(error)
+            for line in (("" if fault else traceback.format_exc()) + FAILED + reason).splitlines():
+                note(line)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from safetensors.torch import save_file
 
 import fastood
 from fastood.models.backbones import small_cnn
+from fastood.workflows.class_names import order_warnings
 from tests.support import KNOWN, random_images, toy_recipe
 
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
@@ -182,3 +184,91 @@ def test_a_module_that_the_recipe_would_not_rebuild_is_not_saved(model, data, ru
     model.encoder.register_forward_pre_hook(lambda _, images: 3 * images[0])
     with pytest.raises(fastood.InputError, match="gives other logits"):
         fastood.evaluate(model, toy_recipe(data, f"output={run}"), save=True)
+
+
+def test_what_training_leaves_beside_a_network_is_passed_over(imported, model, run):
+    strays = {"criterion.weight": torch.ones(4), "loss_fn.centres.weight": torch.ones(4, 64)}
+    outcome = imported(model.state_dict() | {"temperature": torch.ones(1)})
+    assert outcome.status == 2 and "All else fits" in outcome.err
+    assert (
+        imported(prefixed("module.", model.state_dict()) | strays | {"n_averaged": torch.tensor(3)}).status
+        == 0
+    )
+    assert_scores_are_of(model, run)
+
+
+def test_openood_s_t2fnorm_checkpoint_brings_its_tau(imported, model, run):
+    weights = prefixed("backbone.", model.encoder.state_dict()) | prefixed(
+        "new_fc.", model.classifier.state_dict()
+    )
+    assert imported(weights | {"tau": torch.tensor(0.04)}, "eval.scores=[t2fnorm]").status == 0
+    table = np.load(run / "scores.npz")
+    with torch.no_grad():
+        features, rows = model.encoder(NOISE), table["set"] == "noise"
+        np.testing.assert_allclose(
+            table["t2fnorm"][rows], model.classifier(features / 0.04).softmax(1).amax(1), 1e-3
+        )
+        expected = model.classifier(torch.nn.functional.normalize(features) / 0.04)
+        torch.testing.assert_close(
+            fastood.Detector.load(run, "cpu").classifier(NOISE), expected, atol=1e-3, rtol=0
+        )
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {
+            "class_to_idx": {"bus": 1, "car": 0, "cat": 3, "dog": 2},
+            "mean": [0.5] * 3,
+            "std": torch.full([3], 0.25),
+        },
+        {"args": argparse.Namespace(classes=["car", "bus", "dog", "cat"], mean=[127.5], std=[63.75])},
+    ],
+)
+def test_a_file_s_own_classes_and_normalisation_are_used(imported, model, run, facts):
+    content = {"model": model.state_dict(), "accuracy": {"mean": 0.9, "std": 0.1}} | facts
+    assert imported(content).status == 0
+    detector = fastood.Detector.load(run, "cpu")
+    assert detector.classes == ["car", "bus", "dog", "cat"]
+    assert (detector.preprocessing.mean, detector.preprocessing.std) == ((0.5,) * 3, (0.25,) * 3)
+    assert (
+        "was trained with data.mean=[0.5, 0.5, 0.5]"
+        in imported(content, "data.mean=0.1", f"output={run}2").out
+    )
+
+
+def test_a_far_better_order_of_the_classes_is_named():
+    classes, random = ["Pear", "apple", "fig", "kiwi"], np.random.default_rng(0)
+    labels = random.choice(classes, 200)
+    blind = sorted(classes, key=str.lower)
+    given = np.where(random.random(200) < 0.8, [classes[blind.index(each)] for each in labels], "fig")
+    (warning,) = order_warnings(classes, labels, given)
+    assert "'apple', 'fig', 'kiwi', 'Pear'. It ignores capitals" in warning
+    assert not order_warnings(classes, labels, labels)
+    many = list(map(str, range(100)))  # Any guesses would fit some order, at two images a class.
+    assert not order_warnings(many, random.permutation(many * 2), random.choice(many, 200))
+
+
+def tiny_vit(classes):
+    return torchvision.models.VisionTransformer(10, 5, 1, 2, 8, 16, num_classes=classes)
+
+
+def tiny_densenet(classes):
+    return torchvision.models.DenseNet(4, (2, 2), 8, num_classes=classes)
+
+
+@pytest.mark.parametrize("factory", [tiny_vit, tiny_densenet])
+def test_the_old_keys_of_torchvision_s_published_files(imported, run, factory):
+    model = factory(4).eval()
+    for each in model.parameters():
+        each.data.normal_(0, 0.3)
+    old = {
+        re.sub(r"(layer\d\.(norm|conv))", r"\1.", name)
+        .replace("mlp.0", "mlp.linear_1")
+        .replace("mlp.3", "mlp.linear_2"): each
+        for name, each in model.state_dict().items()
+    }
+    assert old.keys() != model.state_dict().keys()
+    outcome = imported(old, f"model.factory={__name__}:{factory.__name__}")
+    assert outcome.status == 0, outcome.err
+    assert_scores_are_of(model, run)

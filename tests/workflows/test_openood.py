@@ -3,27 +3,36 @@
 import csv
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+import torchvision
+from PIL import Image
 from scipy.special import logsumexp, softmax
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.metrics import auc, precision_recall_curve, roc_auc_score, roc_curve
 
 import fastood
 from fastood.converters.openood_lists import BENCHMARKS
+from fastood.converters.writer import stored_bytes
+from fastood.images.resizing import resized
 from fastood.models.building import build_classifier
 from fastood.models.single_pass import SinglePass
 from fastood.workflows.openood import command
+from fastood.workflows.openood.checkpoints import find_checkpoints
+from fastood.workflows.openood.protocol import choose_protocol
 from tests.openood_layout import read_list, write_download
 from tests.recipe.test_shipped import RUNNABLE
 from tests.scores.test_formulas import unit
+from tests.support import random_images, write_images
 from tests.workflows.test_import import network
 
 CIFAR, IMAGENET = BENCHMARKS["cifar10"], BENCHMARKS["imagenet200"]
 NEAR, FAR = ["cifar100", "tin"], ["mnist", "svhn", "texture", "places365"]
 COUNTS = {"train": 210, "val": 20, "test": 30, "val_ood": 15, "other": 11}
+TESTED = "val", "test", "val_ood", "near", "far"
 SMALL = "model.name=small-cnn"
 
 
@@ -250,3 +259,68 @@ def test_a_shipped_recipe_names_only_files_that_the_converter_writes(name):
     files = [data.train, data.val, data.test, data.outliers, *data.ood.values(), *data.val_ood.values()]
     assert {file.stem for file in files if file} <= {each.stem for each in benchmark.lists}
     assert (data.mean, data.std) == (benchmark.mean, benchmark.std)
+
+
+def test_an_interrupted_second_call_leaves_the_run_finished(openood, tmp_path, monkeypatch):
+    assert openood("--scores", "msp").status == 0
+    before = {name: (tmp_path / "out/s0" / name).read_bytes() for name in ("metrics.json", "recipe.yaml")}
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SinglePass, "__call__", interrupt)
+    assert openood("--scores", "knn").status == 130
+    assert {name: (tmp_path / "out/s0" / name).read_bytes() for name in before} == before
+
+
+def test_the_tables_of_other_checkpoints_are_set_aside(openood, download, tmp_path):
+    def tables(folder):
+        return sorted(file.stem for file in (tmp_path / "out" / folder).glob("*.csv"))
+
+    assert openood("--scores", "msp").status == openood("--scores", "ebo").status == 0
+    assert tables("ood") == ["ebo", "msp"]
+    assert "leave out the earlier runs" in openood("--scores", "mls", checkpoints=download / "results/s1").err
+    assert (tables("ood"), tables("earlier-1/ood")) == (["mls"], ["ebo", "msp"])
+
+
+def test_the_room_that_is_asked_for_covers_pages_and_features(openood, tmp_path, monkeypatch):
+    path = write_images(tmp_path / "large.beton", random_images(40, 0, 224, 224))
+    assert stored_bytes(40, 3 * 224**2) == pytest.approx(path.stat().st_size, 0.01)
+    images = sum(COUNTS.get(each.role, COUNTS["other"]) for each in CIFAR.lists if each.role in TESTED)
+    for spare, status in ((-1, 2), (0, 0)):
+        room = stored_bytes(images, 3 * 32**2) + 4 * 64 * images + spare
+        monkeypatch.setattr(shutil, "disk_usage", lambda _, room=room: SimpleNamespace(free=room))
+        assert openood("--scores", "msp").status == status
+
+
+@pytest.mark.parametrize(
+    ("weights", "network"),
+    [
+        (torchvision.models.Swin_T_Weights.IMAGENET1K_V1, "torchvision:swin_t"),
+        (torchvision.models.ResNet50_Weights.IMAGENET1K_V2, None),
+        (torchvision.models.RegNet_Y_16GF_Weights.IMAGENET1K_SWAG_E2E_V1, "torchvision:regnet_y_16gf"),
+    ],
+)
+def test_torchvision_s_weights_get_their_own_transforms_on_imagenet(tmp_path, weights, network):
+    torch.save({"weight": torch.ones(1)}, file := tmp_path / weights.url.rpartition("/")[2])
+    (found,) = find_checkpoints(str(file), BENCHMARKS["imagenet"], False)
+    benchmark = BENCHMARKS["imagenet"].prepared_by(*found.transform)
+    image = Image.fromarray(random_images(1, 0, 300, 411)[0])
+    ours = resized(image, next(each for each in benchmark.lists if each.role == "test").preparation.steps)
+    assert weights.transforms()(image).equal(weights.transforms(resize_size=benchmark.crop)(ours))
+    assert found.keys.get("model", {}).get("name") == network
+
+
+def test_imagenet_1k_has_settings_of_its_own(tmp_path):
+    torch.save({"tau": torch.tensor(0.1), "new_fc.weight": torch.ones(1)}, file := tmp_path / "best.ckpt")
+    for name, tau, images in (("imagenet200", 0.1, "first"), ("imagenet", 1, "random")):
+        (found,) = find_checkpoints(str(file), BENCHMARKS[name], False)
+        protocol = choose_protocol(BENCHMARKS[name], None, "t2fnorm", [], False)
+        recipe = protocol.recipe(tmp_path, found.keys | {"output": "x"}, [])
+        assert (recipe.method.tau, recipe.eval.t2fnorm_tau, recipe.eval.nnguide_images) == (0.1, tau, images)
+    assert find_checkpoints("resnet50.tv2_in1k", BENCHMARKS["imagenet"], False)[0].transform == (
+        232,
+        224,
+        "bilinear",
+    )
+    assert find_checkpoints("resnet50.tv_in1k", BENCHMARKS["imagenet"], False)[0].transform is None

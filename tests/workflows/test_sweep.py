@@ -8,11 +8,24 @@ from fastood import InputError
 from fastood.data import sources
 from fastood.runs.folder import Run
 from fastood.training.loop import Trainer
+from fastood.workflows.sweep_jobs import gpu_for
 from fastood.workflows.sweep_plan import parse_seeds, plan_sweep
 from tests import processes
 from tests.support import assert_same_weights
 
 QUICK = "eval.scores=[msp]"
+FATAL = """
+import os, signal, psutil, fastood
+
+@fastood.register_method
+class Fatal(fastood.Method):
+    name: str = "fatal"
+
+    def terms(self, logits, targets):
+        if any("fatal/seed-1" in each.path for each in psutil.Process().open_files()):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().terms(logits, targets)
+"""
 
 
 def folders(recipes, root):
@@ -183,3 +196,45 @@ def test_a_sweep_killed_halfway_and_started_again_gives_the_same_report(cli, dat
     ]
     assert shown[0].status == 0 and shown[0].out == shown[1].out
     assert (tmp_path / "killed.csv").read_text() == (tmp_path / "whole.csv").read_text()
+
+
+def test_evaluation_keys_train_once_and_give_what_training_twice_would(cli, data, tmp_path, monkeypatch):
+    steps, step = [], Trainer._take_step
+    monkeypatch.setattr(Trainer, "_take_step", lambda *given: (steps.append(1), step(*given))[1])
+    words = data / "recipe.yaml", "eval.scores=[knn]", "optim.epochs=1"
+    alone = "eval.knn_k=7", "detector.accept=0.5", f"output={tmp_path}/alone"
+    assert cli("train", *words, *alone).status == 0
+    once, sweep = len(steps), ("sweep", *words, f"output={tmp_path}", "--vary", "detector.accept=0.9,0.5")
+    assert cli(*sweep, "--vary", "eval.knn_k=3").status == 0
+    assert cli(*sweep, "--vary", "eval.knn_k=7,3").status == 0
+    assert len(steps) == 2 * once and len(finished(tmp_path / "recipe")) == 4
+    last = tmp_path / "recipe/detector.accept=0.5/eval.knn_k=7/seed-0"
+    assert_same_weights(last, tmp_path / "alone")
+    assert Run(last).metrics() == Run(tmp_path / "alone").metrics()
+
+
+def test_a_run_that_another_process_holds_is_skipped(cli, data, tmp_path):
+    words = "sweep", data / "recipe.yaml", QUICK, "optim.epochs=1", f"output={tmp_path}", "--seeds", "0,1"
+    with Run(tmp_path / "recipe/eval.knn_k=1/seed-0").locked():
+        status, _, err = cli(*words, "--vary", "eval.knn_k=1,2")
+    assert status == 0 and "2 of 4 runs are finished" in err and "Left to another process" in err
+    assert finished(tmp_path) == [f"recipe/eval.knn_k={k}/seed-1" for k in (1, 2)]
+
+
+@pytest.mark.slow
+def test_jobs_give_the_serial_results_and_outlive_one_that_is_killed(cli, data, tmp_path):
+    (tmp_path / "fatal.py").write_text(FATAL)
+    words = "sweep", data / "recipe.yaml", QUICK, "runtime.threads=1", "--seeds", "0,1"
+    with_plugin = f"plugins={tmp_path}/fatal.py", "--vary", "method.name=fatal,mixoe"
+    status, _, err = cli(*words, *with_plugin, f"output={tmp_path}/jobs", "--jobs", 2)
+    assert status == 1 and "1 of 4 runs failed" in err and "method.name=fatal/seed-1: Its process was" in err
+    assert cli(*words, "method.name=mixoe", f"output={tmp_path}/serial").status == 0
+    for seed in ("seed-0", "seed-1"):
+        ours, serial = tmp_path / "jobs/recipe/method.name=mixoe" / seed, tmp_path / "serial/recipe" / seed
+        assert_same_weights(ours, serial)
+        assert Run(ours).metrics() == Run(serial).metrics()
+
+
+def test_jobs_take_the_visible_gpus_in_turn():
+    assert [gpu_for(slot, 2, None) for slot in range(3)] == ["0", "1", "0"]
+    assert [gpu_for(slot, 2, "5, GPU-ab") for slot in range(3)] == ["5", "GPU-ab", "5"]

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from fastood.converters.openood_lists import Benchmark
 from fastood.methods import METHODS
+from fastood.models.backbones import TORCHVISION
+from fastood.models.hub_files import HUB
+from fastood.models.published import Transform, published_weights
 from fastood.models.weights import read_model
 from fastood.recipe.keys import plain
 from fastood.recipe.reading import Tree
@@ -18,6 +21,7 @@ from fastood.workflows.resolving import stated_by
 
 SEED_FOLDER = re.compile(r"s([0-9]{1,9})")
 BEST = "best.ckpt"
+USUAL = Transform(256, 224, "bilinear")
 
 
 @dataclass(frozen=True)
@@ -27,19 +31,20 @@ class Checkpoint:
     classes: tuple[str, ...]  # Each logit's label in the lists.
     keys: Tree = field(default_factory=dict)  # What it says of its network and its input.
     feature_length: float | None = None
+    transform: Transform | None = None  # Where it is not the benchmark's.
 
 
 def find_checkpoints(source: str, benchmark: Benchmark, trust_code: bool) -> list[Checkpoint]:
-    path, labels = Path(source), tuple(map(str, range(benchmark.classes)))
+    path = Path(source)
     if not path.exists():
-        if not (keys := stated_by(source)):
+        if source.startswith(HUB) or not stated_by(source):
             raise InputError(f"{source} is no file, folder or pretrained model of timm's. Check the path.")
-        return [Checkpoint(source, 0, labels, keys)]
+        return [_of_file(source, 0, benchmark)]
     if (path / BEST).is_file():
         path /= BEST
     if not path.is_dir():
         seed = SEED_FOLDER.fullmatch(path.absolute().parent.name)
-        return [Checkpoint(str(path), int(seed[1]) if seed else 0, labels, stated_by(str(path)))]
+        return [_of_file(str(path), int(seed[1]) if seed else 0, benchmark)]
     seeds = {
         int(seed[1]): each
         for each in path.iterdir()
@@ -48,12 +53,24 @@ def find_checkpoints(source: str, benchmark: Benchmark, trust_code: bool) -> lis
     if seeds and not any(Run(each).started for each in seeds.values()):
         if empty := [each for each in seeds.values() if not (each / BEST).is_file()]:
             raise InputError(f"{empty[0]} has no {BEST}. Finish that training, or move the folder away.")
-        return [Checkpoint(str(seeds[seed] / BEST), seed, labels) for seed in sorted(seeds)]
+        return [_of_file(str(seeds[seed] / BEST), seed, benchmark) for seed in sorted(seeds)]
     if not any(path.rglob("run.json")):
         below = sorted(each.parent.parent for each in path.glob(f"*/s0/{BEST}"))
         hint = f"Choose one of {listing(below)}." if below else "Name one of those."
         raise InputError(f"{path} is no checkpoint, has no s0/{BEST}, and holds no fastood run. {hint}")
     return [_of_run(result, benchmark, trust_code) for result in _one_group(path)]
+
+
+def _of_file(source: str, seed: int, benchmark: Benchmark) -> Checkpoint:
+    """On ImageNet, OpenOOD gives torchvision's weights their own transforms, and T2FNorm's score no tau."""
+    keys, labels, transform = stated_by(source), tuple(map(str, range(benchmark.classes))), None
+    if benchmark.name == "imagenet" and "eval" in keys:
+        keys["eval"]["t2fnorm_tau"] = 1
+    if benchmark.name == "imagenet" and (published := published_weights(source)):
+        transform = None if published.transform == USUAL else published.transform
+        if published.network != TORCHVISION + benchmark.network:
+            keys.setdefault("model", {"name": published.network})
+    return Checkpoint(source, seed, labels, keys, transform=transform)
 
 
 def _one_group(folder: Path) -> list[Result]:

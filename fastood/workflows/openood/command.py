@@ -2,21 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from fastood.converters.openood import convert, left_out, plan_conversion
 from fastood.converters.openood_lists import BENCHMARKS, Benchmark
 from fastood.recipe.keys import flattened
 from fastood.recipe.reading import apply_overrides
-from fastood.recipe.schema import Recipe, import_plugins
+from fastood.recipe.schema import Recipe, import_plugins, used_scores
 from fastood.reporting import openood_tables
 from fastood.reporting.formats import print_block, write_paper_tables, write_study
 from fastood.runs.folder import Run
 from fastood.runs.metrics import Metrics
+from fastood.scores.registry import needs_nudge, needs_perturbation
 from fastood.studies.published import leaderboard
 from fastood.studies.results import Result
 from fastood.studies.study import study_of
-from fastood.system.errors import InputError
+from fastood.system.errors import InputError, listing
 from fastood.system.files import write_bytes
 from fastood.system.host import best_device
 from fastood.system.preparation import Preparation, Preprocessing
@@ -25,6 +27,7 @@ from fastood.system.terminal import note
 from fastood.workflows.importing import Imported, read_network, save_imported
 from fastood.workflows.openood.checkpoints import Checkpoint, find_checkpoints
 from fastood.workflows.openood.protocol import Protocol, check_overrides, choose_protocol
+from fastood.workflows.openood.tables import set_old_tables_aside
 from fastood.workflows.start import card_for, open_splits
 
 
@@ -48,6 +51,14 @@ def run_openood(
     check_overrides(overrides)
     import_plugins(apply_overrides({}, overrides))
     checkpoints = find_checkpoints(source, benchmark, trust_code)
+    folder_of_betons = betons
+    if transform := checkpoints[0].transform:
+        benchmark, betons = benchmark.prepared_by(*transform), betons / "-".join(map(str, transform))
+        note(
+            "As in OpenOOD, these weights get their own resize, crop and filter: {}, {}, {}.".format(
+                *transform
+            )
+        )
     method = flattened(apply_overrides(checkpoints[0].keys, overrides)).get("method.name", "")
     protocol = choose_protocol(benchmark, scores, method, left_out(benchmark, without), full_spectrum)
     networks = []
@@ -55,9 +66,13 @@ def run_openood(
         own = checkpoint.keys | {"seed": checkpoint.seed, "output": str(output / f"s{checkpoint.seed}")}
         recipe = protocol.recipe(betons, own, overrides)
         network = _network(checkpoint, recipe, benchmark, key)
-        network.check_may_use(Run(recipe.output), f"To convert nothing again, pass --betons {betons}")
+        network.check_may_use(
+            Run(recipe.output), f"To convert nothing again, pass --betons {folder_of_betons}"
+        )
         networks.append((recipe, network))
-    convert(plan_conversion(data, benchmark, protocol.lists, betons))
+    convert(
+        plan_conversion(data, benchmark, protocol.lists, betons, features=partial(_feature_bytes, networks))
+    )
 
     runs = []
     for number, (recipe, network) in enumerate(networks, 1):
@@ -66,6 +81,11 @@ def run_openood(
         network = network.with_card(preprocessing=splits.preprocessing)
         runs.append(Metrics.of(save_imported(recipe, splits, network, best_device(), anew=True)))
 
+    set_old_tables_aside(output, [network.digest for _, network in networks])
+    if others := sorted(
+        {each.parent for each in output.glob("s*/run.json")} - {r.output for r, _ in networks}
+    ):
+        note(f"Warning: the tables leave out the earlier runs in {listing(others)}.")
     folder = output / ("fsood" if full_spectrum else "ood")
     for typed, score in protocol.scores.items():
         write_bytes(folder / f"{typed}.csv", openood_tables.csv_text(runs, score).encode())
@@ -89,6 +109,17 @@ def _network(checkpoint: Checkpoint, recipe: Recipe, benchmark: Benchmark, key: 
             "Choose another --benchmark."
         )
     return network
+
+
+def _feature_bytes(networks: list[tuple[Recipe, Imported]], images: int) -> dict[Path, int]:
+    """That each run will add to those that it has."""
+    needs = {}
+    for recipe, network in networks:
+        scores, features = used_scores(recipe), Run(recipe.output).features
+        rows = images * (1 + needs_perturbation(scores) + needs_nudge(scores))
+        kept = sum(file.stat().st_size for file in features.glob("*.safetensors"))
+        needs[features] = max(0, 4 * rows * network.classifier.head.in_features - kept)
+    return needs
 
 
 def _print_tables(protocol: Protocol, runs: list[Metrics], compared: Recipe | None) -> None:

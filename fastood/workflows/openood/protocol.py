@@ -13,8 +13,14 @@ from fastood.scores.registry import fitted_on, is_registered, needs_training_ima
 from fastood.system.errors import InputError, suggestion
 
 # OpenOOD's names for our scores. Its ReAct is fitted on the validation images.
-THEIR_NAMES = {"ebo": "energy", "mls": "max_logit", "mds": "mahalanobis", "react": "react_val"}
-# All of its scores that one pass can give. ODIN would make the work four times as long.
+THEIR_NAMES = {
+    "ebo": "energy",
+    "mls": "max_logit",
+    "mds": "mahalanobis",
+    "react": "react_val",
+    "adascale_a": "adascale",
+}
+# Its usual scores that one pass can give. ODIN would make the work four times as long.
 USUAL_SCORES = (
     *("msp", "temp_scaling", "mls", "ebo", "gen", "react", "ash", "scale"),
     *("mds", "rmds", "vim", "knn", "nnguide", "fdbd", "nci"),
@@ -25,7 +31,6 @@ THEIR_SETTINGS = {
     "ash_variant": "b",
     "mahalanobis_inverse": "pseudo",
     "temp_scaling_fit": "openood",
-    "nnguide_images": "first",
 }
 GROUPS: dict[Role, str] = {"near": "nearood", "far": "farood"}
 FREE_KEYS = (
@@ -71,6 +76,8 @@ class Protocol:
                 "scores": list(self.scores.values()),
                 "tune": bool(files("val") and files("val_ood")),
                 **THEIR_SETTINGS,
+                # Its script for ImageNet-1K shuffles the training images.
+                "nnguide_images": "random" if self.benchmark.name == "imagenet" else "first",
             },
         }
         return recipe_from_tree(apply_overrides(merge(tree, own), overrides))

@@ -1,0 +1,145 @@
+"""Which plots a study has, for its page and as files for a paper. Call them within `plots.styled`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from fastood.reporting import paper_layouts, plots
+from fastood.reporting.claim_plots import study_plot
+from fastood.reporting.layouts import headline_name, pair_name
+from fastood.studies.curves import curves_of
+from fastood.studies.grouping import Group
+from fastood.studies.intervals import Figure
+from fastood.studies.reproduction import reproductions
+from fastood.studies.results import Result
+from fastood.studies.study import Comparison, Study
+from fastood.system.files import write_bytes
+
+MAX_NAME = 60
+
+
+class Plot(NamedTuple):
+    name: str  # For its file.
+    caption: str
+    content: bytes
+
+
+def write_figures(study: Study, folder: Path) -> int:
+    """Returns how many."""
+    names: set[str] = set()
+    with plots.styled(for_paper=True):
+        for plot in _every_plot(study):
+            # LaTeX takes only the plainest of file names.
+            name = stem = re.sub(r"[^a-z0-9]+", "-", plot.name.lower())[:MAX_NAME].strip("-")
+            name += f"-{len(names)}" if stem in names else ""
+            names.add(name)
+            write_bytes(folder / f"{name}.pdf", plot.content)
+    return len(names)
+
+
+def headlines(comparison: Comparison) -> dict[Group, Figure]:
+    if not comparison.figures:
+        return comparison.accuracy
+    score, pair = comparison.score, comparison.headline
+    return {group: comparison.figures[group, score, pair]["auroc"] for group in comparison.having(score)}
+
+
+def forests(comparison: Comparison) -> list[Plot]:
+    """Several groups are set against each other. A lone one is shown by set and by score."""
+    score, first = comparison.score, comparison.groups[0]
+    if len(comparison.groups) == 1:
+        figures, colour = comparison.figures, plots.COLOURS[0]
+        pairs = [*comparison.group_pairs, *comparison.distinct_pairs]
+        sets = {pair_name(p): (figures[first, score, p]["auroc"], colour) for p in pairs}
+        scores = {s: (figures[first, s, comparison.headline]["auroc"], colour) for s in comparison.scores}
+        return [
+            Plot(
+                "auroc by set",
+                f"By novel set, for {score}, with 95% intervals",
+                plots.forest(sets, "AUROC, %"),
+            ),
+            Plot(
+                "auroc by score", f"By score, {headline_name(comparison)}", plots.forest(scores, "AUROC, %")
+            ),
+        ]
+    rows = {
+        group.label: (figure, plots.line_style(comparison, group)[0])
+        for group, figure in headlines(comparison).items()
+    }
+    ticks = "; a tick is one seed" if any(len(group.results) > 1 for group in comparison.groups) else ""
+    found = [Plot("auroc", f"Mean and 95% interval{ticks}", plots.forest(rows, f"AUROC of {score}, %"))]
+    if comparison.baseline.label in rows:
+        caption = f"Paired difference from {comparison.baseline.label}; a hollow dot is within noise"
+        found.append(Plot("difference", caption, plots.forest(rows, "Difference in AUROC, points", True)))
+    return found
+
+
+def curves(comparison: Comparison) -> Iterator[Plot]:
+    metrics = (
+        {"auroc": (f"AUROC of {comparison.score}, %", headlines(comparison))} if comparison.figures else {}
+    )
+    metrics["accuracy"] = "Accuracy, %", comparison.accuracy
+    for metric, (axis, figures) in metrics.items():
+        for each in curves_of(list(figures)):
+            if metric == "auroc" or not each.key.startswith("eval."):
+                caption = f"Against {each.key}, with 95% intervals"
+                yield Plot(f"{metric} against {each.key}", caption, plots.curves(each, figures, axis))
+
+
+def rocs(comparison: Comparison) -> list[Plot]:
+    runs = (run for group in comparison.having(comparison.score) for run in group.results)
+    scores = {run: run.column(comparison.score) for run in runs}
+    return [
+        Plot(f"roc {pair_name(pair)}", pair_name(pair), plots.roc(comparison, pair, scores))
+        for pair in comparison.distinct_pairs
+    ]
+
+
+def score_means(comparisons: list[Comparison]) -> tuple[dict[str, str], bytes] | None:
+    """With each group's colour."""
+    first, means = comparisons[0], paper_layouts.mean_aurocs(comparisons)
+    colours = {each.label: plots.line_style(first, each)[0] for each in first.groups if each.label in means}
+    return (colours, plots.score_means(means, colours)) if means else None
+
+
+def histograms(result: Result) -> list[Plot]:
+    """One for each gate, in the order that an image meets them."""
+    detector = result.metrics.detector
+    cuts, score = detector.thresholds, detector.score
+    if detector.domain_score:
+        gates = [
+            ("First gate: the same sort of thing?", detector.domain_score, {"domain": cuts.domain}),
+            ("Second gate: a known class?", score, {"upper": cuts.upper}),
+        ]
+    else:
+        gates = [("The detector's score", score, {"lower": cuts.lower, "upper": cuts.upper})]
+    return [
+        Plot(
+            name,
+            caption,
+            plots.histograms(result, name, {k: at for k, at in lines.items() if at is not None}),
+        )
+        for caption, name, lines in gates
+    ]
+
+
+def _every_plot(study: Study) -> Iterator[Plot]:
+    for part, comparison in enumerate(study.comparisons, 1):
+        for plot in _plots_of(comparison):
+            yield plot._replace(name=f"part {part} {plot.name}") if study.comparisons[1:] else plot
+    for found in reproductions(study):
+        if found.evidence():
+            yield Plot(f"claims {found.study.name}", "", study_plot(found, "pdf"))
+
+
+def _plots_of(comparison: Comparison) -> Iterator[Plot]:
+    yield from curves(comparison)
+    if comparison.figures:
+        yield from (*forests(comparison), *rocs(comparison))
+        if means := score_means([comparison]):
+            yield Plot("scores", "", means[1])
+    for group in comparison.groups:
+        for plot in histograms(group.results[0]):
+            yield plot._replace(name=f"histogram {plot.name} {group.label}")
+        yield Plot(f"margins {group.label}", "", plots.margins(group.results[0]))
