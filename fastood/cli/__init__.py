@@ -1,5 +1,7 @@
 """The `fastood` command. Commands import what they need when they run, so that help is instant."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -129,5 +131,6 @@ app.command()(studies.reproduce)
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Or the interpreter would spend a second on torch's objects as it ends.
     with own_process(), short_errors():
         app()

@@ -21,7 +21,7 @@ ACCEPTS = (0.8, 0.9, 0.95, 0.99)
 FOLDS = 5
 MIN_CLASSES = 3  # With one left out, a classifier needs two.
 MAX_IMAGES = 20_000
-KERNEL_IMAGES, KERNEL_IMAGES_A_CLASS = 2500, 10  # Its trials take a sample of the larger number.
+KERNEL_IMAGES, KERNEL_IMAGES_A_CLASS = 1000, 10  # Its trials take a sample of the larger number.
 HEAD_DECAY = 1e-3
 
 Labelled = tuple[Tensor, Tensor]  # Features, and labels as columns of the logits.
