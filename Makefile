@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check lint bench gpu-kit install
+.PHONY: demo test suite check lint bench gpu-kit install
 
 demo: install
 	$(BIN)/fastood demo
 
+test: lint suite
+
 # Each process keeps torch's own number of threads, so idle ones must sleep.
-test: lint
+suite: install
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --max-worker-restart 0
 
 # What to run before each commit.

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.shards`: converting the same images from a folder, from Parquet and from tar shards."""
+"""`python -m benchmarks.shards`: converting the same images from a folder, Parquet and tar shards."""
 
 import argparse
 import sys
