@@ -75,6 +75,5 @@ def _in_words(classes: Sequence[str]) -> list[str]:
             f"Warning: the prompts will hold the classes' names, such as {listing(numbers, 3)}, as they are."
         )
     return [
-        synsets.get(name, name).partition(",")[0] if name in synsets else name.replace("_", " ")
-        for name in classes
+        synsets[name].partition(",")[0] if name in synsets else name.replace("_", " ") for name in classes
     ]

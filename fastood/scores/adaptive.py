@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from fastood.scores.registry import register_score
-from fastood.scores.shaping import MAX_EXPONENT, Percentile
+from fastood.scores.shaping import MAX_EXPONENT, Percentile, energy_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -58,8 +58,7 @@ DECLARED: dict[str, Any] = {
 @register_score("adascale", **DECLARED)
 def adascale(outputs: Outputs) -> Tensor:
     """logsumexp(W h exp(r) + b), the paper's variant A."""
-    scaled = outputs.features * _ratio(outputs).exp()
-    return outputs.head_bias.addmm(scaled, outputs.head_weight.T).logsumexp(1)
+    return energy_of(outputs, outputs.features * _ratio(outputs).exp())
 
 
 @register_score("adascale_l", **DECLARED)

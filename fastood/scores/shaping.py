@@ -27,7 +27,7 @@ REACT_GRID = {"react_percentile": [85, 90, 95, 99]}
 def react(outputs: Outputs) -> Tensor:
     """logsumexp(W min(h, c) + b), c a percentile of all training activations (Sun et al., ReAct)."""
     ceiling = outputs.training.cached(_activation_percentile, outputs.settings.react_percentile)
-    return _energy(outputs, outputs.features.clamp_max(ceiling))
+    return energy_of(outputs, outputs.features.clamp_max(ceiling))
 
 
 def _fit_ceiling(validation: TrainingSet) -> dict[str, Tensor]:
@@ -41,7 +41,7 @@ def _fit_ceiling(validation: TrainingSet) -> dict[str, Tensor]:
 @register_score("react_val", settings=REACT_KEYS, grid=REACT_GRID, fit=_fit_ceiling, fit_on="validation")
 def react_val(outputs: Outputs) -> Tensor:
     """`react` with a percentile of the validation images' activations, as OpenOOD has it."""
-    return _energy(outputs, outputs.features.clamp_max(outputs.fitted["ceiling"]))
+    return energy_of(outputs, outputs.features.clamp_max(outputs.fitted["ceiling"]))
 
 
 @register_score(
@@ -61,7 +61,7 @@ def ash(outputs: Outputs) -> Tensor:
         kept = kept * _sharpening(features, kept)
     elif variant == "b":
         kept = (features.sum(1, keepdim=True) / kept.shape[1]).expand_as(kept)
-    return _energy(outputs, features.new_zeros(features.shape).scatter_(1, places, kept))
+    return energy_of(outputs, features.new_zeros(features.shape).scatter_(1, places, kept))
 
 
 @register_score(
@@ -70,7 +70,7 @@ def ash(outputs: Outputs) -> Tensor:
 def scale(outputs: Outputs) -> Tensor:
     """logsumexp(W h exp(r) + b), r = sum h / sum of the features above a percentile (Xu et al., SCALE)."""
     largest, _ = _largest(outputs.features, outputs.settings.scale_percentile)
-    return _energy(outputs, outputs.features * _sharpening(outputs.features, largest))
+    return energy_of(outputs, outputs.features * _sharpening(outputs.features, largest))
 
 
 @register_score(
@@ -90,7 +90,7 @@ def _sparse_weights(statistics: Statistics, weights: Tensor, percentile: float) 
     return weights * (contributions > _percentile(contributions.cpu(), percentile))
 
 
-def _energy(outputs: Outputs, features: Tensor) -> Tensor:
+def energy_of(outputs: Outputs, features: Tensor) -> Tensor:
     return outputs.head_bias.addmm(features, outputs.head_weight.T).logsumexp(1)
 
 

@@ -175,12 +175,14 @@ def study_of(
 
 def _near_chance(comparison: Comparison) -> list[str]:
     """Chance is the share of the commonest class. Beyond twice that, or a fifth of the rest, is not near."""
+    if len(comparison.results) < 2:
+        return []
     example = comparison.example
     counts = np.unique(example.column("label")[example.members[ID]], return_counts=True)[1]
     chance = counts.max() / counts.sum()
     enough = chance + min(chance, (1 - chance) / 5)
     weak = {group.label: each.mean for group, each in comparison.accuracy.items() if each.mean < enough}
-    if not weak or len(comparison.results) < 2:
+    if not weak:
         return []
     return [
         f"The accuracy of {listing(weak, 4)} is at most {max(weak.values()):.1%}, near the {chance:.1%} of "
