@@ -12,15 +12,17 @@ import torch
 
 from benchmarks.gpu_kit import KIT, unpack
 from benchmarks.stages import Stage, run_stages
+from fastood.cli.exits import short_errors
 from fastood.runs.folder import Run
 
 DATA, RUNS = Path("data").absolute(), Path("runs").absolute()
+UNPACKED = DATA / "unpacked"
 STAGES = ("headline", "compiled", "tests", "step", "kernel", "streaming")
 ONLY_IF_NAMED = ("fast_study", "intra_mixup", "ternary_mixoe", "study")
 ABSENT_SETS = "data.ood={svhn: null, places365: null, textures: null, lsun: null}"
 # TinyImageNet supplies the outliers, so it is no fair test.
 TERNARY = "method.name=ternary_mixoe", "data.outliers=tinyimagenet/test.beton", "data.ood.tinyimagenet=null"
-TEST_FILES = "tests/kernels", "tests/data/test_batches.py", "tests/training"
+TEST_FILES = "tests/kernels", "tests/data", "tests/training"
 REHEARSAL_IMAGES = 200
 
 
@@ -46,7 +48,7 @@ def _training_finding(run: Run, printed: str) -> str:
 
 def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: float) -> list[Stage]:
     def benchmark(name: str, share: float, *selection: str) -> Stage:
-        images = f"--cifar={DATA}/cifar10/train.beton", f"--photos={KIT}/photos"
+        images = f"--cifar={DATA}/cifar10/train.beton", f"--photos={KIT}/1/photos"
         size = ["--rounds=5"] if gpu else ["--small", "--rounds=1"]
         command = sys.executable, "-m", "benchmarks", f"--output={output}", *images, *size, *selection
         return Stage(name, [*command, *benchmark_options], share, lambda _: "in results.md")
@@ -83,10 +85,12 @@ def main() -> None:
     parser.add_argument("--stages", nargs="+", choices=[*STAGES, *ONLY_IF_NAMED], default=STAGES)
     parser.add_argument("--minutes", type=float, default=9.3 if gpu else 30, help="for all the stages")
     options, benchmark_options = parser.parse_known_args()
-    unpack(KIT, DATA, None if gpu else REHEARSAL_IMAGES)
+    if not UNPACKED.exists():
+        with short_errors():
+            unpack(KIT, DATA, None if gpu else REHEARSAL_IMAGES)
+        UNPACKED.touch()
     device = torch.cuda.get_device_name() if gpu else "A rehearsal on a CPU, whose figures mean nothing"
-    quality = (KIT / "quality.txt").read_text()
-    heading = f"{device}; torch {torch.__version__}. The 32 px images went through JPEG quality {quality}."
+    heading = f"{device}; torch {torch.__version__}."
     stages = all_stages(gpu, options.output, benchmark_options, options.minutes)
     chosen = [stage for stage in stages if stage.name in options.stages]
     passed = run_stages(chosen, began + 60 * options.minutes, heading, options.output)

@@ -6,7 +6,8 @@ import json
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -16,78 +17,81 @@ from fastood.cli.exits import short_errors
 from fastood.converters.encoding import Sample
 from fastood.converters.folder import folder_images
 from fastood.converters.noise import noise_images
+from fastood.converters.workers import Workers
 from fastood.converters.writer import ImageSet, write_beton
 from fastood.images.finding import find_images
 from fastood.images.opening import open_rgb, resize
 from fastood.system.errors import InputError
+from fastood.system.files import write_bytes
 from fastood.system.preparation import Preparation
 
 KIT = Path(__file__).parent.parent / "gpu-kit"
-LIMIT = 60 << 20  # The checkout has the rest of 64 MiB.
+# The kit's folders 1, 2, ... can travel one by one, each beside the checkout in an upload of 64 MiB.
+PART_BYTES = 56 << 20
 PHOTO_BYTES = 4 << 20
 # With what they depend on, these are all that a host made for torch tends to lack, or has too old.
-PACKAGES = ("filelock", "pydantic", "simplejpeg")
+PACKAGES = ("filelock", "pillow", "pydantic", "simplejpeg")
 ON_THE_HOST = "numpy-*.whl"
 PLATFORMS = ("manylinux2014_x86_64", "manylinux_2_28_x86_64")
-# A sheet is a JPEG of tiles. Without chroma subsampling no block spans two, so none bleeds into the next.
-TILE, COLUMNS = 32, 50
-QUALITIES = range(98, 59, -1)
+# A sheet is a lossless WebP of tiles, which is far smaller than a PNG of each.
+TILE, COLUMNS, SHEET_TILES = 32, 50, 2500
 NOISE_IMAGES = 10_000
 
 
 def gather(sets: dict[str, ImageSet], photos: Path, python: str, kit: Path) -> None:
     """`sets` go by the paths of their betons below `data.root`, less the suffix."""
-    photo_names, sheets, index = find_images(photos), {}, {}
-    for name, images in sets.items():
-        samples = list(images.samples)
-        sheets[name] = _sheet([resize(open_rgb(each.image), Preparation(TILE)) for each in samples])
-        index[name] = {"paths": images.paths, "labels": [each.label for each in samples]}
-    for part in ("wheels", "sheets", "photos"):
-        shutil.rmtree(kit / part, ignore_errors=True)
-        (kit / part).mkdir(parents=True)
-    _download_wheels(python, kit / "wheels")
+    photo_names, first = find_images(photos), kit / "1"
+    shutil.rmtree(kit, ignore_errors=True)
+    (first / "photos").mkdir(parents=True)
     for number, name in enumerate(photo_names):
-        if _size(kit / "photos") + (photos / name).stat().st_size <= PHOTO_BYTES:
-            shutil.copyfile(photos / name, kit / "photos" / f"{number}{Path(name).suffix}")
-    if not _size(kit / "photos"):
+        if _size(first / "photos") + (photos / name).stat().st_size <= PHOTO_BYTES:
+            shutil.copyfile(photos / name, first / "photos" / f"{number}{Path(name).suffix}")
+    if not _size(first / "photos"):
         raise InputError(f"{photos} has no photograph of at most {PHOTO_BYTES >> 20} MiB. Give smaller ones.")
-    (kit / "sheets/index.json").write_text(json.dumps(index))
-    quality, encoded = _best_that_fits(sheets, LIMIT - _size(kit))
-    for number, content in enumerate(encoded):
-        (kit / f"sheets/{number}.jpg").write_bytes(content)
-    (kit / "quality.txt").write_text(str(quality))
-    print(f"{kit} holds {_size(kit) / 2**20:.1f} MiB, with the 32 px images at JPEG quality {quality}.")
+    _download_wheels(python, first / "wheels")
+    index, part = {}, 1
+    for name, images in sets.items():
+        samples, sheets = list(images.samples), []
+        for start in range(0, len(samples), SHEET_TILES):
+            sheet = _sheet(samples[start : start + SHEET_TILES])
+            part += _size(kit / str(part)) + len(sheet) > PART_BYTES
+            sheets.append(f"{part}/{name.replace('/', '-')}-{start}.webp")
+            write_bytes(kit / sheets[-1], sheet)
+        index[name] = {"paths": images.paths, "labels": [each.label for each in samples], "sheets": sheets}
+    (first / "index.json").write_text(json.dumps(index))
+    print(f"{kit} holds {_size(kit) / 2**20:.1f} MiB in {part} parts.")
 
 
 def unpack(kit: Path, root: Path, most: int | None = None) -> None:
     """Betons below `root`, where the shipped recipes look. Each has about `most` images, or all."""
-    for number, (name, entry) in enumerate(json.loads((kit / "sheets/index.json").read_text()).items()):
-        rows = np.asarray(Image.open(kit / f"sheets/{number}.jpg")).reshape(-1, TILE, COLUMNS, TILE, 3)
-        tiles, labels = rows.swapaxes(1, 2).reshape(-1, TILE, TILE, 3), entry["labels"]
-        chosen = range(0, len(labels), max(1, len(labels) // (most or len(labels))))
-        samples = (Sample(str(at), tiles[at], labels[at]) for at in chosen)
-        write_beton(ImageSet(samples, len(chosen), entry["paths"]), root / f"{name}.beton")
-    for kind in ("gaussian", "uniform"):
-        write_beton(noise_images(kind, TILE, most or NOISE_IMAGES), root / f"noise-32/{kind}.beton")
+    index = json.loads((kit / "1/index.json").read_text())
+    if absent := [each for entry in index.values() for each in entry["sheets"] if not (kit / each).exists()]:
+        raise InputError(f"{kit} lacks {absent[0]}. Copy all of its parts.")
+    with closing(Workers()) as workers, ThreadPoolExecutor() as threads:
+        for name, entry in index.items():
+            tiles = np.concatenate(list(threads.map(_tiles, (kit / each for each in entry["sheets"]))))
+            labels = entry["labels"]
+            chosen = range(0, len(labels), max(1, len(labels) // (most or len(labels))))
+            samples = (Sample(str(at), tiles[at], labels[at]) for at in chosen)
+            images = ImageSet(samples, len(chosen), entry["paths"])
+            write_beton(images, root / f"{name}.beton", workers=workers)
+        for kind in ("gaussian", "uniform"):
+            images = noise_images(kind, TILE, most or NOISE_IMAGES)
+            write_beton(images, root / f"noise-32/{kind}.beton", workers=workers)
 
 
-def _sheet(images: list[Image.Image]) -> Image.Image:
-    sheet = Image.new("RGB", (COLUMNS * TILE, -(-len(images) // COLUMNS) * TILE))
-    for at, image in enumerate(images):
-        sheet.paste(image, (at % COLUMNS * TILE, at // COLUMNS * TILE))
-    return sheet
+def _sheet(samples: list[Sample]) -> bytes:
+    sheet = Image.new("RGB", (COLUMNS * TILE, -(-len(samples) // COLUMNS) * TILE))
+    for at, sample in enumerate(samples):
+        tile = resize(open_rgb(sample.image), Preparation(TILE))
+        sheet.paste(tile, (at % COLUMNS * TILE, at // COLUMNS * TILE))
+    sheet.save(file := io.BytesIO(), "WEBP", lossless=True)
+    return file.getvalue()
 
 
-def _best_that_fits(sheets: dict[str, Image.Image], room: int) -> tuple[int, list[bytes]]:
-    def encoded(quality: int) -> Iterator[bytes]:
-        for sheet in sheets.values():
-            sheet.save(file := io.BytesIO(), "JPEG", quality=quality, subsampling="4:4:4")
-            yield file.getvalue()
-
-    for quality in QUALITIES:
-        if sum(map(len, files := list(encoded(quality)))) <= room:
-            return quality, files
-    raise InputError(f"The images do not fit in {LIMIT >> 20} MiB at quality {QUALITIES[-1]}. Give fewer.")
+def _tiles(sheet: Path) -> np.ndarray:
+    rows = np.asarray(Image.open(sheet)).reshape(-1, TILE, COLUMNS, TILE, 3)
+    return rows.swapaxes(1, 2).reshape(-1, TILE, TILE, 3)
 
 
 def _download_wheels(python: str, folder: Path) -> None:

@@ -11,7 +11,7 @@ fi
 cd "$(dirname "$0")/.."
 python=${PYTHON:-$([ -x .venv/bin/python ] && echo "$PWD/.venv/bin/python" || echo python3)}
 [[ $python != */* || $python == /* ]] || python=$PWD/$python
-if [ ! -f gpu-kit/quality.txt ]; then
+if [ ! -f gpu-kit/1/index.json ]; then
   echo "There is no gpu-kit/ here. Run \`make gpu-kit\` where there is a network: see docs/performance.md." >&2
   exit 2
 fi
@@ -26,8 +26,9 @@ cp -pr fastood benchmarks tests pyproject.toml "$work"
 cp -pr converters recipes "$work/fastood"
 ln -sfn "$PWD/docs" "$work/docs"
 ln -sfn "$PWD/gpu-kit" "$work/gpu-kit"
-if ! "$python" -c 'import pydantic, simplejpeg; from filelock import lock_descriptor' 2>/dev/null; then
-  "$python" -m pip install --quiet --no-index --no-deps --no-compile --target "$work/site" gpu-kit/wheels/*.whl
+if ! "$python" -c 'import PIL, pydantic, simplejpeg; from filelock import lock_descriptor
+assert int(PIL.__version__.split(".")[0]) >= 13' 2>/dev/null; then
+  "$python" -m pip install --quiet --no-index --no-deps --no-compile --target "$work/site" gpu-kit/1/wheels/*.whl
 fi
 cd "$work"
 PYTHONPATH=$work:$work/site PYTHONUNBUFFERED=1 exec "$python" -m benchmarks.gpu_check "$output" "$@"

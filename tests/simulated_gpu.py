@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from fastood.kernels.mixer import Mixer
+from fastood.training.replaying import Replays
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 # Their results are numbers on the host, or have a shape that depends on the values.
@@ -176,7 +177,7 @@ def simulated_gpu():
     def record_stream(tensor, stream):
         assert on_gpu(tensor)
 
-    def grouped(lists):  # Clipping asks compiled code where its gradients are, which sees through the mode.
+    def grouped(lists, with_indices=False):  # Compiled code would see through the mode where tensors are.
         return {(lists[0][0].device, lists[0][0].dtype): (lists, [])}
 
     cuda = {
@@ -201,8 +202,10 @@ def simulated_gpu():
         patch.setattr(Tensor, "record_stream", record_stream)
         patch.setattr(torch.accelerator, "current_stream", Stream)
         patch.setattr("torch.nn.utils.clip_grad._group_tensors_by_device_and_dtype", grouped)
+        patch.setattr(torch.optim.Optimizer, "_group_tensors_by_device_and_dtype", grouped)
         patch.setattr(Accelerator, "device", CUDA)
         patch.setattr(Mixer, "with_triton", kernel)
+        patch.setattr(Replays, "__call__", lambda _, key, function, *inputs: function(*inputs))
         patch.setattr(threading.Thread, "run", run_in_mode)
         try:
             with Mode(simulator):

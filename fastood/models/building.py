@@ -6,7 +6,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from fastood.models.backbones import TORCHVISION, named_backbone, torchvision_network
+from fastood.models.backbones import BACKBONES, TORCHVISION, named_backbone, torchvision_network
 from fastood.models.classifier import Classifier
 from fastood.models.hub import Origin, hub_backbone, not_for_images
 from fastood.models.hub_files import HUB
@@ -37,7 +37,9 @@ def build_classifier(
         raise InputError(f"model.layers is for transformers' models, whose names begin with {HUB}")
     if name.startswith(TORCHVISION):
         return split_at_head(torchvision_network(name, classes, pretrained), classes, shape)
-    return _with_head(named_backbone(name, shape, pretrained, origin.revision), name, classes, shape)
+    classifier = _with_head(named_backbone(name, shape, pretrained, origin.revision), name, classes, shape)
+    classifier.replayable = name in BACKBONES or name.startswith("resnet")
+    return classifier
 
 
 def classifier_from_factory(factory: str, classes: int, shape: Shape) -> Classifier:

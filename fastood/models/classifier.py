@@ -35,6 +35,7 @@ class Classifier(nn.Module):
         self.feature_length: float | None = None
         self.frozen = False
         self.may_skip_layers = False  # Of a network that others wrote, a step may leave a parameter unused.
+        self.replayable = False  # Whether every pass is known to launch the same kernels.
         self.cut_at: Shape | None = None  # The input with which a whole network was cut before its head.
 
     @property

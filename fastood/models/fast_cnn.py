@@ -35,11 +35,11 @@ class Whitening(nn.Conv2d):
         self.register_buffer("fitted", torch.tensor(False))
 
     def fit(self, batches: Iterable[Tensor]) -> None:
-        products, count = torch.zeros(3 * PATCH**2, 3 * PATCH**2, dtype=torch.float64), 0
+        products, count = self.weight.new_zeros(3 * PATCH**2, 3 * PATCH**2, dtype=torch.float64), 0
         for images in batches:
             patches = F.unfold(images, PATCH).mT.flatten(0, 1).double()
             products, count = products + patches.T @ patches, count + len(patches)
-        variances, directions = torch.linalg.eigh(products / count)
+        variances, directions = torch.linalg.eigh(products.cpu() / count)  # A GPU's solver is slow to load.
         # A direction's sign is the library's whim, and the weights should not be.
         directions = directions * directions[0].sign().where(directions[0] != 0, 1)
         filters = (directions / (variances + LEAST_VARIANCE).sqrt()).T.flip(0)

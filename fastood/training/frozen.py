@@ -32,7 +32,7 @@ def trains_on_features(recipe: Recipe) -> bool:
 def head_of(classifier: Classifier) -> Classifier:
     """From features to logits, with the very same head."""
     head = Classifier(nn.Identity(), classifier.head)
-    head.feature_length = classifier.feature_length
+    head.feature_length, head.replayable = classifier.feature_length, True
     return head
 
 

@@ -32,13 +32,13 @@ class Muon(torch.optim.Optimizer):
                 if weights.grad is not None:
                     self._update(weights, weights.grad, group["lr"])
 
-    def _update(self, weights: Tensor, gradient: Tensor, rate: float) -> None:
+    def _update(self, weights: Tensor, gradient: Tensor, rate: float | Tensor) -> None:
         if not (state := self.state[weights]):
             state["momentum_buffer"] = torch.zeros_like(weights)
         velocity = state["momentum_buffer"].mul_(self.momentum).add_(gradient)
         direction = gradient.add(velocity, alpha=self.momentum) if self.nesterov else velocity
         step, length = orthogonalised(direction.flatten(1)).reshape(weights.shape), weights.norm()
-        weights.addcmul_(step, length, value=-rate / len(weights) ** 0.5)
+        weights.addcmul_(step, length * rate, value=-1 / len(weights) ** 0.5)
         weights.mul_(length / weights.norm().clamp_min(TINY))
 
 

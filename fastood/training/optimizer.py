@@ -33,12 +33,13 @@ class Optimizer:
             for each in group["params"]
         }
 
-    def update(self, rate: float) -> None:
+    def update(self, rate: float | Tensor) -> None:
         if self.clip_norm:
             nn.utils.clip_grad_norm_(self.parameters.values(), self.clip_norm)
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = rate * group["lr_scale"]
+                group["capturable"] = isinstance(rate, Tensor) and torch.cuda.is_current_stream_capturing()
             part.step()
             part.zero_grad()
 

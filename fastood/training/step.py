@@ -1,6 +1,7 @@
 """One optimiser step. Nothing in it waits for the device."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,6 +23,9 @@ from fastood.training.average import Average
 from fastood.training.compiling import Compiled
 from fastood.training.objective import Objective
 from fastood.training.optimizer import Optimizer
+from fastood.training.replaying import Replays
+
+WORTH_COMPILING = 20_000  # Batches. A shorter run would gain less than compiling takes.
 
 
 class Stepper:
@@ -34,7 +38,9 @@ class Stepper:
         optim: OptimSettings,
         runtime: RuntimeSettings,
         accelerator: Accelerator,
+        batches: int = 0,
     ) -> None:
+        """`batches` are those of the whole run."""
         check_trainable(classifier)
         self.accelerator, self.device = accelerator, accelerator.device
         self.ranks = Ranks(accelerator.process_index, accelerator.num_processes)
@@ -44,13 +50,16 @@ class Stepper:
         shared = runtime.sync_batch_norm and not alone
         objective = Objective(self.classifier, method, self.arithmetic, optim.label_smoothing, shared)
         self.method_state = objective.method.to(self.device)
+        # By default not across processes, where DDP's hooks cut the graph into pieces.
+        wanted = alone if runtime.cuda_graphs is None else runtime.cuda_graphs
+        # A replay overwrites the last one's gradients, so none can be accumulated.
+        graphs = on_gpu and wanted and optim.accumulate == 1
+        # Others' code may branch or keep count in Python, which only the compiler would notice.
+        whole = graphs and alone and classifier.replayable and is_built_in(type(method))
+        self.replays = Replays(self.device) if whole else None
         self.compiled = None
-        if on_gpu if runtime.compile is None else runtime.compile:
-            # By default not across processes, where DDP's hooks cut the graph into pieces.
-            wanted = alone if runtime.cuda_graphs is None else runtime.cuda_graphs
-            # A replay overwrites the last one's gradients, so none can be accumulated.
-            graphs = on_gpu and wanted and optim.accumulate == 1
-            self.compiled = objective.compiled = Compiled(objective.terms, graphs)
+        if on_gpu and batches >= WORTH_COMPILING if runtime.compile is None else runtime.compile:
+            self.compiled = objective.compiled = Compiled(objective.terms, graphs and not whole)
         parameters = dict(self.classifier.named_parameters()) | dict(
             self.method_state.named_parameters("method")
         )
@@ -72,15 +81,31 @@ class Stepper:
         self, batch: Batch, usual_size: bool = True, weight: float = 1.0, last: bool = True
     ) -> tuple[list[str], Tensor]:
         """Gives the terms' names and values. `weight` is the batch's share of the step, times the ranks."""
+        passes = partial(self._passes, batch.views, usual_size, weight, last)
+        if not self.replays:
+            return passes(batch.images, batch.targets)
+        self._rows = len(batch.images)
+        names, terms = self.replays(("passes", self._rows), passes, batch.images, batch.targets)
+        return names, terms.clone()
+
+    def _passes(
+        self,
+        views: dict[str, slice],
+        usual_size: bool,
+        weight: float,
+        last: bool,
+        images: Tensor,
+        targets: Tensor,
+    ) -> tuple[list[str], Tensor]:
         with ExitStack() as context:
-            # A short last batch is not worth a second compilation, unless there are CUDA graphs:
+            # A short last batch is not worth a second compilation, unless the compiler makes CUDA graphs:
             # they share their memory with each other, and an eager pass would need as much again.
             compiled = self.compiled if self.compiled and (usual_size or self.compiled.cuda_graphs) else None
             if compiled:
-                context.enter_context(compiled.step(len(batch.images)))
+                context.enter_context(compiled.step(len(images)))
             if not last:
                 context.enter_context(self.accelerator.no_sync(self.objective))
-            named = self.objective(batch.images, batch.targets, batch.views, compiled is not None)
+            named = self.objective(images, targets, views, compiled is not None)
             terms = torch.stack(list(named.values())) * weight
             terms.sum().backward()
         self.ranks.copy_from_first(self.method_state.buffers())  # The loss may read them at any step.
@@ -88,7 +113,11 @@ class Stepper:
 
     def update(self, rate: float, steps_done: int) -> None:
         """`steps_done` counts this one."""
-        self.optimizer.update(rate)
+        if self.replays:  # Each recording of the passes leaves its gradients in places of its own.
+            rate_there = torch.full((), rate, device=self.device)
+            self.replays(("update", self._rows), self.optimizer.update, rate_there)
+        else:
+            self.optimizer.update(rate)
         if self.average:
             self.average.update(steps_done)
 
@@ -102,7 +131,7 @@ class Stepper:
             "precision": "bfloat16" if self.arithmetic.bfloat16 else "float32",
             "winograd": self.arithmetic.winograd,
             "compile": self.compiled is not None,
-            "cuda_graphs": self.compiled is not None and self.compiled.cuda_graphs,
+            "cuda_graphs": bool(self.replays or (self.compiled and self.compiled.cuda_graphs)),
             "fallbacks": self.compiled.fallbacks if self.compiled else [],
         }
 

@@ -1,6 +1,5 @@
 """Fits a network's whitening layer, before the first step."""
 
-import torch
 from torch import nn
 
 from fastood.data.batches import CentreCrops
@@ -19,7 +18,7 @@ def fit_whitening(network: nn.Module, splits: Splits, ranks: Ranks) -> None:
         if isinstance(layer, Whitening) and not layer.fitted:
             wanted = max(LEAST_IMAGES, PIXELS // (splits.input_shape[0] * splits.input_shape[1]))
             spread = splits.train.indices[:: max(1, len(splits.train) // wanted)]
-            cpu = torch.device("cpu")
-            batches = CentreCrops(splits, BATCH_SIZE, cpu).batches(Streamed(splits.train.beton, cpu), spread)
+            source = Streamed(splits.train.beton, device := layer.weight.device)
+            batches = CentreCrops(splits, BATCH_SIZE, device).batches(source, spread)
             layer.fit(batch.images for batch in batches)
             ranks.copy_from_first([layer.weight])

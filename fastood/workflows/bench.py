@@ -42,7 +42,8 @@ class Workbench:
         views = list(recipe.method.views())
         self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks())
         self._method = measured_method(recipe, splits, self._classifier, sources)
-        self.stepper = Stepper(self._classifier, self._method, recipe.optim, recipe.runtime, accelerator)
+        settings, total = (recipe.optim, recipe.runtime), len(self.batches) * recipe.optim.epochs
+        self.stepper = Stepper(self._classifier, self._method, *settings, accelerator, total)
         # It must not refer to `self`, or its decoding threads would outlive this object.
         self._stream = (batch for epoch in map(self.batches.epoch, count()) for batch in epoch)
         self._cached = next(self._stream)

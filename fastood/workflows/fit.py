@@ -142,7 +142,8 @@ def _training_parts(
     views, batch_size = list(method.views()), recipe.optim.batch_size
     if not trains_on_features(recipe):
         batches = TrainingBatches(splits, views, batch_size, sources, ranks)
-        return lambda: batches, Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator)
+        total = len(batches) * recipe.optim.epochs
+        return lambda: batches, Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator, total)
     sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)
     folder, early = Run(recipe.output).features, needs_early_features(used_scores(recipe))
     store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, early)

@@ -1,3 +1,4 @@
+import shutil
 import sys
 from time import monotonic
 
@@ -38,7 +39,7 @@ def test_each_stage_is_saved_as_it_ends_and_none_stops_the_next(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_kit_keeps_each_image_with_its_label_and_stays_within_its_limit(tmp_path, monkeypatch):
+def test_the_kit_keeps_each_image_with_its_label_in_parts_of_a_limited_size(tmp_path, monkeypatch):
     images, labels = random_images(77, height=32, width=32), np.arange(77) % 2
     samples = [Sample(str(at), images[at], int(labels[at])) for at in range(77)]
     sets, kit = {"set/train": ImageSet(samples, 77, [("a",), ("b",)])}, tmp_path / "kit"
@@ -46,12 +47,14 @@ def test_the_kit_keeps_each_image_with_its_label_and_stays_within_its_limit(tmp_
     Image.fromarray(images[0]).save(photos / "photo.jpg")
     monkeypatch.setattr(gpu_kit, "_download_wheels", lambda *_: None)
     monkeypatch.setattr(gpu_kit, "NOISE_IMAGES", 3)
-    monkeypatch.setattr(gpu_kit, "LIMIT", 200_000)
+    monkeypatch.setattr(gpu_kit, "SHEET_TILES", 50)
+    monkeypatch.setattr(gpu_kit, "PART_BYTES", 200_000)
     gpu_kit.gather(sets, photos, "3.12", kit)
-    assert 170_000 < sum(file.stat().st_size for file in kit.rglob("*.*")) <= 200_000
+    sizes = [sum(file.stat().st_size for file in part.rglob("*.*")) for part in kit.iterdir()]
+    assert len(sizes) == 2 and max(sizes) <= 200_000
     gpu_kit.unpack(kit, tmp_path)
     assert Beton(tmp_path / "set/train.beton").labels.tolist() == labels.tolist()
-    assert np.abs(pixels_of(tmp_path / "set/train.beton") - images.astype(int)).mean((1, 2, 3)).max() < 6
-    monkeypatch.setattr(gpu_kit, "LIMIT", 20_000)
-    with pytest.raises(InputError, match="do not fit"):
-        gpu_kit.gather(sets, photos, "3.12", kit)
+    assert np.array_equal(pixels_of(tmp_path / "set/train.beton"), images)
+    shutil.rmtree(kit / "2")
+    with pytest.raises(InputError, match="Copy all of its parts"):
+        gpu_kit.unpack(kit, tmp_path)
