@@ -122,7 +122,8 @@ def _claim(axes: Axes, lines: Sequence[Evidence]) -> None:
     if reach > 10 and len(lines) > 1:
         label += " (asinh scale)"
         axes.set_xscale("asinh", linear_width=1)
-        ticks = [0, *(side * size for size in (1, 3, 10, 30, 100, 300) for side in (-1, 1))]
+        sizes = (1, 3, 10, 30) if reach < 80 else (1, 10, 100)  # More labels would overlap.
+        ticks = [0, *(side * size for size in sizes for side in (-1, 1))]
         axes.set_xticks(ticks, [f"{tick:g}".replace("-", "\N{MINUS SIGN}") for tick in ticks])
         axes.minorticks_off()
         reach *= 1.2

@@ -20,7 +20,7 @@ from fastood.scores.registry import needs_kernel_head
 from fastood.system.errors import InputError
 from fastood.system.files import read_npz, write_npz
 from fastood.system.host import own_cores
-from fastood.system.preparation import Preparation
+from fastood.system.preparation import Preparation, Preprocessing
 
 if TYPE_CHECKING:
     from fastood.workflows.predict import Detector
@@ -35,18 +35,26 @@ def subsets_by_side(splits: Splits) -> Iterator[tuple[int, Subset]]:
     yield from ((ANY_SIDE, each) for each in (splits.calibration, *splits.val_ood.values()) if each)
 
 
+def own_splits(run: Run, preprocessing: Preprocessing | None = None) -> Splits:
+    """The run's images again. Another training file would split differently, so it is refused."""
+    recipe, record = run.recipe(), run.record()
+    splits = Splits(
+        recipe.data, recipe.seed, recipe.detector.calibration, "imported" in record, preprocessing
+    )
+    if record["data"].get("data.train") not in (None, splits.files.train.fingerprint):
+        raise InputError(f"{splits.files.train.path} is not the file that {run.folder} was trained with.")
+    return splits
+
+
 def ledger_of(run: Run) -> Ledger:
     if run.ledger_file.exists():
         return read_npz(run.ledger_file, Ledger, "Restore it, or delete it if the run still has its data/.")
-    recipe, record = run.recipe(), run.record()
     try:
-        splits = Splits(recipe.data, recipe.seed, recipe.detector.calibration, "imported" in record)
+        splits = own_splits(run)
     except InputError as error:
         raise InputError(
             f"{run.folder} keeps no list of its images, so its betons are needed. {error}"
         ) from None
-    if record["data"].get("data.train", splits.files.train.fingerprint) != splits.files.train.fingerprint:
-        raise InputError(f"{splits.files.train.path} is not the file that {run.folder} was trained with.")
     return Ledger.of((side, each) for side, subset in subsets_by_side(splits) for each in stretches(subset))
 
 

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from fastood.data.sources import Sources, Streamed
-from fastood.data.splits import Splits
 from fastood.detector.gates import gate_columns
 from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.evaluator import Evaluator
@@ -24,6 +23,7 @@ from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.ranks import Ranks
 from fastood.workflows.calibrate import kept_calibration
+from fastood.workflows.ledgers import own_splits
 from fastood.workflows.results import calibration_of
 
 if TYPE_CHECKING:
@@ -60,20 +60,15 @@ class Refitting:
 
     def __init__(self, detector: Detector) -> None:
         self._detector, self._run = detector, Run(detector.folder)
-        self._recipe, record, self._kept = self._run.recipe(), self._run.record(), kept_calibration(self._run)
+        self._recipe, self._kept = self._run.recipe(), kept_calibration(self._run)
         if len(self._kept.known) and not len(self._kept.labels) and self._run.detector().get("calibrated"):
             raise InputError(
                 "--int8 sets the thresholds on the run's own images, which would undo those of "
                 "`fastood calibrate --known`. Add its images to the class folders and build again with "
                 "--from, or do without --int8."
             )
-        data, seed = self._recipe.data, self._recipe.seed
         try:
-            self._splits = Splits(
-                data, seed, self._recipe.detector.calibration, "imported" in record, detector.preprocessing
-            )
-            if record["data"].get("data.train") not in (None, self._splits.files.train.fingerprint):
-                raise InputError(f"{data.train} is not the file that it was trained with.")
+            self._splits = own_splits(self._run, detector.preprocessing)
         except InputError as error:
             raise InputError(
                 f"--int8 needs the run's images, to set the thresholds again. {error} The `fastood build` "
