@@ -23,7 +23,7 @@ from fastood.exporting.quantising import quantised, smooth
 from fastood.images.photo_crops import photo_crops
 from fastood.models.single_pass import Activations, SinglePass
 from fastood.runs.folder import Run
-from fastood.scores.registry import KERNEL_HEAD, needs_early_features, needs_gradient
+from fastood.scores.registry import needs_early_features, needs_gradient
 from fastood.system.errors import InputError, TrainingError, first_line
 from fastood.system.files import write_bytes
 from fastood.system.terminal import note
@@ -152,12 +152,9 @@ def _with_rule(
 
 
 def _answer(detector: Detector, rule: Rule, activations: Tensors) -> Tensors:
-    names, features = [gate.score for gate in detector.gates], activations["features"]
+    names = [gate.score for gate in detector.gates]
     table = rule.scorer.score_at_once(activations, names)
-    by_kernel = names[0] == KERNEL_HEAD
-    logits = (
-        rule.scorer.kernel_outputs(features) if by_kernel else detector.single_pass.network.logits(features)
-    )
+    logits = detector.class_outputs(activations["features"], rule.scorer)
     score, domain_score = table[names[0]], table[names[-1]]
     # As tensors, since the exporter rounds a Python number to float32.
     cuts = {name: score.new_tensor(at) for name, at in _cuts(rule).items() if at is not None}

@@ -212,9 +212,10 @@ class Detector:
         for places, pixels in input_batches(sources, self.preprocessing, self.batch_size, on_fault):
             yield places, self.judge(pixels)
 
-    def class_outputs(self, features: torch.Tensor) -> torch.Tensor:
+    def class_outputs(self, features: torch.Tensor, scorer: Scorer | None = None) -> torch.Tensor:
+        """`scorer` stands in for its own."""
         if self.gates[0].score == KERNEL_HEAD:
-            return self.scorer.kernel_outputs(features)
+            return (scorer or self.scorer).kernel_outputs(features)
         return self.single_pass.network.logits(features)
 
     def _judged(self, pixels: np.ndarray, activations: Activations) -> Judged:
