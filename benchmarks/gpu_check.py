@@ -16,8 +16,7 @@ from fastood.cli.exits import short_errors
 from fastood.runs.folder import Run
 
 DATA, RUNS = Path("data").absolute(), Path("runs").absolute()
-UNPACKED = DATA / "unpacked"
-STAGES = ("headline", "compiled", "tests", "step", "kernel", "streaming")
+STAGES = ("headline", "again", "compiled", "tests", "step", "kernel", "streaming")
 ONLY_IF_NAMED = ("fast_study", "intra_mixup", "ternary_mixoe", "study")
 ABSENT_SETS = "data.ood={svhn: null, places365: null, textures: null, lsun: null}"
 # TinyImageNet supplies the outliers, so it is no fair test.
@@ -60,8 +59,8 @@ def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: f
     tests = ("-m", "cuda") if gpu else ("-k", "cuda or triton or simulated")
     short = [] if gpu else ["optim.epochs=1"]
     return [
-        # Compiling takes longer than this whole training, so the first figure does not wait for it.
-        training("headline", 0.15, "cifar10-fast/erm", "runtime.compile=false", *short),
+        training("headline", 0.15, "cifar10-fast/erm", *short),
+        training("again", 0.1, "cifar10-fast/erm", *short),  # Now numba and Triton have their caches.
         training("compiled", 0.25, "cifar10-fast/erm", "runtime.compile=true", *short),
         Stage("tests", [sys.executable, "-m", "pytest", *tests, *TEST_FILES], 0.15, _last_line),
         benchmark("step", 0.2, "--only=training", "--match=intra_mixup"),
@@ -85,10 +84,8 @@ def main() -> None:
     parser.add_argument("--stages", nargs="+", choices=[*STAGES, *ONLY_IF_NAMED], default=STAGES)
     parser.add_argument("--minutes", type=float, default=9.3 if gpu else 30, help="for all the stages")
     options, benchmark_options = parser.parse_known_args()
-    if not UNPACKED.exists():
-        with short_errors():
-            unpack(KIT, DATA, None if gpu else REHEARSAL_IMAGES)
-        UNPACKED.touch()
+    with short_errors():
+        unpack(KIT, DATA, None if gpu else REHEARSAL_IMAGES)
     device = torch.cuda.get_device_name() if gpu else "A rehearsal on a CPU, whose figures mean nothing"
     heading = f"{device}; torch {torch.__version__}."
     stages = all_stages(gpu, options.output, benchmark_options, options.minutes)
