@@ -47,7 +47,7 @@ def is_imported(plugin: str) -> bool:
 
 def located(error: Exception) -> str:
     """The error, with the last line of the user's own code that led to it."""
-    installed = [folder for folder in sys.path if str(folder).endswith(("site-packages", "dist-packages"))]
+    installed = [folder for folder in sys.path if any(Path(folder).glob("*.dist-info"))]
     libraries = str(Path(__file__).parent.parent), "<", sysconfig.get_path("stdlib"), *map(str, installed)
     frames = traceback.extract_tb(error.__traceback__)
     own = [each for each in frames if not each.filename.startswith(libraries)] or frames

@@ -16,6 +16,8 @@ from safetensors.torch import load_file
 import fastood
 from fastood.methods import METHODS
 from fastood.scores.registry import SCORES
+from fastood.system.errors import InputError
+from fastood.system.user_code import import_plugin
 from fastood.training.loop import Trainer
 from tests.support import ROOT, assert_same_weights, random_images, toy_recipe
 
@@ -206,6 +208,15 @@ def test_a_fault_is_named_before_any_work(data, home, cli, code, override, messa
     (home / "my_ideas.py").write_text(f"import fastood\n\n{code}\n")
     outcome = cli("train", data / "recipe.yaml", "output=run", "plugins=my_ideas", override)
     assert outcome.status == 2 and message in outcome.err and not (home / "run").exists()
+
+
+def test_a_fault_within_a_library_names_the_user_s_line_wherever_that_is_installed(home, monkeypatch):
+    (home / "target/brittle-1.0.dist-info").mkdir(parents=True)
+    (home / "target/brittle.py").write_text("raise RuntimeError('no')")
+    (home / "my_ideas.py").write_text("\nimport brittle")
+    monkeypatch.syspath_prepend(home / "target")
+    with pytest.raises(InputError, match=r"my_ideas\.py, line 2: RuntimeError"):
+        import_plugin("my_ideas")
 
 
 def test_a_score_that_writes_into_its_outputs_spoils_no_other(trained, home, cli):
