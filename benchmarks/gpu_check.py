@@ -25,12 +25,12 @@ TEST_FILES = "tests/kernels", "tests/data", "tests/training"
 REHEARSAL_IMAGES = 200
 
 
-def training(name: str, share: float, recipe: str, *overrides: str) -> Stage:
+def training(name: str, seconds: float, recipe: str, *overrides: str) -> Stage:
     launch = sys.executable, "-m", "accelerate.commands.accelerate_cli", "launch", "--num_processes=1"
     places = f"data.root={DATA}", f"output={RUNS / name}", ABSENT_SETS
     shutil.rmtree(RUNS / name, ignore_errors=True)  # A finished run would be left alone, and time nothing.
     command = *launch, "fastood/train.py", recipe, *places, *overrides
-    return Stage(name, command, share, partial(_training_finding, Run(RUNS / name)))
+    return Stage(name, command, seconds, partial(_training_finding, Run(RUNS / name)))
 
 
 def _training_finding(run: Run, printed: str) -> str:
@@ -46,30 +46,31 @@ def _training_finding(run: Run, printed: str) -> str:
 
 
 def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: float) -> list[Stage]:
-    def benchmark(name: str, share: float, *selection: str) -> Stage:
+    def benchmark(name: str, seconds: float, *selection: str) -> Stage:
         images = f"--cifar={DATA}/cifar10/train.beton", f"--photos={KIT}/1/photos"
         size = ["--rounds=5"] if gpu else ["--small", "--rounds=1"]
         command = sys.executable, "-m", "benchmarks", f"--output={output}", *images, *size, *selection
-        return Stage(name, [*command, *benchmark_options], share, lambda _: "in results.md")
+        return Stage(name, [*command, *benchmark_options], seconds, lambda _: "in results.md")
 
-    def study(name: str, *arguments: str) -> Stage:
+    def study(name: str, seconds: float, *arguments: str) -> Stage:
         places = f"data.root={DATA}", f"output={RUNS / name}", f"--minutes={0.8 * minutes}"
-        return Stage(name, [sys.executable, "-m", "fastood", "reproduce", *arguments, *places, *short], 1)
+        command = sys.executable, "-m", "fastood", "reproduce", *arguments, *places, *short
+        return Stage(name, command, seconds)
 
     tests = ("-m", "cuda") if gpu else ("-k", "cuda or triton or simulated")
     short = [] if gpu else ["optim.epochs=1"]
     return [
-        training("headline", 0.15, "cifar10-fast/erm", *short),
-        training("again", 0.1, "cifar10-fast/erm", *short),  # Now numba and Triton have their caches.
-        training("compiled", 0.25, "cifar10-fast/erm", "runtime.compile=true", *short),
-        Stage("tests", [sys.executable, "-m", "pytest", *tests, *TEST_FILES], 0.15, _last_line),
-        benchmark("step", 0.2, "--only=training", "--match=intra_mixup"),
-        benchmark("kernel", 0.08, "--only=kernel"),
-        benchmark("streaming", 0.17, "--only", "loader", "training", "--match=streamed"),
-        study("fast_study", "cifar10-fast", f"--seeds={'0,1,2,3,4' if gpu else '0,1'}"),
-        training("intra_mixup", 0.5, "cifar10/intra_mixup", *short),
-        training("ternary_mixoe", 0.25, "cifar10/intra_mixup", *TERNARY, f"optim.epochs={5 if gpu else 1}"),
-        study("study", "cifar10"),
+        training("headline", 90, "cifar10-fast/erm", *short),
+        training("again", 60, "cifar10-fast/erm", *short),  # Now numba and Triton have their caches.
+        training("compiled", 100, "cifar10-fast/erm", "runtime.compile=true", *short),
+        Stage("tests", [sys.executable, "-m", "pytest", *tests, *TEST_FILES], 200, _last_line),
+        benchmark("step", 150, "--only=training", "--match=intra_mixup"),
+        benchmark("kernel", 80, "--only=kernel"),
+        benchmark("streaming", 150, "--only", "loader", "training", "--match=streamed"),
+        study("fast_study", 220, "cifar10-fast", f"--seeds={'0,1,2,3,4' if gpu else '0,1'}"),
+        training("intra_mixup", 200, "cifar10/intra_mixup", *short),
+        training("ternary_mixoe", 100, "cifar10/intra_mixup", *TERNARY, f"optim.epochs={5 if gpu else 1}"),
+        study("study", 1800, "cifar10"),
     ]
 
 

@@ -18,7 +18,7 @@ GRACE_SECONDS = 5  # For a run to save after SIGTERM.
 class Stage:
     name: str
     command: Sequence[str | Path]
-    share: float  # Of the time. What a stage leaves over goes to the later ones.
+    seconds: float  # What it needs. Any spare time is shared out in proportion; a lack hits the last stages.
     finding: Callable[[str], str] = lambda _: ""  # From what the command has printed.
 
 
@@ -29,7 +29,8 @@ def run_stages(stages: Sequence[Stage], deadline: float, heading: str, output: P
     write_bytes(log, b"")
     for at, stage in enumerate(stages):
         began, printed_from = monotonic(), log.stat().st_size
-        seconds = (deadline - began) * stage.share / sum(each.share for each in stages[at:])
+        left, needed = deadline - began, sum(each.seconds for each in stages[at:])
+        seconds = min(left, stage.seconds * max(1, left / needed))
         outcome = _run(stage, max(0, seconds - GRACE_SECONDS), log)
         finding = stage.finding(log.read_bytes()[printed_from:].decode(errors="replace"))
         lines.append(f"| {stage.name} | {outcome} | {monotonic() - began:.0f} | {finding} |")

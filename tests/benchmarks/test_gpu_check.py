@@ -26,9 +26,10 @@ def test_each_stage_is_saved_as_it_ends_and_none_stops_the_next(tmp_path):
     hangs = "import subprocess; print((child := subprocess.Popen(['sleep', '99'])).pid); child.wait()"
     reads = f"print(open({str(tmp_path / 'summary.md')!r}).read().count('out of time'))"
     stages = [
+        # Together they need more time than there is, and that costs the first ones nothing.
         Stage("fails", python("raise SystemExit(3)"), 100),
         Stage("hangs", python(hangs), 7, lambda printed: printed.split()[-1]),
-        Stage("reads", python(reads), 93, lambda printed: printed.split()[-1]),
+        Stage("reads", python(reads), 9000, lambda printed: printed.split()[-1]),
     ]
     assert not run_stages(stages, monotonic() + 100, "Title", tmp_path)
     rows = [line.strip("| ").split(" | ") for line in (tmp_path / "summary.md").read_text().splitlines()[4:]]
