@@ -159,7 +159,7 @@ def departure_warning(study: PaperStudy, recipes: Sequence[Recipe]) -> str | Non
             deciding_settings(recipe), study.split_of(recipe)
         ).items()
     ]
-    if (seeds := len({recipe.seed for recipe in recipes})) != study.seeds:
+    if (seeds := len({recipe.seed for recipe in recipes})) < study.seeds:
         found.append(f"the number of seeds is {seeds}, not {study.seeds}")
     found += other_images(study, recipes[0])
     setting = f"the setting of {study.name}" if study.stands_in_for else "the paper's setting"

@@ -102,6 +102,8 @@ def test_a_studys_recipes_are_recognised_and_are_its_setting(study, tmp_path):
     ]
     assert all(map(study.has, recipes)) and departure_warning(study, recipes) is None
     assert f"the number of seeds is 1, not {study.seeds}" in departure_warning(study, recipes[:1])
+    more = [recipes[0].model_copy(update={"seed": seed}) for seed in range(study.seeds + 1)]
+    assert "seeds" not in (departure_warning(study, more) or "")
 
 
 @pytest.mark.parametrize(
