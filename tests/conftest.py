@@ -25,6 +25,8 @@ class Outcome(NamedTuple):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+    if item.get_closest_marker("cpu") and torch.cuda.is_available():
+        pytest.skip("holds only on a CPU; hide the GPU with CUDA_VISIBLE_DEVICES=")
     torch.default_generator.manual_seed(0)  # Or a test would depend on which ran before it.
     gc.freeze()  # Each run collects garbage twice, and walking torch's objects would take most of its time.
 

@@ -39,7 +39,7 @@ def test_whitened_patches_have_unit_variance_and_no_correlation():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(torch.cuda.is_available(), reason="exact weights are promised on the CPU")
+@pytest.mark.cpu
 def test_it_learns_and_resumes_exactly(data, tmp_path, monkeypatch):
     settings = *FAST, "method.name=intra_mixup", "optim.ema_decay=0.5"
     whole, broken = (toy_recipe(data, f"output={tmp_path / run}", *settings) for run in ("whole", "broken"))

@@ -109,7 +109,7 @@ def test_two_processes_stop_together_on_sigterm_and_resume_exactly(data, two_pro
     assert_same_weights(tmp_path, two_processes[0])
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the one-process run would be on the GPU")
+@pytest.mark.cpu
 def test_two_machines_with_uneven_slices_take_the_one_process_steps(data, tmp_path):
     settings, port = (
         (*TERNARY, "model.factory=tests.training.test_launchers:without_batch_norm", "optim.lr=0.005"),
@@ -125,7 +125,7 @@ def test_two_machines_with_uneven_slices_take_the_one_process_steps(data, tmp_pa
     torch.testing.assert_close(*(load_file(tmp_path / run / "model.safetensors") for run in ("one", "two")))
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the one-process run would be on the GPU")
+@pytest.mark.cpu
 def test_synchronised_batch_norm_takes_the_one_process_steps(data, tmp_path):
     settings = "method.name=ternary_mixoe", "optim={batch_size: 5, lr: 0.0001, epochs: 1}"
     status, said = finish(torchrun(data, tmp_path / "two", *settings, "runtime.sync_batch_norm=true"))
@@ -135,7 +135,7 @@ def test_synchronised_batch_norm_takes_the_one_process_steps(data, tmp_path):
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the one-process run would be on the GPU")
+@pytest.mark.cpu
 def test_two_processes_train_the_fast_network_as_one_does(data, tmp_path):
     settings = (
         *FAST,
@@ -149,7 +149,7 @@ def test_two_processes_train_the_fast_network_as_one_does(data, tmp_path):
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the one-process run would be on the GPU")
+@pytest.mark.cpu
 def test_two_processes_sweep_a_plug_in_with_a_parameter_that_starts_late(data, tmp_path):
     settings = "plugins=tests/plugin.py", "method.name=warming", "eval.scores=[quantile, nearest_mean]"
     settings += "optim={batch_size: 12, epochs: 1, accumulate: 2}", "detector.score=quantile"

@@ -17,7 +17,7 @@ from fastood.training.optimizer import Optimizer
 from fastood.training.validation import Validator
 from tests.support import assert_same_weights, toy_recipe
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the plain loop is float32 on the CPU")
+pytestmark = pytest.mark.cpu
 
 BASE = "model.factory=tests.training.test_optimizers:network", "optim.milestones=[]", "optim.batch_size=20"
 OPTIONS = [

@@ -7,7 +7,6 @@ import signal
 import time
 
 import pytest
-import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastood
@@ -19,7 +18,7 @@ from tests.support import assert_same_weights, random_images, toy_recipe, write_
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(torch.cuda.is_available(), reason="exact weights are promised on the CPU"),
+    pytest.mark.cpu,
 ]
 
 SETTINGS = (

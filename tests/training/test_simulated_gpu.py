@@ -20,7 +20,7 @@ from tests.training.test_fast_cnn import FAST
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(torch.cuda.is_available(), reason="the real device runs these paths"),
+    pytest.mark.cpu,
 ]
 RESIZED = "data={resize: 11, augment: {pad: 0, resized_crop: true}}"
 EVERYTHING = (

@@ -43,11 +43,11 @@ def test_it_names_the_limit_and_writes_nothing(data, cli, monkeypatch, tmp_path,
         ("auto", (105, 90), None),
     ],
 )
+@pytest.mark.cpu
 def test_it_advises_a_precision_and_compiling_only_where_they_win(
     data, cli, monkeypatch, precision, rates, advice
 ):
     by_work, variants = {"loader_alone": 9000, "ceiling": 100, "real_step": 99}, cycle(rates)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     monkeypatch.setattr(
         bench,

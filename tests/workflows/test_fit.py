@@ -27,7 +27,7 @@ def test_every_method_learns(data, tmp_path, overrides):
     assert fastood.fit(recipe)["accuracy"] >= 0.9
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="the reference loop is float32 on the CPU")
+@pytest.mark.cpu
 def test_the_trainer_is_the_plain_loop(data, tmp_path):
     recipe = toy_recipe(
         data, f"output={tmp_path}/run", "method.name=mixoe", "optim.epochs=1", "optim.lr=0.01"

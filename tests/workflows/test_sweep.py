@@ -179,6 +179,7 @@ def test_a_signal_ends_the_sweep_even_after_a_runs_last_step(
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_a_sweep_killed_halfway_and_started_again_gives_the_same_report(cli, data, tmp_path):
     words = "sweep", data / "recipe.yaml", QUICK, "optim.epochs=3", "runtime.threads=1", "--seeds", "0,1"
     words += "--vary", "method.name=erm,mixoe"
@@ -222,6 +223,7 @@ def test_a_run_that_another_process_holds_is_skipped(cli, data, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_jobs_give_the_serial_results_and_outlive_one_that_is_killed(cli, data, tmp_path):
     (tmp_path / "fatal.py").write_text(FATAL)
     words = "sweep", data / "recipe.yaml", QUICK, "runtime.threads=1", "--seeds", "0,1"
