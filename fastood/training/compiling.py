@@ -11,10 +11,13 @@ from torch._dynamo.utils import counters
 
 from fastood.system.errors import TrainingError, first_line
 from fastood.system.terminal import note
+from fastood.system.warning_filters import ignoring_warnings
 
 # Runs in one process share compiled code. Past eight settings, torch would stop compiling.
 RECOMPILE_LIMIT = 256
 WATCHED_STEPS = 3  # Of each shape: it is compiled in the first, and recorded as a graph by the third.
+# Both are about the head and the loss, which take no time and are meant to stay in float32.
+NEEDLESS_ADVICE = r"TensorFloat32 tensor cores|\s*Online softmax is disabled"
 
 
 class Compiled:
@@ -46,7 +49,7 @@ class Compiled:
             return
         breaks, skips = counters["graph_break"].total(), counters["inductor"]["cudagraph_skips"]
         try:
-            with config.patch(recompile_limit=RECOMPILE_LIMIT):
+            with config.patch(recompile_limit=RECOMPILE_LIMIT), ignoring_warnings(NEEDLESS_ADVICE):
                 yield
         except exc.ShortenTraceback as error:  # The base of the compiler's own failures.
             raise TrainingError(

@@ -25,7 +25,8 @@ from fastood.training.objective import Objective
 from fastood.training.optimizer import Optimizer
 from fastood.training.replaying import Replays
 
-WORTH_COMPILING = 20_000  # Batches. A shorter run would gain less than compiling takes.
+# Batches. On an H200, compiling ResNet-18 takes 12 s even from the cache, and gains 0.5 ms a batch.
+WORTH_COMPILING = 20_000
 
 
 class Stepper:

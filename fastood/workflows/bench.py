@@ -127,7 +127,7 @@ def print_bench(recipe: Recipe) -> None:
 
 
 def _warm_variants(bench: Workbench) -> dict[str, Callable[[], int]]:
-    """What may speed up a CPU's step, by its overrides. A GPU has both by default."""
+    """What may speed up a CPU's step, by its overrides. A GPU takes each by default where it pays."""
     if bench.device.type != "cpu":
         return {}
     candidates: list[dict[str, object]] = []
@@ -150,13 +150,14 @@ def _warm_variants(bench: Workbench) -> dict[str, Callable[[], int]]:
 
 def _advice(bench: Workbench, loader: float, ceiling: float, real: float) -> Iterator[str]:
     recipe, share = bench.recipe, f"The real step runs at {real / ceiling:.0%} of the ceiling"
+    runtime = recipe.runtime
     if loader > ceiling and (real >= CLOSE_ENOUGH * ceiling or ceiling / loader < 1 - CLOSE_ENOUGH):
         yield f"The model limits this recipe: the loader alone is {loader / ceiling:,.0f} times as fast."
         yield f"{share}."
         if bench.device.type == "cpu":
             yield "Use a GPU, a smaller model.name or a smaller data.augment.crop."
-        elif recipe.runtime.compile is False or recipe.runtime.precision == "float32":
-            yield "Leave runtime.compile and runtime.precision at their defaults."
+        elif False in (runtime.compile, runtime.cuda_graphs) or runtime.precision == "float32":
+            yield "Leave runtime.compile, runtime.cuda_graphs and runtime.precision at their defaults."
         else:
             yield "Try a larger optim.batch_size, a smaller data.augment.crop or more GPUs."
         return
