@@ -50,9 +50,8 @@ def test_the_trainer_is_the_plain_loop(data, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.cpu
 def test_training_from_a_run_s_recipe_repeats_it(trained, tmp_path):
-    if torch.cuda.is_available():
-        pytest.skip("cuDNN's fastest algorithms are not deterministic")
     fastood.fit(
         fastood.Recipe.from_yaml(trained / "recipe.yaml", [f"output={tmp_path}/run", "data.source=streamed"])
     )
