@@ -1,9 +1,11 @@
 """The processes of a job. With one, nothing here touches torch.distributed."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Event
 from typing import Any, TypeVar
 
 import torch
@@ -57,19 +59,25 @@ class Ranks:
                 dist.broadcast(tensor.detach(), 0)
 
     def on_first(self, work: Callable[[], T]) -> T:
-        """Run `work` on rank 0 alone. Every rank gets its result, or its fault."""
+        """Run `work` on rank 0 alone, for as long as it takes. Every rank gets its result, or its fault."""
         if self.size == 1:
             return work()
-        outcome: list[Any] = [None]
+        outcome: Any
         if self.first:
-            try:
-                outcome[0] = work()
-            except SHARED_FAULTS as error:
-                outcome[0] = error
-        dist.broadcast_object_list(outcome)
-        if isinstance(outcome[0], SHARED_FAULTS):
-            raise outcome[0]
-        return outcome[0]
+            with _heartbeat():
+                try:
+                    outcome = work()
+                except SHARED_FAULTS as error:
+                    outcome = error
+            dist.broadcast_object_list([True, outcome])
+        else:
+            message: list[Any] = [False, None]
+            while not message[0]:
+                dist.broadcast_object_list(message)
+            outcome = message[1]
+        if isinstance(outcome, SHARED_FAULTS):
+            raise outcome
+        return outcome
 
     def on_each(self, work: Callable[[], T]) -> list[T]:
         """Every rank's result of `work`, or the first fault, on every rank.
@@ -86,6 +94,28 @@ class Ranks:
         if faults := [each for each in self.gather(running.exception()) if each]:
             raise faults[0]
         return self.gather(running.result())
+
+
+@contextmanager
+def _heartbeat() -> Iterator[None]:
+    """Rank 0 keeps telling the others that it is not done, so that none waits past NCCL's timeout.
+
+    A longer timeout would also keep the job waiting for a machine that has died.
+    """
+    done = Event()
+
+    def beat() -> None:
+        # A new thread uses the first GPU, which is rank 0's.
+        while not done.wait(HEARTBEAT_SECONDS):
+            dist.broadcast_object_list([False, None])
+
+    with ThreadPoolExecutor(1) as pool:
+        beating = pool.submit(beat)
+        try:
+            yield
+        finally:
+            done.set()
+    beating.result()
 
 
 def leave_job() -> None:
