@@ -38,6 +38,7 @@ class OptimSettings(Settings):
 class CheckpointSettings(Settings):
     every: NonNegativeFloat = 1.0
     keep: PositiveInt = 1
+    check_code: bool = True
 
 
 class RuntimeSettings(Settings):

@@ -1,6 +1,5 @@
 """Importing the modules and functions that a recipe names."""
 
-import hashlib
 import pkgutil
 import sys
 import sysconfig
@@ -47,17 +46,16 @@ def is_imported(plugin: str) -> bool:
 
 def located(error: Exception) -> str:
     """The error, with the last line of the user's own code that led to it."""
-    installed = [folder for folder in sys.path if any(Path(folder).glob("*.dist-info"))]
-    libraries = str(Path(__file__).parent.parent), "<", sysconfig.get_path("stdlib"), *map(str, installed)
+    libraries = library_folders()
     frames = traceback.extract_tb(error.__traceback__)
     own = [each for each in frames if not each.filename.startswith(libraries)] or frames
     return f"{own[-1].filename}, line {own[-1].lineno}: {type(error).__name__}: {first_line(error)}"
 
 
-def code_digest(definition: type) -> str | None:
-    """Of the file that defines a user's class. There is none for a notebook's."""
-    file = getattr(sys.modules.get(definition.__module__), "__file__", None)
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if file and Path(file).is_file() else None
+def library_folders() -> tuple[str, ...]:
+    """Returns the beginnings of the paths of all code that is not the user's own."""
+    installed = [folder for folder in sys.path if any(Path(folder).glob("*.dist-info"))]
+    return str(Path(__file__).parent.parent), "<", sysconfig.get_path("stdlib"), *map(str, installed)
 
 
 def import_callable(key: str, name: str) -> Any:

@@ -1,6 +1,6 @@
 """BatchNorm when a batch is shared out among processes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,24 +9,25 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from fastood.data.views import View
+from fastood.methods import Method
+from fastood.models.classifier import Classifier
+from fastood.system.registry import is_built_in
 
 # Below this many images, the noise of batch statistics costs accuracy (Wu and He, Group Normalization).
 FEWEST_IMAGES = 8
 
 
-def small_share_warning(network: nn.Module, views: Iterable[View], batch_size: int, ranks: int) -> str | None:
-    if ranks == 1 or not any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in network.modules()):
-        return None
+def needs_sync(classifier: Classifier, method: Method, batch_size: int, ranks: int) -> bool:
+    """Whether a process's share of a batch is too small for BatchNorm."""
+    in_network = any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in classifier.modules())
+    # A plug-in's loss may have BatchNorm of its own, as in a projection head.
+    may_normalise = (in_network and not classifier.frozen) or not is_built_in(type(method))
+    if ranks == 1 or not may_normalise:
+        return False
     passes: list[int] = []  # Rows for each known image, in each pass through the network.
-    for view in views:
+    for view in method.views():
         passes.append(view.rows_per_image + (passes.pop() if view.joins_previous and passes else 0))
-    if (fewest := batch_size // ranks * min(passes)) >= FEWEST_IMAGES:
-        return None
-    return (
-        f"With {ranks} processes, BatchNorm sees as few as {fewest} images of a batch of {batch_size}. "
-        "Set runtime.sync_batch_norm=true, raise optim.batch_size, or use fewer processes."
-    )
+    return batch_size // ranks * min(passes) < FEWEST_IMAGES
 
 
 class SharedBatchNorm(TorchFunctionMode):

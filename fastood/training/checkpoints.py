@@ -20,6 +20,7 @@ class Checkpoint:
     step: int  # Steps done.
     seconds: float  # Of training so far.
     best: dict[str, Any] = field(default_factory=dict)  # The best epoch's number and accuracy.
+    head_trained: bool = True  # Whether the loss has trained the head in the epoch of this step.
 
 
 class Checkpoints:
@@ -33,7 +34,9 @@ class Checkpoints:
         while paths:
             try:
                 tensors, facts = read_tensors(path := paths.pop())
-                return Checkpoint(tensors, facts["step"], facts["seconds"], facts.get("best", {}))
+                best = facts.get("best", {})
+                head_trained = facts.get("head_trained", True)
+                return Checkpoint(tensors, facts["step"], facts["seconds"], best, head_trained)
             except InputError as error:
                 if not paths:
                     raise InputError(
@@ -73,6 +76,7 @@ class Checkpoints:
         if broken := [name for name, each in checkpoint.tensors.items() if _has_diverged(name, each)]:
             raise diverged(f"{broken[0]} is not finite after step {checkpoint.step}", self.folder)
         facts = {"step": checkpoint.step, "seconds": checkpoint.seconds, "best": checkpoint.best}
+        facts["head_trained"] = checkpoint.head_trained
         path = self.folder / f"step-{checkpoint.step:010}.safetensors"
         write_tensors(path, checkpoint.tensors, facts)
         # Only now that the new one is whole.

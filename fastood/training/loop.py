@@ -67,8 +67,7 @@ class Trainer:
         self._origin = perf_counter()
         self._resume()
         fit_whitening(self.stepper.classifier, self.batches.sampler.splits, self.ranks)
-        if self.ranks.first:
-            self.trackers.start(self.run.tensorboard, self.step, dotted(self.recipe))
+        self.ranks.on_first(lambda: self.trackers.start(self.run.tensorboard, self.step, dotted(self.recipe)))
         with (
             closing(self.checkpoints),
             reusing_heap(self.stepper.device),
@@ -79,6 +78,7 @@ class Trainer:
             bar.add_task(self.recipe.method.name, total=self.total_steps, completed=self.step, status="")
             while self.step < self.total_steps:
                 self._epoch(bar)
+            self.ranks.on_first(self.checkpoints.wait)
         if reason := max(self.ranks.gather(self.stop.reason)):  # It came after the last step's check.
             self._stop_after_training(reason)
         self.stepper.share_buffers()
@@ -96,6 +96,7 @@ class Trainer:
         if checkpoint := self.ranks.on_first(self.checkpoints.latest):
             tensors = as_built(self.stepper.classifier, checkpoint.tensors)
             self.stepper.restore(tensors)
+            self.stepper.head_monitor.reset(checkpoint.head_trained)
             self.best.tensors, self.best.facts = below_prefix("best", tensors), checkpoint.best
             self.step, self._origin = checkpoint.step, self._origin - checkpoint.seconds
             note(f"Resuming at step {self.step:,} of {self.total_steps:,}.")
@@ -103,6 +104,8 @@ class Trainer:
 
     def _epoch(self, bar: Progress) -> None:
         epoch, start = divmod(self.step, self.epoch_steps)
+        if start == 0:
+            self.stepper.head_monitor.reset()
         with closing(self.batches.epoch(epoch, start * self.recipe.optim.accumulate)) as batches:
             for _ in range(start, self.epoch_steps):
                 began = perf_counter()
@@ -117,10 +120,10 @@ class Trainer:
                 if epoch_ends:
                     self._end_epoch(epoch + 1, bar)
                 if due or reason or self.step == self.total_steps:
-                    self._save()
+                    self.ranks.on_first(self._save)
                 bar.update(bar.task_ids[0], completed=self.step, status="  ".join(self.status.values()))
                 if reason:
-                    self.checkpoints.wait()
+                    self.ranks.on_first(self.checkpoints.wait)
                     self.ranks.gather(None)  # A launcher kills the others as soon as one rank has ended.
                     note(f"Stopped and saved at step {self.step:,}. The same command resumes.")
                     stop_for(reason)
@@ -181,21 +184,26 @@ class Trainer:
             self.trackers.scalars({"validation/accuracy": accuracy}, self.step)
             self.status["accuracy"] = f"val {accuracy:.3f}"
             if self.recipe.optim.keep == "best":
-                self.best.offer(self._result(), accuracy, epoch)
+                self._keep_if_best(accuracy, epoch)
         if not bar.console.is_terminal:  # A log file gets no live bar.
             note(f"Epoch {epoch}/{self.recipe.optim.epochs}  " + "  ".join(self.status.values()))
+
+    def _keep_if_best(self, accuracy: float, epoch: int) -> None:
+        if self.stepper.head_monitor.trained:
+            self.best.offer(self._result(), accuracy, epoch)
+        else:  # The features have moved on without the head, so the accuracy says nothing of them.
+            self.best = BestEpoch()
 
     def _result(self) -> dict[str, Tensor]:
         model, method = self.stepper.result.state_dict(), self.stepper.method_state.state_dict()
         return with_prefix("model", model) | with_prefix("method", method)
 
     def _save(self) -> None:
-        if self.ranks.first:
-            tensors = self.stepper.state() | with_prefix("best", self.best.tensors)
-            tensors = as_stored(self.stepper.classifier, tensors)
-            self.checkpoints.save(
-                Checkpoint(tensors, self.step, perf_counter() - self._origin, self.best.facts)
-            )
+        tensors = self.stepper.state() | with_prefix("best", self.best.tensors)
+        tensors = as_stored(self.stepper.classifier, tensors)
+        seconds = perf_counter() - self._origin
+        head_trained = self.stepper.head_monitor.trained
+        self.checkpoints.save(Checkpoint(tensors, self.step, seconds, self.best.facts, head_trained))
 
     def _show_inputs(self, batch: Batch) -> None:
         if self.ranks.first:

@@ -21,6 +21,7 @@ from fastood.system.warning_filters import ignoring_warnings
 from fastood.training.arithmetic import Arithmetic
 from fastood.training.average import Average
 from fastood.training.compiling import Compiled
+from fastood.training.head import HeadMonitor
 from fastood.training.objective import Objective
 from fastood.training.optimizer import Optimizer
 from fastood.training.replaying import Replays
@@ -51,6 +52,7 @@ class Stepper:
         shared = runtime.sync_batch_norm and not alone
         objective = Objective(self.classifier, method, self.arithmetic, optim.label_smoothing, shared)
         self.method_state = objective.method.to(self.device)
+        self.head_monitor = HeadMonitor(self.classifier, method)
         # By default not across processes, where DDP's hooks cut the graph into pieces.
         wanted = alone if runtime.cuda_graphs is None else runtime.cuda_graphs
         # A replay overwrites the last one's gradients, so none can be accumulated.
@@ -84,7 +86,8 @@ class Stepper:
         """Gives the terms' names and values. `weight` is the batch's share of the step, times the ranks."""
         passes = partial(self._passes, batch.views, usual_size, weight, last)
         if not self.replays:
-            return passes(batch.images, batch.targets)
+            with self.head_monitor.watching():
+                return passes(batch.images, batch.targets)
         self._rows = len(batch.images)
         names, terms = self.replays(("passes", self._rows), passes, batch.images, batch.targets)
         return names, terms.clone()

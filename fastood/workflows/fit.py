@@ -28,12 +28,12 @@ from fastood.system.errors import InputError
 from fastood.system.generators import seeded
 from fastood.system.host import tuned_for_speed
 from fastood.system.ranks import Ranks
-from fastood.system.registry import is_built_in
 from fastood.system.tensor_files import write_tensors
 from fastood.system.terminal import note
-from fastood.system.user_code import code_digest
-from fastood.training.batch_norm import small_share_warning
+from fastood.training.batch_norm import needs_sync
+from fastood.training.code_changes import changed_file, check_same_code, training_code
 from fastood.training.frozen import FeatureBatches, head_of, trains_on_features
+from fastood.training.head import fit_linear_probe
 from fastood.training.launch import start_accelerator
 from fastood.training.loop import Trainer
 from fastood.training.step import Stepper
@@ -77,15 +77,17 @@ def fit_with(
         classifier, sources = network.classifier, sources or Sources(device)
         check_evaluable(recipe, splits, classifier, device, ranks)
         method = measured_method(recipe, splits, classifier, sources)
+        recipe = _with_sync_batch_norm(recipe, splits, classifier, ranks)
         batches, stepper = _training_parts(recipe, splits, classifier, method, sources, accelerator, ranks)
 
         facts = environment(device, ranks.size) | {"data": fingerprints}
         ranks.on_first(lambda: held.enter_context(_claimed(run, recipe, network, facts)))
-        ranks.on_first(lambda: take_training(run, recipe, fingerprints, twins))
+        same_code = (twin for twin in twins if not changed_file(twin, recipe))
+        ranks.on_first(lambda: take_training(run, recipe, fingerprints, same_code))
         warnings = network.warnings + data_warnings(splits, needs_outliers(recipe.method.views()))
-        _announce(recipe, splits, classifier, device, ranks, warnings)
+        _announce(splits, device, ranks, warnings)
         trackers = held.enter_context(closing(Trackers(accelerator, others, run.trackers)))
-        steps = _train(Trainer(recipe, batches(), stepper, trackers, stop), network, method)
+        steps = _train(Trainer(recipe, batches(), stepper, trackers, stop), network, method, sources)
         del batches, stepper
         accelerator.free_memory()  # Evaluation sizes its batches by what is free.
 
@@ -96,15 +98,34 @@ def fit_with(
 
 
 def check_same_run(recipe: Recipe) -> None:
-    """Refuses an output that holds a run of other settings or images."""
+    """Refuses an output that holds a run of other settings, images or code."""
     if (run := Run(recipe.output)).holds_work:
         recipe = resolved(recipe)
         run.check_same(recipe, open_splits(recipe, recipe.model.zero_shot).files.fingerprints(Ranks()))
+        check_same_code(run, recipe)
 
 
 def _check_validation(recipe: Recipe, splits: Splits) -> None:
     if recipe.optim.keep == "best" and not len(splits.validation):
         raise InputError("optim.keep=best needs validation images. Raise data.val_fraction.")
+
+
+def _with_sync_batch_norm(recipe: Recipe, splits: Splits, classifier: Classifier, ranks: Ranks) -> Recipe:
+    """Settles runtime.sync_batch_norm if the recipe leaves it open. A stopped run goes on as it began."""
+    if "sync_batch_norm" in recipe.runtime.model_fields_set:
+        return recipe
+
+    def choose() -> bool:
+        run = Run(recipe.output)
+        if run.holds_work:
+            synced = run.recipe().runtime.sync_batch_norm
+            if synced or ranks.size <= run.record()["hardware"]["processes"]:
+                return synced
+        batch_size = min(recipe.optim.batch_size, len(splits.train))
+        return needs_sync(classifier, recipe.method, batch_size, ranks.size)
+
+    runtime = recipe.runtime.model_copy(update={"sync_batch_norm": ranks.on_first(choose)})
+    return recipe.model_copy(update={"runtime": runtime})
 
 
 @contextmanager
@@ -117,7 +138,9 @@ def _claimed(run: Run, recipe: Recipe, network: StartingNetwork, facts: dict[str
     }
     with run.locked():
         run.check_same(recipe, facts["data"])  # Again, now that no other process can begin.
-        run.begin(recipe, facts | origin_record(network.card) | {"method_code": _method_code(recipe.method)})
+        run.begin(recipe, facts | origin_record(network.card))
+        if not run.model_file.exists():
+            run.update_record(code=training_code(recipe))
         yield
 
 
@@ -159,46 +182,36 @@ def _earlier_result(run: Run, recipe: Recipe, fingerprints: dict[str, str]) -> d
             f"model.init={run.folder}"
         )
     run.check_same(recipe, fingerprints)
-    if run.holds_work and run.record().get("method_code") not in (None, _method_code(recipe.method)):
-        note(
-            f"Warning: the file that defines {recipe.method.name} has changed since {run.folder} began. "
-            "If its loss has changed, choose another output."
-        )
+    check_same_code(run, recipe)
+    if run.model_file.exists() and (file := changed_file(run, recipe)):
+        note(f"{run.folder} was trained before {file} changed. To train the new code, choose another output.")
     return finished_metrics(run) if run.intact else None
 
 
-def _method_code(method: Method) -> str | None:
-    return None if is_built_in(type(method)) else code_digest(type(method))
-
-
-def _announce(
-    recipe: Recipe,
-    splits: Splits,
-    network: Classifier,
-    device: torch.device,
-    ranks: Ranks,
-    warnings: list[str],
-) -> None:
+def _announce(splits: Splits, device: torch.device, ranks: Ranks, warnings: list[str]) -> None:
     processes = f" x {ranks.size}" if ranks.size > 1 else ""
     note(
         f"Training {len(splits.classes):,} classes on {device.type}{processes}: "
         f"{len(splits.train):,} images, {len(splits.validation):,} more for validation, "
         f"{len(splits.levels):,} classes held out."
     )
-    batch_size = min(recipe.optim.batch_size, len(splits.train))
-    small_share = small_share_warning(network, recipe.method.views(), batch_size, ranks.size)
-    if small_share and not (recipe.runtime.sync_batch_norm or network.frozen):
-        warnings = [*warnings, small_share]
     for warning in warnings:
         note(f"Warning: {warning}")
 
 
-def _train(trainer: Trainer, network: StartingNetwork, method: Method) -> int:
+def _train(trainer: Trainer, network: StartingNetwork, method: Method, sources: Sources) -> int:
     """Train to the end and save the weights. Returns the number of steps."""
-    seconds, run, stepper = trainer.train(), trainer.run, trainer.stepper
+    seconds = trainer.train()
+    recipe, run, stepper = trainer.recipe, trainer.run, trainer.stepper
     if best := trainer.best.facts:
         note(f"Keeping epoch {best['epoch']}, whose validation accuracy is {best['accuracy']:.3f}.")
-    if trainer.ranks.first:
+    if not stepper.head_monitor.trained:
+        note("The loss does not train the head, so the head is fitted to the last epoch's features.")
+        splits = trainer.batches.sampler.splits
+        store = FeatureStore(network.classifier, splits, recipe.eval.batch_size, sources, trainer.ranks, None)
+        fit_linear_probe(store, recipe.seed)
+
+    def save() -> None:
         if state := stepper.method_state.state_dict():
             write_tensors(run.method_file, state, {})
         save_model(run.model_file, network.classifier, network.card)
@@ -209,4 +222,6 @@ def _train(trainer: Trainer, network: StartingNetwork, method: Method) -> int:
             runtime=stepper.describe(),
             best=best or None,
         )
+
+    trainer.ranks.on_first(save)
     return trainer.total_steps

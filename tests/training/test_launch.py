@@ -1,8 +1,16 @@
+import shutil
+
 import pytest
 from torch import nn
 
 from fastood.methods import METHODS
-from fastood.training.batch_norm import small_share_warning
+from fastood.models.classifier import Classifier
+from fastood.runs.folder import Run
+from fastood.system.ranks import Ranks
+from fastood.training.batch_norm import needs_sync
+from fastood.workflows.fit import _with_sync_batch_norm
+from fastood.workflows.start import open_splits
+from tests.support import toy_recipe
 
 
 @pytest.mark.parametrize(
@@ -22,11 +30,37 @@ def test_a_configuration_that_cannot_work_is_refused(
 
 
 @pytest.mark.parametrize(
-    ("method", "ranks", "fewest"),
-    [("ternary_mixoe", 8, 2), ("ternary_mixoe", 2, None), ("oe", 8, 6), ("oe", 4, None), ("erm", 1, None)],
+    ("method", "ranks", "norm", "synced"),
+    [
+        ("ternary_mixoe", 8, nn.BatchNorm2d(3), True),
+        ("ternary_mixoe", 8, nn.GroupNorm(1, 3), False),
+        ("ternary_mixoe", 2, nn.BatchNorm2d(3), False),
+        ("oe", 8, nn.BatchNorm2d(3), True),
+        ("oe", 4, nn.BatchNorm2d(3), False),
+        ("erm", 1, nn.BatchNorm2d(3), False),
+    ],
 )
-def test_a_small_share_for_batch_norm_is_warned_of(method, ranks, fewest):
-    views = METHODS[method]().views()
-    warning = small_share_warning(nn.BatchNorm2d(3), views, 20, ranks)
-    assert f"as few as {fewest} images" in warning if fewest else warning is None
-    assert small_share_warning(nn.GroupNorm(1, 3), views, 20, ranks) is None
+def test_batch_norm_is_synchronised_for_a_small_share(method, ranks, norm, synced):
+    assert needs_sync(Classifier(norm, nn.Linear(3, 2)), METHODS[method](), 20, ranks) is synced
+
+
+@pytest.mark.parametrize(
+    ("began", "processes", "overrides", "synced"),
+    [
+        (False, 8, [], False),
+        (False, 1, [], True),
+        (True, 8, [], True),
+        (True, 8, ["runtime.sync_batch_norm=false"], False),
+    ],
+)
+def test_a_run_keeps_its_batch_norm_unless_its_share_shrinks_or_it_is_told(
+    data, trained, tmp_path, monkeypatch, began, processes, overrides, synced
+):
+    run = Run(shutil.copytree(trained, tmp_path / "run"))
+    run.recipe_file.write_text(run.recipe([f"runtime.sync_batch_norm={began}"]).to_yaml())
+    run.update_record(hardware={"processes": processes})
+    monkeypatch.setattr(Ranks, "on_first", lambda _, work: work())
+    recipe = toy_recipe(data, f"output={run.folder}", *overrides)
+    classifier = Classifier(nn.BatchNorm2d(3), nn.Linear(3, 2))
+    settled = _with_sync_batch_norm(recipe, open_splits(recipe), classifier, Ranks(0, 8))
+    assert settled.runtime.sync_batch_norm is synced

@@ -126,10 +126,10 @@ def test_two_machines_with_uneven_slices_take_the_one_process_steps(data, tmp_pa
 
 
 @pytest.mark.cpu
-def test_synchronised_batch_norm_takes_the_one_process_steps(data, tmp_path):
+def test_shares_too_small_for_batch_norm_take_the_one_process_steps(data, tmp_path):
     settings = "method.name=ternary_mixoe", "optim={batch_size: 5, lr: 0.0001, epochs: 1}"
-    status, said = finish(torchrun(data, tmp_path / "two", *settings, "runtime.sync_batch_norm=true"))
-    assert status == 0 and "BatchNorm sees" not in said, said
+    status, said = finish(torchrun(data, tmp_path / "two", *settings))
+    assert status == 0, said
     fastood.fit(toy_recipe(data, f"output={tmp_path}/one", *settings))
     weights = [load_file(tmp_path / run / "model.safetensors") for run in ("one", "two")]
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
@@ -154,7 +154,7 @@ def test_two_processes_sweep_a_plug_in_with_a_parameter_that_starts_late(data, t
     settings = "plugins=tests/plugin.py", "method.name=warming", "eval.scores=[quantile, nearest_mean]"
     settings += "optim={batch_size: 12, epochs: 1, accumulate: 2}", "detector.score=quantile"
     status, said = finish(torchrun(data, tmp_path, *settings, "--seeds=0,1", program=("fastood", "sweep")))
-    assert status == 0 and "as few as 6 images" in said, said
+    assert status == 0, said
     run = tmp_path / "recipe/seed-1"
     two = np.load(run / "scores.npz")["quantile"]
     shutil.rmtree(run / "features")

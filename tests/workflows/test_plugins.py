@@ -266,12 +266,6 @@ def test_a_loss_that_warms_up_draws_and_keeps_a_queue_resumes_exactly(data, home
     assert len(load_file(home / "broken/method.safetensors")["queue"]) == 40
 
 
-def test_an_edited_method_is_warned_of(data, run, home, cli):
-    with (home / "my_ideas.py").open("a") as file:
-        file.write("# Edited.\n")
-    assert "defines centres has changed" in cli("train", data / "recipe.yaml", "output=run", *OWN).err
-
-
 def test_a_file_that_an_installed_module_hides_is_named(data, home, cli):
     (home / "statistics.py").touch()
     assert "Rename statistics.py" in cli("train", data / "recipe.yaml", "plugins=statistics").err
