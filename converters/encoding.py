@@ -12,9 +12,11 @@ from PIL import Image, ImageFile
 
 from fastood.beton import reader
 from fastood.beton.catalog import UNLABELLED
+from fastood.images.faults import NeedsRange
 from fastood.images.near_copies import sketch
 from fastood.images.opening import BadImage, ImageSource, content_hash, open_rgb
-from fastood.images.rendering import DARK
+from fastood.images.ranges import Span
+from fastood.images.rendering import EXTRA_BAND, SPANS
 from fastood.images.resizing import resized
 from fastood.images.stripping import JPEG_START
 from fastood.system.preparation import Preparation, Step
@@ -40,9 +42,15 @@ class Encoded(NamedTuple):
     width: int
     content_hash: bytes
     is_jpeg: bool = False
-    is_dark: bool = False  # A deep image that has come out nearly black.
+    has_extra_band: bool = False  # Of the source, beyond its colours.
     is_elongated: bool = False  # Of the source.
     sketch: bytes = b""  # To find its near copies by.
+
+
+class Unscaled(NamedTuple):
+    """An image of over 8 bits, which waits for its set's range."""
+
+    spans: list[Span]
 
 
 @dataclass(frozen=True)
@@ -51,11 +59,20 @@ class Encoder:
     jpeg_quality: int | None
     sketches: bool = False
 
-    def encode(self, sample: Sample) -> Encoded:
-        image = (_open_plain if self.preparation.plain else open_rgb)(sample.image, self.preparation)
-        is_dark, is_elongated = bool(image.info.get(DARK)), max(image.size) > ELONGATED * min(image.size)
+    def encode(self, sample: Sample) -> Encoded | Unscaled:
+        try:
+            image = (_open_plain if self.preparation.plain else open_rgb)(sample.image, self.preparation)
+        except NeedsRange as fault:
+            if self.preparation.legacy:
+                raise BadImage(str(fault)) from None
+            return Unscaled(fault.spans)
+        if image.info.get(SPANS) and not self.preparation.legacy:
+            return Unscaled(image.info[SPANS])
+        has_extra_band = bool(image.info.get(EXTRA_BAND))
         return self._encode(sample, image)._replace(
-            is_dark=is_dark, is_elongated=is_elongated, sketch=sketch(image) if self.sketches else b""
+            has_extra_band=has_extra_band,
+            is_elongated=max(image.size) > ELONGATED * min(image.size),
+            sketch=sketch(image) if self.sketches else b"",
         )
 
     def _encode(self, sample: Sample, image: Image.Image) -> Encoded:
@@ -88,8 +105,8 @@ class Encoder:
         image.save(buffer, "JPEG", quality=self.jpeg_quality)
         return Encoded(buffer.getvalue(), image.height, image.width, digest, is_jpeg=True)
 
-    def encode_chunk(self, samples: list[Sample]) -> list[Encoded | BadImage]:
-        results: list[Encoded | BadImage] = []
+    def encode_chunk(self, samples: list[Sample]) -> list[Encoded | Unscaled | BadImage]:
+        results: list[Encoded | Unscaled | BadImage] = []
         for sample in samples:
             try:
                 results.append(self.encode(sample))

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
-from fastood.converters.encoding import Encoded, Encoder, Sample
+from fastood.converters.encoding import Encoded, Encoder, Sample, Unscaled
 from fastood.converters.workers import Workers
 from fastood.images.opening import BadImage
 from fastood.system.errors import InputError
@@ -25,7 +25,7 @@ class SourceFiles:
     fingerprint: np.ndarray  # The beton's.
     digests: np.ndarray  # Of the files' bytes.
     sketches: np.ndarray
-    is_dark: np.ndarray
+    has_extra_band: np.ndarray
     is_elongated: np.ndarray
 
 
@@ -37,11 +37,11 @@ class Reusing(Workers):
     def __init__(self, earlier: Path | None) -> None:
         super().__init__()
         self._earlier = earlier
-        self._found: list[tuple[str, Encoded]] = []
+        self._found: dict[str, tuple[str, Encoded]] = {}  # By name, since deep images are encoded last.
 
     def encode_all(
         self, encoder: Encoder, samples: Iterable[Sample], count: int
-    ) -> Iterator[tuple[Sample, Encoded | BadImage]]:
+    ) -> Iterator[tuple[Sample, Encoded | Unscaled | BadImage]]:
         samples = list(samples)
         with ThreadPoolExecutor() as pool:
             digests = list(pool.map(_digest, samples))
@@ -53,23 +53,26 @@ class Reusing(Workers):
         encoded_anew = super().encode_all(encoder, new, len(new))
         for sample, digest in zip(samples, digests, strict=True):
             if beton and sources and digest in places:
-                encoded: Encoded | BadImage = _stored(beton, sources, places[digest])
+                encoded: Encoded | Unscaled | BadImage = _stored(beton, sources, places[digest])
             else:
                 encoded = next(encoded_anew)[1]
             if isinstance(encoded, Encoded):
-                self._found.append((digest, encoded._replace(content=b"")))
+                self._found[sample.name] = digest, encoded._replace(content=b"")
             yield sample, encoded
 
-    def save_beside(self, beton: Path) -> None:
-        digests, images = zip(*self._found, strict=True)
+    def save_beside(self, path: Path) -> None:
+        beton = Beton(path)
+        provenance = beton.catalog.provenance
+        assert provenance is not None
+        digests, images = zip(*(self._found[provenance.name(at)] for at in range(len(beton))), strict=True)
         sources = SourceFiles(
-            np.array(Beton(beton).fingerprint),
+            np.array(beton.fingerprint),
             np.array(digests),
             np.array([np.frombuffer(each.sketch, np.uint8) for each in images]),
-            np.array([each.is_dark for each in images]),
+            np.array([each.has_extra_band for each in images]),
             np.array([each.is_elongated for each in images]),
         )
-        write_npz(_sources_file(beton), asdict(sources))
+        write_npz(_sources_file(path), asdict(sources))
 
     def _new_pool(self, workers: int) -> Executor:
         return ThreadPoolExecutor(workers)
@@ -106,7 +109,7 @@ def _stored(beton: Beton, sources: SourceFiles, at: int) -> Encoded:
         image.height,
         image.width,
         beton.catalog.provenance.content_hashes[at].tobytes(),
-        is_dark=bool(sources.is_dark[at]),
+        has_extra_band=bool(sources.has_extra_band[at]),
         is_elongated=bool(sources.is_elongated[at]),
         sketch=sources.sketches[at].tobytes(),
     )

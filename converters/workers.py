@@ -10,7 +10,7 @@ from itertools import islice
 
 from joblib import cpu_count
 
-from fastood.converters.encoding import Encoded, Encoder, Sample
+from fastood.converters.encoding import Encoded, Encoder, Sample, Unscaled
 from fastood.images.opening import BadImage
 from fastood.system.children import follow_parent
 
@@ -28,13 +28,13 @@ class Workers:
 
     def encode_all(
         self, encoder: Encoder, samples: Iterable[Sample], count: int
-    ) -> Iterator[tuple[Sample, Encoded | BadImage]]:
+    ) -> Iterator[tuple[Sample, Encoded | Unscaled | BadImage]]:
         remaining, workers = iter(samples), cpu_count()
         if workers == 1 or count < MIN_POOLED:
             for sample in remaining:
                 yield sample, encoder.encode_chunk([sample])[0]
             return
-        pending: deque[tuple[list[Sample], Future[list[Encoded | BadImage]]]] = deque()
+        pending: deque[tuple[list[Sample], Future[list[Encoded | Unscaled | BadImage]]]] = deque()
         chunk_size = 1  # Until an image has shown how many fit in a chunk.
         self._pool = self._pool or self._new_pool(workers)
         while True:

@@ -14,13 +14,13 @@ from fastood.beton import layout
 from fastood.beton.catalog import HASH_BYTES, MAX_CLASSES, Buckets, Catalog, ClassPath, Provenance
 from fastood.converters.encoding import Encoded, Encoder, Sample
 from fastood.converters.grouping import Grouping
+from fastood.converters.ranging import Ranging
 from fastood.converters.workers import Workers
 from fastood.images.opening import BadImage
-from fastood.images.rendering import dark_note
 from fastood.system.errors import InputError, listing
 from fastood.system.files import atomic_write
 from fastood.system.names import canonical
-from fastood.system.preparation import Preparation
+from fastood.system.preparation import Preparation, range_option
 from fastood.system.terminal import note, printable, progress_bar
 
 MIN_PAGE_BYTES = 1 << 21  # FFCV's smallest.
@@ -53,7 +53,8 @@ def write_beton(
     """Write `path` whole or not at all. The same images and settings give the same bytes.
 
     With `near_copies`, those join the samples' own groups. `sides` may tie images to a side of the
-    split. Returns how many sources were elongated.
+    split. If `preparation` has no range and an image needs one, it is chosen. Returns how many sources
+    were elongated.
     """
     class_paths = tuple(tuple(map(canonical, class_path)) for class_path in images.paths)
     _check(images, class_paths, path)
@@ -62,16 +63,14 @@ def write_beton(
         atomic_write(path) as file,
         progress_bar() as bar,
     ):
-        encoded_samples = pool.encode_all(
-            Encoder(preparation, jpeg_quality, near_copies), images.samples, images.count
-        )
+        ranging = Ranging(pool, Encoder(preparation, jpeg_quality, near_copies), path, bar)
         task = bar.add_task(printable(path.name), total=images.count, status="")
         pages = _Pages(file, images.count, varied=preparation.fit == "keep")
-        dark, elongated, grouping = [], 0, Grouping()
-        for sample, encoded in encoded_samples:
+        with_bands, elongated, grouping = [], 0, Grouping()
+        for sample, encoded in ranging.encode_all(images.samples, images.count):
             if not isinstance(encoded, BadImage):
-                if encoded.is_dark:
-                    dark.append(sample.name)
+                if encoded.has_extra_band:
+                    with_bands.append(sample.name)
                 elongated += encoded.is_elongated
                 grouping.add(pages.count, sample, encoded)
                 pages.append(sample, encoded)
@@ -80,8 +79,11 @@ def write_beton(
             else:
                 raise InputError(f"Cannot use {_origin(sample)}: {encoded}. {remedy}")
             bar.advance(task)
-        if dark:
-            note(dark_note(dark))
+        if with_bands:
+            note(f"Only the colours were taken of images with further bands: {listing(with_bands, 2)}.")
+        if (chosen := ranging.encoder.preparation.range) and not preparation.range:
+            note(f"Images of over 8 bits were scaled as by {range_option(chosen)}.")
+            preparation = ranging.encoder.preparation
         if not pages.count:
             raise InputError(f"None of the images for {path} can be used.")
         buckets = Buckets.of(pages.samples["label"][: pages.count], len(class_paths))

@@ -70,6 +70,8 @@ class Catalog:
     def version(self) -> int:
         """The lowest that can say all of it, so that the same images keep their fingerprint."""
         preparation = self.preparation
+        if preparation.range:
+            return 5
         if self.sides is not None or preparation.reduced:
             return 4
         if self.groups is not None or preparation.fit == "whole":

@@ -9,7 +9,7 @@ import hashlib
 import numpy as np
 
 FFCV_VERSION = 2
-CATALOG_VERSION = 4  # The latest. A file has the lowest that can say all of it.
+CATALOG_VERSION = 5  # The latest. A file has the lowest that can say all of it.
 MAGIC = b"FASTOOD\n"
 
 HEADER = np.dtype(

@@ -15,6 +15,14 @@ RecipeName = Annotated[
 ]
 Overrides = Annotated[list[str] | None, overrides_like("optim.epochs=10")]
 SkipBad = Annotated[bool, typer.Option("--skip-bad", help="List broken images and leave them out.")]
+ValueRange = Annotated[
+    tuple[float, float] | None,
+    typer.Option(
+        "--range",
+        metavar="LOW HIGH",
+        help="The values that are black and white in images of over 8 bits. By default they are measured.",
+    ),
+]
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder of a finished run.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Import the model.factory and plugins that a run names.")

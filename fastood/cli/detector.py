@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from fastood.cli.arguments import RunFolder, SkipBad, TrustCode, overrides_like
+from fastood.cli.arguments import RunFolder, SkipBad, TrustCode, ValueRange, overrides_like
 from fastood.system.errors import InputError
 
 Unrelated = Annotated[
@@ -28,6 +28,7 @@ def build(
         Literal["crop", "whole"] | None,
         typer.Option(help="Take each image's central square (default), or pad it to one."),
     ] = None,
+    value_range: ValueRange = None,
     earlier: Annotated[
         Path | None,
         typer.Option("--from", metavar="OLD_RUN", help="Take over its settings, split and features."),
@@ -51,7 +52,7 @@ def build(
     from fastood.workflows.build import Folders, build_run
 
     folders = Folders(photos, unrelated, novel, hierarchy, labels, earlier)
-    print_detector(build_run(folders, run, size, overrides or [], skip_bad, fit), run)
+    print_detector(build_run(folders, run, size, overrides or [], skip_bad, fit, value_range), run)
     note(f"See {run / 'report.html'}. To judge images: fastood predict {shlex.quote(str(run))} FOLDER")
 
 

@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING
 from fastood.beton.reader import Beton
 from fastood.data.settings import DataSettings
 from fastood.system.errors import InputError
+from fastood.system.preparation import WHOLE_DEPTH, Range, range_option
 
 if TYPE_CHECKING:  # Reports read splits, and need no torch.
     from fastood.system.ranks import Ranks
+
+# A file without a range has any deep images scaled from their depth, as 16 bits and floats are by these.
+BY_DEPTH = (None, WHOLE_DEPTH, (0, 1))
 
 
 class DataFiles:
@@ -27,6 +31,7 @@ class DataFiles:
         self.ood = self._open_named("data.ood", data.ood)
         self.val_ood = self._open_named("data.val_ood", data.val_ood)
         self.calibration = self._open("detector.calibration", calibration) if calibration else None
+        self.check_ranges(self.train.catalog.preparation.range, str(self.train.path))
 
     @property
     def distinct(self) -> list[Beton]:
@@ -54,6 +59,24 @@ class DataFiles:
                 file.verify_once(ranks.local.rank, ranks.local.size)
 
         ranks.on_each(check)
+
+    def check_ranges(self, wanted: Range | None, owner: str) -> None:
+        """A value must be the same grey in every file as it is in `owner`, which has the range `wanted`."""
+        for key, file in self.by_key.items():
+            own = file.catalog.preparation.range
+            is_eight_bit = own is None and key not in self.labelled  # Outliers come from any camera.
+            is_by_depth = None in (own, wanted) and own in BY_DEPTH and wanted in BY_DEPTH
+            if own == wanted or is_eight_bit or is_by_depth:
+                continue
+            if wanted:
+                remedy = f"Convert it again with {range_option(wanted)}."
+            else:
+                assert own is not None
+                remedy = f"Convert both with {range_option(own)}."
+            raise InputError(
+                f"{key}: {file.path} and {owner} have different ranges for black and white, so the same "
+                f"value would be another grey. {remedy}"
+            )
 
     def check_apart(self) -> None:
         """What thresholds and settings are chosen on is neither trained on nor tested on."""

@@ -3,20 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.detector.sources import Source
-from fastood.images.opening import BadImage, ImageSource, open_rgb
-from fastood.images.rendering import DARK, MAX_SOURCE_PIXELS, dark_note
+from fastood.detector.sources import Source, opened
+from fastood.images.opening import BadImage, ImageSource
+from fastood.images.rendering import MAX_SOURCE_PIXELS
 from fastood.images.resizing import resized
 from fastood.system.host import own_cores
 from fastood.system.preparation import Preprocessing
-from fastood.system.terminal import note
 
 OnFault = Callable[[int, BadImage], None]  # Takes a broken image's position.
 
@@ -50,9 +48,7 @@ def input_batches(
 def cropped(
     preprocessing: Preprocessing, source: ImageSource, most_pixels: int = MAX_SOURCE_PIXELS
 ) -> np.ndarray:
-    image = open_rgb(source, preprocessing.preparation, most_pixels)
-    if image.info.get(DARK):
-        note(dark_note([str(source) if isinstance(source, Path) else "one in memory"]))
+    image = opened(source, preprocessing.preparation, most_pixels)
     is_prepared = isinstance(source, np.ndarray) and source.shape[:2] == preprocessing.stored
     return np.asarray(
         resized(image, preprocessing.steps_once_prepared if is_prepared else preprocessing.steps)

@@ -6,16 +6,26 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 
+from fastood.images.faults import NeedsRange
 from fastood.images.finding import find_images
 from fastood.images.opening import BadImage, ImageSource, open_rgb
-from fastood.images.rendering import DARK, dark_note
+from fastood.images.ranges import needs_range
+from fastood.images.rendering import MAX_SOURCE_PIXELS, SPANS
 from fastood.system.errors import InputError
 from fastood.system.preparation import Preparation
 from fastood.system.terminal import note
 
 Source = ImageSource | BadImage  # An image that had to be read at once may have failed already.
+# The greys that a detector with a range takes, and the types in which Pillow holds them.
+DEEP_TYPES = {
+    np.dtype(np.uint16): np.uint16,
+    np.dtype(np.int16): np.int32,
+    np.dtype(np.int32): np.int32,
+    np.dtype(np.float32): np.float32,
+    np.dtype(np.float64): np.float32,
+}
 
 
 def source_name(source: Source, at: int) -> str:
@@ -43,11 +53,13 @@ def image_sources(given: Any, preparation: Preparation, fleeting: bool = False) 
         return [bytes(given)]
     if isinstance(given, Image.Image):
         return [_read_now(given, preparation) if fleeting else given]
+    if isinstance(given, ImageSequence.Iterator):  # Each page is an image, and not a channel of the first.
+        return [_read_now(page, preparation, with_pages=False) for page in given]
     if isinstance(given, torch.Tensor):
         given = given.detach().cpu().numpy()
     if isinstance(given, np.ndarray) and given.dtype.kind not in "UO":  # Those hold paths or images.
         pixels = given.copy() if fleeting else given
-        return list(map(_from_pixels, pixels if pixels.ndim == 4 else [pixels]))
+        return [_from_pixels(each, preparation) for each in (pixels if pixels.ndim == 4 else [pixels])]
     if hasattr(given, "read"):
         return [given.read()]
     if not hasattr(given, "__iter__"):
@@ -59,18 +71,33 @@ def image_sources(given: Any, preparation: Preparation, fleeting: bool = False) 
     return [source for each in given for source in image_sources(each, preparation, fleeting or not stays)]
 
 
-def _read_now(image: Image.Image, preparation: Preparation) -> Image.Image | BadImage:
+def opened(
+    source: ImageSource,
+    preparation: Preparation,
+    most_pixels: int = MAX_SOURCE_PIXELS,
+    with_pages: bool = True,
+) -> Image.Image:
+    """A detector that has no range cannot choose one from a single image."""
+    image = open_rgb(source, preparation, most_pixels, with_pages)
+    spans = image.info.get(SPANS)
+    if spans and not preparation.legacy and needs_range(spans):
+        raise NeedsRange("it would lose its detail in a detector that has no range", spans)
+    return image
+
+
+def _read_now(
+    image: Image.Image, preparation: Preparation, with_pages: bool = True
+) -> Image.Image | BadImage:
     """`Image.copy` would lose the tags that say how a TIFF is to be shown."""
     try:
-        seen = open_rgb(image, preparation)
+        return opened(image, preparation, with_pages=with_pages)
     except BadImage as fault:
         return fault
-    if seen.info.get(DARK):
-        note(dark_note(["one in memory"]))
-    return seen
 
 
-def _from_pixels(pixels: np.ndarray) -> Image.Image:
+def _from_pixels(pixels: np.ndarray, preparation: Preparation) -> Image.Image:
+    if preparation.range and pixels.dtype in DEEP_TYPES and pixels.ndim == 2 and pixels.size:
+        return Image.fromarray(pixels.astype(DEEP_TYPES[pixels.dtype]))
     if (
         pixels.dtype != np.uint8
         or pixels.ndim < 2

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from fastood.images.opening import SUFFIXES
+from fastood.images.opening import DICOM_ADVICE, DICOM_SUFFIXES, SUFFIXES, is_dicom
 from fastood.system.errors import InputError, listing
 from fastood.system.names import canonical
 from fastood.system.terminal import note
@@ -15,6 +15,7 @@ LITTER = frozenset(
     + ["thumbs.db", "desktop.ini", "$recycle.bin", "system volume information"]
     + ["lost+found", "@eadir", "#recycle", ".ipynb_checkpoints", "__pycache__", ".git"]
 )
+SNIFFED_FILES = 100
 
 
 def find_images(source: Path) -> list[str]:
@@ -22,7 +23,13 @@ def find_images(source: Path) -> list[str]:
     if not source.is_dir():
         raise InputError(f"{source} is not a folder. Check the path.")
     others: list[str] = []
-    names = list(_walk(str(source), "", frozenset(), others))
+    names = _without_exported_dicom(list(_walk(str(source), "", frozenset(), others)))
+    # Scanners name their files without a suffix.
+    for other in [] if names else others[:SNIFFED_FILES]:
+        if (source / other).is_file() and is_dicom(source / other):
+            raise InputError(
+                f"{source / other} is a DICOM file, which fastood does not read. {DICOM_ADVICE}."
+            )
     if others:
         note(f"Passed over as hidden or not named like images: {listing(others, most=4)}.")
     if not names:
@@ -32,6 +39,16 @@ def find_images(source: Path) -> list[str]:
 
 def is_passed_over(name: str) -> bool:
     return name.startswith(".") or name.lower() in LITTER
+
+
+def _without_exported_dicom(names: list[str]) -> list[str]:
+    """An export beside a DICOM file, as scan.png or scan.dcm.png, stands in for it."""
+    dicom = {name for name in names if name.lower().endswith(DICOM_SUFFIXES)}
+    if not dicom:
+        return names
+    exports = {name.rpartition(".")[0] for name in names if name not in dicom}
+    exported = {name for name in dicom if name in exports or name.rpartition(".")[0] in exports}
+    return [name for name in names if name not in exported]
 
 
 def _walk(folder: str, prefix: str, ancestors: frozenset[str], others: list[str]) -> Iterator[str]:

@@ -14,19 +14,24 @@ from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
 
 from fastood.images.deep_greys import DeepGreyTiff
-from fastood.images.rendering import MAX_SOURCE_PIXELS, BadImage, TooLarge, as_seen
+from fastood.images.faults import BadImage, NeedsRange, TooLarge
+from fastood.images.ranges import Span
+from fastood.images.rendering import MAX_SOURCE_PIXELS, SPANS, as_seen
 from fastood.images.resizing import resized
-from fastood.images.stripping import without_needless_metadata
+from fastood.images.stripping import TIFF_STARTS, without_needless_metadata
 from fastood.system.preparation import Preparation
 from fastood.system.warning_filters import ignoring_warnings
 
 # Named, since Pillow would also take a file for PostScript and hand it to Ghostscript.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA", "PCX", "ICO", "PSD")
+DICOM_SUFFIXES = (".dcm", ".dicom")
+DICOM_ADVICE = "Export its pixels as a 16-bit PNG or TIFF first, as `dcm2pnm +on2` and pydicom can"
 SUFFIXES = frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp"]
     + [".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k", ".avif", ".tga", ".pcx", ".ico", ".psd"]
     + [".heic", ".heif", ".hif"]
-    + [".jxl"]  # Pillow cannot read it. It counts as an image, so that a photograph is never passed over.
+    # Pillow cannot read these. They count as images, so that none is passed over.
+    + [".jxl", *DICOM_SUFFIXES]
 )
 HEIF_BRANDS = {b"ftyp" + brand for brand in b"heic heix heim heis hevc hevx hevm hevs mif1 msf1".split()}
 HASH_BYTES = 16  # As a beton's catalog has them.
@@ -36,32 +41,50 @@ ImageSource = Path | bytes | np.ndarray | Image.Image
 
 
 def open_rgb(
-    source: ImageSource, preparation: Preparation = AS_IT_IS, most_pixels: int = MAX_SOURCE_PIXELS
+    source: ImageSource,
+    preparation: Preparation = AS_IT_IS,
+    most_pixels: int = MAX_SOURCE_PIXELS,
+    with_pages: bool = True,
 ) -> Image.Image:
     """`source` is a file, a file's bytes, a Pillow image, or uint8 pixels [H, W] or [H, W, 3].
 
-    `preparation` says how to decode it; its steps are not taken here.
+    `preparation` says how to decode it; its steps are not taken here. `with_pages` takes a TIFF's pages of
+    greys for its channels.
     """
     if isinstance(source, np.ndarray):
         return Image.fromarray(source).convert("RGB")
     try:
         with ignoring_warnings(module=r"PIL\."):  # Odd metadata, and a size limit lower than ours.
             try:
-                return _read(source, preparation, most_pixels, {})
+                return _read(source, preparation, most_pixels, with_pages, {})
             except (BadImage, MemoryError, Image.DecompressionBombError):
                 raise
             except Exception:  # Pillow gives up on a file for a fault in any of its metadata.
                 if isinstance(source, Image.Image) or not (bare := without_needless_metadata(source)):
                     raise
-                return _read(bare.content, preparation, most_pixels, bare.info)
+                return _read(bare.content, preparation, most_pixels, with_pages, bare.info)
     except Image.DecompressionBombError:
         raise TooLarge(f"it has more than {most_pixels:,} pixels, the limit") from None
-    except Image.UnidentifiedImageError:
-        raise BadImage("it is not in an image format that Pillow reads, such as JPEG or PNG") from None
+    except Image.UnidentifiedImageError as error:
+        raise BadImage(str(error) if isinstance(source, Image.Image) else _why_unread(source)) from None
     except (BadImage, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders report a broken file with many exception types.
         raise BadImage(getattr(error, "strerror", None) or str(error)) from None
+
+
+def measured(source: ImageSource) -> list[Span]:
+    """The values of an image of over 8 bits. Any other has none, and nor has a broken one."""
+    try:
+        return list(open_rgb(source).info.get(SPANS, []))
+    except NeedsRange as fault:
+        return fault.spans
+    except BadImage:
+        return []
+
+
+def is_dicom(source: Path | bytes) -> bool:
+    return _start(source)[128:] == b"DICM"
 
 
 def content_hash(image: Image.Image) -> bytes:
@@ -70,8 +93,28 @@ def content_hash(image: Image.Image) -> bytes:
     return hashlib.blake2b(shown, digest_size=HASH_BYTES).digest()
 
 
+def _start(source: Path | bytes) -> bytes:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        return file.read(132)
+
+
+def _why_unread(source: Path | bytes) -> str:
+    if is_dicom(source) or (isinstance(source, Path) and source.suffix.lower() in DICOM_SUFFIXES):
+        return f"it is a DICOM file, which fastood does not read. {DICOM_ADVICE}"
+    if _start(source).startswith(TIFF_STARTS):
+        return (
+            "it is a TIFF that is damaged or that Pillow does not read, such as one with many bands or with "
+            "floating-point colours. Save greys or RGB, in 8 or 16 bits"
+        )
+    return "it is not in an image format that Pillow reads, such as JPEG or PNG"
+
+
 def _read(
-    source: Path | bytes | Image.Image, preparation: Preparation, most_pixels: int, info: dict[Any, Any]
+    source: Path | bytes | Image.Image,
+    preparation: Preparation,
+    most_pixels: int,
+    with_pages: bool,
+    info: dict[Any, Any],
 ) -> Image.Image:
     with _opened(source) as file:
         if file.width * file.height > most_pixels:
@@ -79,7 +122,7 @@ def _read(
         if (side := preparation.least_side) and file is not source:  # The caller's image keeps its size.
             file.draft(None, (side, side))
         file.info.update(info)
-        return file.convert("RGB") if preparation.plain else as_seen(file)
+        return file.convert("RGB") if preparation.plain else as_seen(file, preparation, with_pages)
 
 
 @contextmanager

@@ -5,9 +5,10 @@ import zlib
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from fastood.images.rendering import BadImage
+from fastood.images.faults import BadImage
 
 PNG_START, JPEG_START = b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff"
+TIFF_STARTS = (b"II*\0", b"MM\0*")
 MAX_PNG_METADATA = 64 << 20  # Unpacked. Pillow's own limit refuses files that editors really write.
 # The texts in which Pillow looks for an orientation.
 PNG_ORIENTATIONS = (b"XML:com.adobe.xmp", b"Raw profile type exif")
@@ -30,7 +31,7 @@ def without_needless_metadata(source: Path | bytes) -> BareFile | None:
             return _bare_png(start + file.read())
         if start.startswith(JPEG_START):
             return _bare_jpeg(start + file.read())
-        if start.startswith((b"II*\0", b"MM\0*")):
+        if start.startswith(TIFF_STARTS):
             return BareFile(_bare_tiff(start + file.read()), {})
     return None
 

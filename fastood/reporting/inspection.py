@@ -6,6 +6,7 @@ from rich.tree import Tree
 
 from fastood.beton.catalog import Catalog, ClassPath
 from fastood.beton.reader import Beton
+from fastood.system.preparation import range_option
 from fastood.system.terminal import console, printable
 
 SQUARE_FITS = {"stretch": "stretched", "crop": "central square", "whole": "whole and padded with black"}
@@ -32,6 +33,8 @@ def print_beton(beton: Beton, verified: bool) -> None:
             f"{level} ({len({path[: depth + 1] for path in catalog.paths}):,})"
             for depth, level in enumerate(catalog.levels)
         )
+    if catalog.preparation.range:
+        facts["Range"] = f"values of over 8 bits were scaled as by {range_option(catalog.preparation.range)}"
     if catalog.groups is not None:
         facts["Groups"] = f"{len(set(catalog.groups.tolist())):,}, which no split parts"
     if verified:

@@ -15,7 +15,7 @@ from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from fastood.images.rendering import BadImage, TooLarge
+from fastood.images.faults import BadImage, TooLarge
 from fastood.reporting.html import render
 from fastood.scanning.examples import Examples, picture
 from fastood.serving.batching import Answer, Batcher

@@ -4,13 +4,19 @@ A beton records a `Preparation` and a network a `Preprocessing`, and only this f
 stand for. `images/resizing.py` carries steps out on an image, and `data/framing.py` writes them into a plan.
 """
 
+import math
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
+from fastood.system.errors import InputError
+
 Fit = Literal["stretch", "crop", "keep", "whole"]
 Filter = Literal["bilinear", "bicubic"]  # Pillow's. The kernels have only the first.
 Shape = tuple[int, int]  # Height and width.
+Range = tuple[float, float]  # The values that become black and white.
+# The range of a 16-bit file. It stands for each file's own depth, where one declares another.
+WHOLE_DEPTH: Range = (0, 65535)
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,14 @@ class Preparation:
     plain: bool = False  # Decoded as OpenOOD does: not turned, with no colour profile, and alpha dropped.
     # A large JPEG is decoded at a half, a quarter or an eighth. Not in the repr, which names stored features.
     reduced: bool = field(default=False, repr=False)
+    # For images of over 8 bits. Without one, a converter chooses it, and a detector goes by their depth.
+    range: Range | None = field(default=None, repr=False)
+    # As runs of format 4 or before read a file: its first page, by its depth, with any alpha as transparency.
+    legacy: bool = field(default=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if self.range is not None:  # One spelling, so that a typed range gives the bytes of a chosen one.
+            object.__setattr__(self, "range", _checked_range(self.range))
 
     @property
     def least_side(self) -> int | None:
@@ -86,7 +100,10 @@ class Preparation:
 
     def as_saved(self) -> dict[str, Any]:
         """Without the later keys where they say nothing, so that the same images keep their fingerprint."""
-        return {k: v for k, v in asdict(self).items() if v or k not in ("shorter_side", "plain", "reduced")}
+        saved = asdict(self)
+        del saved["legacy"]
+        later = ("shorter_side", "plain", "reduced", "range")
+        return {key: value for key, value in saved.items() if value or key not in later}
 
 
 @dataclass(frozen=True)
@@ -105,7 +122,8 @@ class Preprocessing:
         fields: dict[str, Any] = {
             key: tuple(value) if isinstance(value, list) else value for key, value in facts.items()
         }
-        fields["preparation"] = Preparation(**facts["preparation"])
+        preparation = {"legacy": "range" not in facts["preparation"], **facts["preparation"]}
+        fields["preparation"] = Preparation(**preparation)
         return cls(**fields)
 
     @property
@@ -133,6 +151,23 @@ class Preprocessing:
         if self.scaling is None or has_its_scale:
             return [Step("centre", self.crop)]
         return [self.scaling, Step("centre", self.crop)]
+
+
+def range_option(value_range: Range) -> str:
+    """As a person would type it, to the last digit."""
+    low, high = (str(float(value)).removesuffix(".0") for value in value_range)
+    return f"--range {low} {high}"
+
+
+def _checked_range(given: Any) -> Range:
+    refusal = InputError(f"--range takes two numbers, of which the first is the lower, and not {given!r}.")
+    try:
+        low, high = map(float, given)
+    except (TypeError, ValueError):
+        raise refusal from None
+    if not -math.inf < low < high < math.inf:
+        raise refusal
+    return low, high
 
 
 def centre_corner(stored: Shape, crop: Shape) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ from fastood.recipe.schema import Recipe, recipe_from_tree, training_recipe, use
 from fastood.runs.folder import Run
 from fastood.scores.registry import AUTO, KERNEL_DISTANCE, KERNEL_HEAD, needs_kernel_head
 from fastood.system.errors import InputError
-from fastood.system.preparation import Preparation
+from fastood.system.preparation import Preparation, Range
 from fastood.system.settings import NULLS, Mark, absolute
 from fastood.system.terminal import note
 from fastood.workflows.build_data import convert_for
@@ -52,6 +52,7 @@ def build(
     *,
     size: int | None = None,
     fit: Literal["crop", "whole"] | None = None,
+    range: Range | None = None,
     from_run: PathLike | None = None,
     labels: PathLike | None = None,
     unrelated: PathLike | None = None,
@@ -60,12 +61,15 @@ def build(
     overrides: Sequence[str] = (),
     skip_bad: bool = False,
 ) -> Detector:
-    """Makes a detector in the folder `run`, as `fastood build` does. Each override is "key=value"."""
+    """Makes a detector in the folder `run`, as `fastood build` does. Each override is "key=value".
+
+    `range` gives the values that are black and white in images of over 8 bits.
+    """
     others = (
         None if each is None else Path(each) for each in (unrelated, novel, hierarchy, labels, from_run)
     )
     overrides = [overrides] if isinstance(overrides, str) else overrides
-    build_run(Folders(Path(photos), *others), Path(run), size, overrides, skip_bad, fit)
+    build_run(Folders(Path(photos), *others), Path(run), size, overrides, skip_bad, fit, range)
     names_code = bool({"plugins", "model.factory"} & flattened(apply_overrides({}, overrides)).keys())
     return Detector.load(run, trust_code=names_code)
 
@@ -77,6 +81,7 @@ def build_run(
     overrides: Sequence[str],
     skip_bad: bool,
     fit: str | None = None,
+    value_range: Range | None = None,
 ) -> dict[str, Any]:
     """An ordinary run, with its betons in its own `data/`. The same call resumes it."""
     run = Run(absolute(output))
@@ -88,13 +93,16 @@ def build_run(
     if folders.earlier and folders.earlier.resolve() == run.folder.resolve():
         raise InputError(f"--from leaves {output} as it is. Name a new folder to build in.")
     earlier = Earlier(folders.earlier) if folders.earlier else None
-    preparation = _preparation(size, fit, earlier)
+    preparation = _preparation(size, fit, value_range, earlier)
     sets = _known_images(folders, strict=not run.holds_work)
     for name, folder in (("unrelated", folders.unrelated), ("novel", folders.novel)):
         if folder:
             sets[name] = unlabelled_images(folder)
     if earlier:
         earlier.note_missing(sets)
+        if value_range is None and not run.holds_work:
+            sets["photos"] = replace(sets["photos"], samples=list(sets["photos"].samples))
+            earlier.check_range(sets["photos"].samples)
         defaults = recipe_from_tree(merge(read_recipe(DEFAULTS), {"output": str(run.folder)}))
         inherited = earlier.overrides(defaults, flattened(apply_overrides({}, overrides)), "test" in sets)
         overrides = [*inherited, *overrides]
@@ -113,16 +121,19 @@ def build_run(
     return metrics
 
 
-def _preparation(size: int | None, fit: str | None, earlier: Earlier | None) -> Preparation:
+def _preparation(
+    size: int | None, fit: str | None, value_range: Range | None, earlier: Earlier | None
+) -> Preparation:
     usual = earlier.preparation if earlier else Preparation(SIZE, "crop", reduced=True)
     size, fit = usual.size if size is None else size, fit or usual.fit
     if not isinstance(size, int) or not SIZES[0] <= size <= SIZES[1] or fit not in ("crop", "whole"):
         raise InputError(
             f"size should be {SIZES[0]} to {SIZES[1]} and fit 'crop' or 'whole', not {size!r} and {fit!r}."
         )
+    value_range = usual.range if value_range is None else value_range
     if fit == "whole":
-        return Preparation(size, "whole", reduced=usual.reduced)
-    return Preparation(size, "crop", shorter_side=size, reduced=usual.reduced)
+        return Preparation(size, "whole", reduced=usual.reduced, range=value_range)
+    return Preparation(size, "crop", shorter_side=size, reduced=usual.reduced, range=value_range)
 
 
 def _known_images(folders: Folders, strict: bool) -> dict[str, ImageSet]:

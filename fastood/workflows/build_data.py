@@ -26,16 +26,18 @@ def convert_for(
     run: Run, sets: dict[str, ImageSet], preparation: Preparation, skip_bad: bool, earlier: Earlier | None
 ) -> None:
     """For a process that has the run's lock."""
+    sets = {"photos": sets["photos"], **sets}  # They come first, since the others take their range.
     paths = {name: run.folder / "data" / f"{name}.beton" for name in sets}
     sides: Sides = earlier.ledger.sides_for if earlier else lambda _: None
 
     def write(name: str, images: ImageSet, path: Path, near_copies: bool) -> Reusing:
+        shared = preparation.range if name == "photos" else Beton(paths["photos"]).catalog.preparation.range
         with closing(Reusing(earlier.beton(name) if earlier else None)) as workers:
             options: dict[str, Any] = {"sides": sides} if name == "photos" else {}
             elongated = write_beton(
                 images,
                 path,
-                preparation,
+                replace(preparation, range=shared),
                 skip_bad=skip_bad,
                 workers=workers,
                 near_copies=near_copies,
@@ -45,7 +47,8 @@ def convert_for(
         return workers
 
     if run.holds_work:
-        preparation = replace(preparation, reduced=_decodes_reduced(run, paths["photos"]))
+        reduced, legacy = _earlier_decoding(run, paths["photos"])
+        preparation = replace(preparation, reduced=reduced, legacy=legacy)
         if run.ledger_file.exists():  # The earlier run may be gone.
             sides = partial(ledger_of(run).sides_for, only_tied=True)
         for name, images in sets.items():
@@ -59,11 +62,14 @@ def convert_for(
         write(name, images, paths[name], name == "photos").save_beside(paths[name])
 
 
-def _decodes_reduced(run: Run, photos: Path) -> bool:
-    """A run that was begun in format 3 or before does not."""
+def _earlier_decoding(run: Run, photos: Path) -> tuple[bool, bool]:
+    """The `reduced` and `legacy` of a run's preparation, which go by the format that it was begun in."""
     if run.model_file.exists():
-        return read_model(run.model_file)[1].preprocessing.preparation.reduced
-    return Beton(photos).catalog.preparation.reduced if photos.exists() else run.record()["format"] > 3
+        preparation = read_model(run.model_file)[1].preprocessing.preparation
+        return preparation.reduced, preparation.legacy
+    version = run.record()["format"]
+    reduced = Beton(photos).catalog.preparation.reduced if photos.exists() else version > 3
+    return reduced, version <= 4
 
 
 def _restore(run: Run, path: Path, write: Callable[[Path, bool], object]) -> None:
@@ -85,6 +91,6 @@ def _restore(run: Run, path: Path, write: Callable[[Path, bool], object]) -> Non
     finally:
         again.unlink(missing_ok=True)
     raise InputError(
-        f"{run.folder} was built from other images ({path.stem}), or with another --size, --fit or --from. "
-        "Name a new folder."
+        f"{run.folder} was built from other images ({path.stem}), or with another --size, --fit, --range or "
+        "--from. Name a new folder."
     )

@@ -2,11 +2,15 @@
 
 import json
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from fastood.converters.encoding import Sample
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.evaluation.store import FeatureStore
+from fastood.images.opening import measured
+from fastood.images.ranges import enclosing_range, lies_outside
 from fastood.models.classifier import Classifier
 from fastood.models.weights import read_model
 from fastood.recipe.keys import differences, dotted
@@ -17,7 +21,8 @@ from fastood.scores.registry import AUTO, KERNEL_SCORES, needs_early_features
 from fastood.system.copying import copy_of
 from fastood.system.errors import InputError
 from fastood.system.generators import seeded
-from fastood.system.host import best_device, tuned_for_speed
+from fastood.system.host import best_device, own_cores, tuned_for_speed
+from fastood.system.preparation import WHOLE_DEPTH, range_option
 from fastood.system.ranks import Ranks
 from fastood.system.terminal import note
 from fastood.workflows.ledgers import ledger_of, subsets_by_side
@@ -82,6 +87,22 @@ class Earlier:
             note(
                 f"Warning: {self.run.folder} was built with {option}, which is not taken over. Give it again."
             )
+
+    def check_range(self, photos: Iterable[Sample]) -> None:
+        """Its range is taken over, though a new class may be brighter or darker than anything that it saw."""
+        inherited = self.preparation.range
+        if inherited is None or inherited == WHOLE_DEPTH:
+            return
+        files = [sample.image for sample in photos]
+        with ThreadPoolExecutor(own_cores()) as pool:
+            images = list(pool.map(measured, files))
+        for file, spans in zip(files, images, strict=True):
+            if spans and lies_outside(spans, inherited):
+                wider = enclosing_range([span for image in images for span in image])
+                raise InputError(
+                    f"{file!s} would be all black or white in the range of {self.run.folder}. Pass "
+                    f"{range_option(wider)} to hold all the images, or {range_option(inherited)} to keep it."
+                )
 
     def hand_over_features(self, recipe: Recipe) -> None:
         """Into the new run's folder, where its training and evaluation will find them."""

@@ -1,6 +1,5 @@
 """Files that declare how they are to be read, and files whose metadata is odd."""
 
-import io
 import struct
 import zlib
 
@@ -9,6 +8,19 @@ import pytest
 from PIL import Image, ImageCms
 
 from fastood.images.opening import BadImage, open_rgb
+from tests.image_files import (
+    ASCII,
+    BYTE,
+    FLOAT,
+    LONG,
+    SHORT,
+    SIGNED_RATIONAL,
+    UNDEFINED,
+    chunk,
+    directory,
+    saved,
+    tiff,
+)
 from tests.support import ROOT
 
 GREYS = np.array([[10, 20, 30], [40, 50, 60]], np.uint8)
@@ -22,41 +34,6 @@ UPRIGHT = {
     7: GREYS[::-1, ::-1].T,
     8: GREYS.T[::-1],
 }
-BYTE, ASCII, SHORT, LONG, UNDEFINED, SIGNED_RATIONAL, FLOAT = 1, 2, 3, 4, 7, 10, 11
-
-
-def directory(order, tags):
-    """A TIFF header and one list of tags. A value is a short, or a type, a count and four bytes."""
-    entries = [
-        struct.pack(f"{order}HHI4s", tag, *value)
-        if isinstance(value, tuple)
-        else struct.pack(f"{order}HHIH2x", tag, SHORT, 1, value)
-        for tag, value in sorted(tags.items())
-    ]
-    start = b"II*\0" if order == "<" else b"MM\0*"
-    return start + struct.pack(f"{order}IH", 8, len(entries)) + b"".join(entries) + bytes(4)
-
-
-def tiff(values, bits=8, order="<", more=(), deflate=False):
-    values = np.array(values)
-    if bits == 12:
-        rows = ("".join(f"{value:03x}" for value in row) for row in values)
-        pixels = b"".join(bytes.fromhex(row + "0" * (len(row) % 2)) for row in rows)
-    else:
-        pixels = values.astype(f"{order}u{bits // 8}").tobytes()
-    pixels = zlib.compress(pixels) if deflate else pixels
-    tags = {256: values.shape[1], 257: len(values), 258: bits, 259: 8 if deflate else 1, 262: 1, 273: 0}
-    tags |= {278: len(values), 279: len(pixels), **dict(more)}
-    return directory(order, tags | {273: len(directory(order, tags))}) + pixels
-
-
-def chunk(kind, body, damage=0):
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body) ^ damage)
-
-
-def saved(image, kind, **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
 
 
 def jpeg_with(marker, body):
@@ -112,21 +89,6 @@ def test_every_16_bit_grey_is_rounded_to_the_nearest_level(seen):
     for kind in ("PNG", "TIFF", "PPM"):
         assert np.array_equal(seen(saved(Image.fromarray(values), kind))[..., 0], np.round(values / 257))
     assert seen(b"P5 2 1 4095 " + struct.pack(">2H", 819, 4095))[0, :, 0].tolist() == [51, 255]
-
-
-def test_a_deep_image_that_comes_out_black_is_named(cli, tmp_path):
-    colour = chunk(b"IHDR", struct.pack(">2I5B", 1, 1, 16, 2, 0, 0, 0))
-    colour += chunk(b"IDAT", zlib.compress(struct.pack(">B3H", 0, 4095, 200, 0))) + chunk(b"IEND", b"")
-    for name, content, noted in [
-        ("grey.tif", tiff([[4095]], 16), True),
-        ("colour.png", b"\x89PNG\r\n\x1a\n" + colour, True),
-        ("bright.tif", tiff([[40000]], 16), False),
-        ("night.tif", tiff([[3]]), False),
-    ]:
-        (folder := tmp_path / name[:-4]).mkdir()
-        (folder / name).write_bytes(content)
-        status, _, err = cli("convert", "folder", folder, tmp_path / "out.beton")
-        assert status == 0 and ("nearly black" in err) == (name in err) == noted
 
 
 @pytest.mark.parametrize("tag", [270, 281, 282, 283, 296, 306, 700, 34665, 34675, 34853, 40965])

@@ -9,7 +9,7 @@ from fastood.beton.reader import Beton
 from fastood.data.framing import Frames
 from fastood.images.resizing import resized
 from fastood.system.preparation import Preparation, Preprocessing
-from tests.support import shaped_images, write_images
+from tests.support import random_images, shaped_images, write_images
 
 IMAGES = shaped_images(12, 3, 9, 60)
 
@@ -76,3 +76,24 @@ def test_stored_features_keep_their_names(tmp_path):
         "shorter_side=None, plain=False), stored=None, resize=13)"
     )
     assert Frames(recorded(Preparation(fit="keep"), None, (9, 9)), []).key(file) == ""
+
+
+@pytest.mark.parametrize("crop", [10, 16, 19])
+@pytest.mark.parametrize("shape", [(3, 1001), (700, 1), (19_000, 2)])
+def test_a_thin_image_gets_torchvision_s_centre(shape, crop):
+    image = Image.fromarray(random_images(1, 0, *shape)[0])
+    ours = resized(image, Preparation(crop, "crop", shorter_side=16).steps)
+    np.testing.assert_allclose(ours, CenterCrop(crop)(Resize(16)(image)), atol=1)
+
+
+def test_a_thin_image_is_never_enlarged_whole(monkeypatch):
+    sizes = []
+    resize = Image.Image.resize
+
+    def recording(image, size, *others):
+        sizes.append(size)
+        return resize(image, size, *others)
+
+    monkeypatch.setattr(Image.Image, "resize", recording)
+    resized(Image.new("RGB", (1, 190_000)), Preparation(28, "crop", shorter_side=28).steps)
+    assert sizes == [(28, 28)]
