@@ -21,7 +21,7 @@ from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import (
     YIELDING,
-    needs_early_features,
+    extra_activations,
     needs_kernel_head,
     needs_perturbation,
     needs_training_images,
@@ -41,7 +41,7 @@ ALL_BUT_ODIN = [
     name
     for name in score_names()
     if name.partition("+")[0] not in YIELDING
-    and not (needs_perturbation([name]) or needs_early_features([name]) or needs_kernel_head([name]))
+    and not (needs_perturbation([name]) or extra_activations([name]) or needs_kernel_head([name]))
 ]
 UNFITTED = [name for name in ALL_BUT_ODIN if not needs_training_images([name])]
 

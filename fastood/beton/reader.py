@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -62,7 +63,24 @@ class Beton:
         """Changes with any byte of the file."""
         if self.version:
             return self.content[layout.DIGEST_BYTES].tobytes().hex()
-        return remembered(self._status, "fingerprint", lambda: hashlib.sha256(self.content.data).hexdigest())
+        return self.remembered("fingerprint", lambda: hashlib.sha256(self.content.data).hexdigest())
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """uint64 [N], which exact copies share. A million images against a million collide once in 10^7."""
+        if provenance := self.catalog.provenance:
+            return provenance.content_hashes.view(np.uint64)[:, 0]
+
+        def of_stored_bytes() -> str:
+            spans = zip(self.offsets.tolist(), self.sizes.tolist(), strict=True)
+            images = (self.content.data[start : start + size] for start, size in spans)
+            return "".join(hashlib.blake2b(image, digest_size=8).hexdigest() for image in images)
+
+        return np.frombuffer(bytes.fromhex(self.remembered("hashes", of_stored_bytes)), np.uint64)
+
+    def remembered(self, question: str, answer: Callable[[], str]) -> str:
+        """What `answer` gave when this very file was last asked, or else what it gives now."""
+        return remembered(self._status, question, answer)
 
     def verify_once(self, part: int = 0, parts: int = 1) -> None:
         """`verify`, unless this very file has passed it and has not been written to since."""
@@ -72,7 +90,7 @@ class Beton:
             return "whole"
 
         if self.version:
-            remembered(self._status, f"{self.fingerprint}, part {part} of {parts}", outcome)
+            self.remembered(f"{self.fingerprint}, part {part} of {parts}", outcome)
 
     def verify(self, part: int = 0, parts: int = 1) -> None:
         """Check one of `parts` of the images against their checksums, and that only zeros lie between."""

@@ -88,12 +88,15 @@ def evaluate(
     ],
     overrides: Annotated[list[str] | None, overrides_like("eval.scores=[msp,knn]")] = None,
     trust_code: TrustCode = False,
+    fresh_thresholds: Annotated[
+        bool, typer.Option("--fresh-thresholds", help="Give up what `fastood calibrate` has set.")
+    ] = False,
 ) -> None:
-    """Evaluate runs again, replacing their scores, metrics and thresholds."""
+    """Evaluate runs again, replacing their scores and metrics. A calibration is kept."""
     from fastood.reporting.summary import print_metrics
     from fastood.workflows.evaluate import evaluate_runs
 
-    for metrics in evaluate_runs(run, overrides or [], trust_code):
+    for metrics in evaluate_runs(run, overrides or [], trust_code, fresh_thresholds):
         print_metrics(metrics, run)
 
 

@@ -26,9 +26,9 @@ class Frames:
         """int32 [N, 4]."""
         if file not in self._by_file:
             is_ready = file.catalog.preparation.is_cropped_to(self._preprocessing.crop)
-            step = None if is_ready else self._preprocessing.scaling
+            steps = [] if is_ready else self._preprocessing.scaling
             distinct, which = _distinct(file.shapes)
-            self._by_file[file] = np.array([_frame(step, shape) for shape in distinct], np.int32)[which]
+            self._by_file[file] = np.array([_frame(steps, shape) for shape in distinct], np.int32)[which]
         return self._by_file[file]
 
     def is_resized(self, file: Beton) -> bool:
@@ -39,14 +39,18 @@ class Frames:
         if not self.is_resized(file):
             return ""
         facts = self._preprocessing
-        return f"Framing(preparation={facts.preparation}, stored={facts.stored}, resize={facts.resize})"
+        framing = f"Framing(preparation={facts.preparation}, stored={facts.stored}, resize={facts.resize})"
+        return framing + ", enlarged" * facts.enlarges
 
 
-def _frame(step: Step | None, shape: Shape) -> tuple[int, int, int, int]:
-    if step is None or (resized := step.shape_after(shape)) == shape:
+def _frame(steps: list[Step], shape: Shape) -> tuple[int, int, int, int]:
+    resized = shape
+    for step in steps:
+        resized = step.shape_after(resized)
+    if resized == shape:
         return 0, 0, *shape
     window = shape
-    if step.kind == "fill":
+    if steps[0].kind == "fill":
         scale = min(have / want for have, want in zip(shape, resized, strict=True))
         window = max(1, round(scale * resized[0])), max(1, round(scale * resized[1]))
     top, left = centre_corner(shape, window)
@@ -57,7 +61,22 @@ def preprocessing_for(data: DataSettings, file: Beton) -> Preprocessing:
     """Of a network that trains on `file`."""
     preparation = file.catalog.preparation
     stored = None if preparation.fit == "keep" else file.shape
-    return Preprocessing(preparation, stored, _input_shape(data, file), data.mean, data.std, data.resize)
+    crop = _input_shape(data, file)
+    resize = data.resize or (_usual_side(data, file, max(crop)) if data.auto_resize else None)
+    enlarges = data.auto_resize and not (resize or stored)
+    return Preprocessing(preparation, stored, crop, data.mean, data.std, resize, enlarges)
+
+
+def _usual_side(data: DataSettings, file: Beton, crop: int) -> int | None:
+    """The shorter side to give every image, if the training images call for one."""
+    preparation, side = file.catalog.preparation, int(np.median(file.shapes.min(1)))
+    if (
+        data.augment.resized_crop and side > 1.5 * crop
+    ):  # A central crop would show far less than training saw.
+        return round(crop * 8 / 7)
+    if preparation.fit == "keep" and preparation.size == side >= crop:  # Other files may have other sizes.
+        return side
+    return None
 
 
 def _input_shape(data: DataSettings, file: Beton) -> Shape:

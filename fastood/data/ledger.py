@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from fastood.beton.catalog import ANY_SIDE, HASH_BYTES, Provenance
-from fastood.data.splits import Subset
+from fastood.data.subset import Subset
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +57,9 @@ class Ledger:
         )
         return sides if (sides != ANY_SIDE).any() else None
 
-    def has(self, hashes: Sequence[bytes], sides: Sequence[int]) -> np.ndarray:
-        own = set(self.hashes[np.isin(self.sides, sides)].tolist())
-        return np.array([each in own for each in hashes], bool)
+    def hashes_on(self, sides: Sequence[int]) -> np.ndarray:
+        """As `Beton.hashes` has them."""
+        return np.frombuffer(self.hashes[np.isin(self.sides, sides)].tobytes(), np.uint64)[::2]
 
     def stored_alike(self, subset: Subset) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Each stretch's fingerprint, the rows of `subset` with the same stored pixels, and its own."""

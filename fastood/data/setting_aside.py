@@ -7,21 +7,23 @@ import numpy as np
 
 from fastood.beton.catalog import ANY_SIDE, TEST, TRAIN, VALIDATION
 from fastood.beton.reader import Beton
+from fastood.data.assignment import Seen
 from fastood.data.settings import DataSettings
 from fastood.system.seeds import Stream, generator
 
 
-def split_labelled(file: Beton, data: DataSettings, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Masks of the training, validation and test images. A class splits the same under any hold-out."""
-    classes = [file.catalog.buckets[label] for label in range(len(file.catalog.classes))]
-    leaders = np.arange(len(file))
-    # Beside a test file, copies split as any other images do: a stored run must get its own images again.
-    if data.test_fraction and file.catalog.originals is not None:
-        leaders = file.catalog.originals
-    choose = set_aside
-    if file.catalog.groups is not None:
-        leaders, choose = file.catalog.groups, set_groups_aside
+def split_labelled(file: Beton, leaders: np.ndarray, data: DataSettings, seed: int, seen: Seen) -> np.ndarray:
+    """The side of each image. A class splits the same under any hold-out.
+
+    `leaders` has the first of each image's group. A group that the weights have `seen` stays in training.
+    """
+    classes = classes_of(file)
+    choose = set_aside if file.catalog.groups is None else set_groups_aside
     sides = _kept_sides(file.catalog.sides, classes, leaders)
+    is_seen = _with_their_groups(np.isin(file.hashes, seen.hashes), leaders)
+    if seen.unlisted and data.test:
+        is_seen[:] = True
+    sides[is_seen & (sides != ANY_SIDE)] = TRAIN
     for side, share, random in (
         # Not by the run's seed, so that the runs of a study are tested on the same images.
         (TEST, data.test_fraction or 0, generator(0, Stream.TEST)),
@@ -30,8 +32,24 @@ def split_labelled(file: Beton, data: DataSettings, seed: int) -> tuple[np.ndarr
         if not share:
             sides[sides == side] = TRAIN
         free = [members[sides[members] == ANY_SIDE] for members in classes]
-        sides[choose(free, leaders, share, random)] = side
-    return np.isin(sides, (TRAIN, ANY_SIDE)), sides == VALIDATION, sides == TEST
+        sides[choose(free, leaders, share, random, is_seen)] = side
+    sides[sides == ANY_SIDE] = TRAIN
+    return sides
+
+
+def split_outliers(file: Beton, leaders: np.ndarray, data: DataSettings, seed: int, seen: Seen) -> np.ndarray:
+    """A mask of the outliers that are reserved."""
+    is_seen = _with_their_groups(np.isin(file.hashes, seen.hashes), leaders)
+    random = generator(seed, Stream.RESERVE)
+    return set_aside([np.arange(len(file))], leaders, data.outlier_val_fraction, random, is_seen)
+
+
+def classes_of(file: Beton) -> list[np.ndarray]:
+    return [file.catalog.buckets[label] for label in range(len(file.catalog.classes))]
+
+
+def _with_their_groups(mask: np.ndarray, leaders: np.ndarray) -> np.ndarray:
+    return np.isin(leaders, leaders[mask])
 
 
 def _kept_sides(given: np.ndarray | None, classes: Sequence[np.ndarray], leaders: np.ndarray) -> np.ndarray:
@@ -45,30 +63,34 @@ def _kept_sides(given: np.ndarray | None, classes: Sequence[np.ndarray], leaders
     return by_leader[leaders]
 
 
-def split_outliers(file: Beton, data: DataSettings, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the outliers to train on, and of the reserved ones."""
-    every = np.arange(len(file))
-    reserved = set_aside([every], every, data.outlier_val_fraction, generator(seed, Stream.RESERVE))
-    return ~reserved, reserved
-
-
 def set_aside(
-    classes: Sequence[np.ndarray], leaders: np.ndarray, share: float, random: np.random.Generator
+    classes: Sequence[np.ndarray],
+    leaders: np.ndarray,
+    share: float,
+    random: np.random.Generator,
+    barred: np.ndarray | None = None,
 ) -> np.ndarray:
     """A mask of a file's images: `share` of each class's leaders, but never all, and whoever follows them.
 
     `classes` holds indices. `leaders[i]` is the image whose side image `i` takes; a leader follows itself.
+    No leader is taken that the mask `barred` has.
     """
     keys, aside = random.random(len(leaders)), np.zeros(len(leaders), bool)
     for members in classes:
         if len(leading := members[leaders[members] == members]):
             count = min(int(share * len(leading) + 0.5), len(leading) - 1)
+            if barred is not None:
+                leading = leading[~barred[leading]]
             aside[leading[np.argsort(keys[leading], kind="stable")[:count]]] = True
     return aside[leaders]
 
 
 def set_groups_aside(
-    classes: Sequence[np.ndarray], leaders: np.ndarray, share: float, random: np.random.Generator
+    classes: Sequence[np.ndarray],
+    leaders: np.ndarray,
+    share: float,
+    random: np.random.Generator,
+    barred: np.ndarray | None = None,
 ) -> np.ndarray:
     """As `set_aside`, for groups of any size that may span classes. A class keeps most of its images."""
     keys, aside = random.random(len(leaders)), np.zeros(len(leaders), bool)
@@ -78,6 +100,8 @@ def set_groups_aside(
             groups[leader][label] += 1
     wanted, taken = [int(share * len(members) + 0.5) for members in classes], [0] * len(classes)
     for leader in sorted(groups, key=keys.__getitem__):
+        if barred is not None and barred[leader]:
+            continue
         own = groups[leader].items()
         is_first = any(wanted[at] and not taken[at] for at, _ in own)
         gain = sum(abs(wanted[at] - taken[at]) - abs(wanted[at] - taken[at] - count) for at, count in own)

@@ -109,6 +109,7 @@ class DataSettings(Settings):
     val: Annotated[DataPath | None, TRAINING_FILE] = None
     val_ood: Annotated[NamedFiles, TRAINING_FILE] = {}
     val_fraction: Share = 0.1
+    keep_copies: Annotated[bool, Mark.REEVALUABLE | Mark.UNGROUPED] = False
     holdout: Annotated[dict[str, Names], BeforeValidator(without_nulls)] = {}
     outliers: Annotated[DataPath | None, TRAINING_FILE] = None
     outlier_val_fraction: Share = 0.02
@@ -117,6 +118,7 @@ class DataSettings(Settings):
         dict[str, Names], BeforeValidator(without_nulls), Mark.REEVALUABLE | Mark.UNGROUPED
     ] = {}
     resize: int | None = Field(default=None, ge=1, le=4096)
+    auto_resize: Annotated[bool, Mark.UNGROUPED] = True
     mean: Annotated[tuple[Unit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.485, 0.456, 0.406)
     std: Annotated[tuple[PositiveUnit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.229, 0.224, 0.225)
     source: Annotated[SourceChoice, Mark.RESUMABLE | Mark.REEVALUABLE | Mark.INCIDENTAL] = "auto"

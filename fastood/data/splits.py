@@ -1,84 +1,76 @@
-"""Which images of a recipe's betons serve which purpose. No pixel is read or copied here."""
+"""Which images of a recipe's betons serve which purpose. docs/splits.md gives the rules."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
-from fastood.beton.catalog import UNLABELLED, Buckets
+from fastood.beton.catalog import TEST, TRAIN, UNLABELLED, VALIDATION, Buckets
 from fastood.beton.reader import Beton
+from fastood.data.assignment import Assignment, Seen
+from fastood.data.copies import Copies, Once, recorded_groups
 from fastood.data.files import DataFiles
 from fastood.data.framing import Frames, preprocessing_for
 from fastood.data.holdout import known_and_held_out
-from fastood.data.setting_aside import split_labelled, split_outliers
+from fastood.data.setting_aside import classes_of, set_aside, split_labelled, split_outliers
 from fastood.data.settings import LEVEL, DataSettings
+from fastood.data.subset import Subset
 from fastood.system.errors import InputError, listing
 from fastood.system.preparation import Preprocessing
+from fastood.system.seeds import Stream, generator
 
-
-@dataclass(frozen=True, eq=False)
-class Subset:
-    beton: Beton
-    indices: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    @property
-    def fingerprint(self) -> str:
-        return hashlib.sha256(
-            self.beton.fingerprint.encode() + self.indices.astype("<i8").tobytes()
-        ).hexdigest()
-
-    @property
-    def source_names(self) -> np.ndarray:
-        """The file that each image came from; empty in a beton without a catalog."""
-        provenance = self.beton.catalog.provenance
-        return np.array([provenance.name(index) if provenance else "" for index in self.indices], str)
-
-    @property
-    def groups(self) -> np.ndarray:
-        """A number for each image, which its copies and the other photographs of its object share."""
-        catalog = self.beton.catalog
-        leaders = catalog.originals if catalog.groups is None else catalog.groups
-        return self.indices if leaders is None else leaders[self.indices]
-
-    @property
-    def class_names(self) -> np.ndarray:
-        """One for each image; empty where it has no label."""
-        return np.array([*self.beton.catalog.classes, ""])[self.beton.labels[self.indices]]
+SAMPLE_IMAGES = 2048
 
 
 class Splits:
-    """An `imported` network is trained already, so the test file may stand in for a training file, or add
-    classes to it. `preprocessing` holds such a network to the input that it was first given.
+    """The images of one run.
+
+    An `imported` network is trained already, so the test file may stand in for a training file, or add
+    classes to it. `preprocessing` holds such a network to the input that it was first given. `earlier` is the
+    run's own assignment or, for a new run, what its first weights have seen. With `needs_validation`, the
+    test file gives validation images if those weights have seen all the others.
     """
 
     def __init__(
         self,
         data: DataSettings,
         seed: int,
-        calibration: Path | None = None,
+        files: DataFiles | None = None,
+        *,
         imported: bool = False,
         preprocessing: Preprocessing | None = None,
+        earlier: Assignment | Seen | None = None,
+        needs_validation: bool = False,
+        once: Once = lambda work: work(),
     ) -> None:
         if data.train is None and not imported:
             raise InputError("data.train is required. Add it to the recipe, or pass data.train=VALUE.")
         self.data, self.seed = data, seed
-        self.files = files = DataFiles(data, calibration)
+        self.files = files = files or DataFiles(data, None)
         self.preprocessing = preprocessing or preprocessing_for(data, files.train)
         self.input_shape = self.preprocessing.crop
         self.frames = Frames(self.preprocessing, files.distinct)
         self.classes, self.levels = known_and_held_out(files, data.holdout, imported)
-        self.train, self.validation, self._test = self._known_images()
-        self.outliers, self.reserved_outliers = self._outliers()
-        self.calibration = _all_of(files.calibration) if files.calibration else self.reserved_outliers
-        self.val_ood = {name: _all_of(file) for name, file in files.val_ood.items()}
         files.check_apart()
-        self._check_groups()
+        # By the name of a set: its copies of other sets' images.
+        self.copy_counts: Counter[str] = Counter()
+        self._known = Subset.of_classes(files.train, self.classes if data.train else ())
+        self._copies = Copies(earlier.copies if isinstance(earlier, Assignment) else {}, once)
+        self.assignment = earlier if isinstance(earlier, Assignment) else self._assign(earlier or Seen())
+        self.train = self._on_side(TRAIN)
+        self.outliers = self.reserved_outliers = None
+        if files.outliers:
+            self.outliers = Subset.whole(files.outliers)[~self.assignment.reserved]
+            self.reserved_outliers = Subset.whole(files.outliers)[self.assignment.reserved]
+        self.validation = self._validation(needs_validation)
+        self.val_ood = {
+            name: self._to_tune(f"data.val_ood.{name}", file) for name, file in files.val_ood.items()
+        }
+        self.calibration = self.reserved_outliers
+        if files.calibration:
+            self.calibration = self._to_tune("detector.calibration", files.calibration)
+        self._check()
 
     def targets(self, subset: Subset) -> np.ndarray:
         """Each image's position in `classes`, or UNLABELLED."""
@@ -86,80 +78,196 @@ class Splits:
         by_label = [position.get(name, UNLABELLED) for name in subset.beton.catalog.classes]
         return np.array([*by_label, UNLABELLED])[subset.beton.labels[subset.indices]]
 
+    def groups(self, *subsets: Subset) -> np.ndarray:
+        """A number for each image, end to end, which its copies and its object's other photographs share."""
+        files = [each.beton for each in subsets]
+        return np.concatenate(
+            [
+                self._leaders(each.beton)[each.indices] * len(files) + files.index(each.beton)
+                for each in subsets
+            ]
+        )
+
     @cached_property
     def train_buckets(self) -> Buckets:
         """Positions in `train`, by known class."""
         return Buckets.of(self.targets(self.train), len(self.classes))
 
     @cached_property
-    def test_sets(self) -> dict[str, list[Subset]]:
-        """`id`, then each level of held-out classes, then the True OOD sets."""
-        sets = {"id": [self._test, *(_images_of(file, self.classes) for file in self.files.shifted.values())]}
+    def listed_test_sets(self) -> dict[str, list[Subset]]:
+        """As `test_sets`, with every image that the files have."""
+        files = self.files
+        known = Subset.of_classes(files.test, self.classes) if self.data.test else self._on_side(TEST)
+        shifted = (Subset.of_classes(file, self.classes) for file in files.shifted.values())
+        sets = {"id": [known[~known.is_in(self._validation_from_test)], *shifted]}
         for level in sorted(set(self.levels.values())):
             names = [name for name, depth in self.levels.items() if depth == level]
-            files = dict.fromkeys([self.files.train, self.files.test])
-            if parts := [part for file in files if len(part := _images_of(file, names))]:
-                sets[f"L{level}"] = parts
-        return sets | {name: [_all_of(file)] for name, file in self.files.ood.items()}
+            parts = (Subset.of_classes(file, names) for file in dict.fromkeys([files.train, files.test]))
+            if filled := [part for part in parts if len(part)]:
+                sets[f"L{level}"] = filled
+        return sets | {name: [Subset.whole(file)] for name, file in files.ood.items()}
 
-    def _known_images(self) -> tuple[Subset, Subset, Subset]:
-        """To train, validate and test on. A file of their own replaces a share of the training file."""
+    @cached_property
+    def test_sets(self) -> dict[str, list[Subset]]:
+        """`id`, then each level of held-out classes, then the True OOD sets."""
+        known = [self._known[~self._known.is_in(self._on_side(TEST))], self.validation]
+        novel = [*self._all_outliers, *self.val_ood.values()]
+        novel += [self.calibration] if self.files.calibration and self.calibration else []
+        sets: dict[str, list[Subset]] = {}
+        tested: list[Subset] = []  # An image cannot be both known and novel, and is held out only once.
+        for name, parts in self.listed_test_sets.items():
+            sets[name] = []
+            for part in parts:
+                if name == "id":
+                    is_copy = self._is_copy(part, same_class=known, any_class=novel)
+                elif name in self.files.ood:
+                    is_copy = self._is_copy(part, any_class=[*known, *novel], exactly=tested)
+                else:  # A held-out class may differ from a known one by a scratch that no sketch shows.
+                    is_copy = self._is_copy(part, any_class=novel, exactly=[*known, *tested])
+                if len(kept := self._without(name, part, is_copy)):
+                    sets[name].append(kept)
+                    tested += [] if name in self.files.ood else [kept]
+            if not sets[name]:
+                raise InputError(_only_copies(f"test set {name!r}", self.files.test is self.files.train))
+        return sets
+
+    def find_copies(self) -> None:
+        """Makes every search that an evaluation needs now, so that the run stores what they find."""
+        self.groups(self.validation, *self.test_sets["id"])
+        self._copies.forget_pixels()
+
+    @cached_property
+    def threshold_images(self) -> Subset:
+        """The known images that set the thresholds: the validation images or else half of the test images."""
+        return self.validation if len(self.validation) else self._half(self.test_sets["id"][0], 0)
+
+    @cached_property
+    def sample(self) -> Subset:
+        """The known images that the default domain gate compares with."""
+        images = self.train if len(self.train) else self._half(self.threshold_images, 1)
+        images = images if len(images) else self.test_sets["id"][0]  # Too few to set thresholds, too.
+        rows = generator(self.seed, Stream.SAMPLE).permutation(len(images))[:SAMPLE_IMAGES]
+        return images[np.sort(rows)]
+
+    @property
+    def _all_outliers(self) -> list[Subset]:
+        return [Subset.whole(self.files.outliers)] if self.files.outliers else []
+
+    def _assign(self, seen: Seen) -> Assignment:
         data, files = self.data, self.files
-        known = _images_of(files.train, self.classes if data.train else ()).indices
-        train, validation, test = (
-            Subset(files.train, known[mask[known]]) for mask in split_labelled(files.train, data, self.seed)
-        )
-        if data.test_fraction:
-            _check_shares(self.classes, train, test)
+        is_split = data.train and (data.test_fraction or (data.val_fraction and not data.val))
+        leaders = self._copies.groups(files.train) if is_split else recorded_groups(files.train)
+        reserved = np.empty(0, bool)
+        if file := files.outliers:
+            groups = self._copies.groups(file) if data.outlier_val_fraction else recorded_groups(file)
+            reserved = split_outliers(file, groups, data, self.seed, seen)
+        sides = split_labelled(files.train, leaders, data, self.seed, seen)
+        return Assignment.of(self._known, files.outliers, sides, leaders, reserved, seen, self._copies.found)
+
+    def _on_side(self, side: int) -> Subset:
+        return self._known[self.assignment.sides[self._known.indices] == side]
+
+    def _validation(self, needs_some: bool) -> Subset:
+        """A file of their own replaces a share of the training file."""
+        data, files = self.data, self.files
+        self._validation_from_test = Subset(files.test, np.empty(0, np.int64))
         if files.val:
-            validation = _images_of(files.val, self.classes)
-        if data.test:
-            test = _images_of(files.test, self.classes)
-        return train, validation, test
+            listed = Subset.of_classes(files.val, self.classes)
+            if not len(kept := self._without("data.val", listed, self._is_copy(listed, [self.train]))):
+                raise InputError(_only_copies("data.val"))
+            return kept
+        share, seen = self._on_side(VALIDATION), self.assignment.inherited
+        if len(share) or not (needs_some and data.test and data.val_fraction and seen):
+            return share
+        listed = Subset.of_classes(files.test, self.classes)
+        self._validation_from_test = self._share_of(listed, data.val_fraction, 2)
+        return self._validation_from_test[~self._is_copy(self._validation_from_test, [self.train])]
 
-    def _outliers(self) -> tuple[Subset | None, Subset | None]:
-        if (file := self.files.outliers) is None:
-            return None, None
-        kept, reserved = split_outliers(file, self.data, self.seed)
-        return Subset(file, np.flatnonzero(kept)), Subset(file, np.flatnonzero(reserved))
+    def _to_tune(self, key: str, file: Beton) -> Subset:
+        images = Subset.whole(file)
+        is_copy = self._is_copy(images, any_class=[self._known, *self._all_outliers])
+        if not len(kept := self._without(key, images, is_copy)):
+            raise InputError(_only_copies(key))
+        return kept
 
-    def _check_groups(self) -> None:
+    def _is_copy(
+        self,
+        images: Subset,
+        same_class: Sequence[Subset] = (),
+        any_class: Sequence[Subset] = (),
+        exactly: Sequence[Subset] = (),
+    ) -> np.ndarray:
+        """Exact copies of these or of what the first weights have seen, and near copies of the first two."""
+        others = [
+            self.assignment.inherited.hashes,
+            *(each.hashes for each in (*same_class, *any_class, *exactly)),
+        ]
+        is_copy = np.isin(images.hashes, np.concatenate(others))
+        for subsets, in_own_class in ((same_class, True), (any_class, False)):
+            for other in () if self.data.keep_copies else subsets:
+                # Within one file, groups have kept near copies together.
+                if len(other) and other.beton is not images.beton:
+                    is_copy |= self._copies.has_near_copy(images, other, in_own_class)
+        return is_copy
+
+    def _without(self, name: str, images: Subset, is_copy: np.ndarray) -> Subset:
+        if is_copy.any():
+            self.copy_counts[name] += int(is_copy.sum())
+        return images if self.data.keep_copies else images[~is_copy]
+
+    def _leaders(self, file: Beton) -> np.ndarray:
+        if file is self.files.train and self.data.train:
+            return self.assignment.groups
+        return recorded_groups(file) if self.data.keep_copies else self._copies.groups(file)
+
+    def _half(self, images: Subset, draw: int) -> Subset:
+        """Whatever their classes, some of which may have only one image."""
+        leaders = self._leaders(images.beton)
+        own = np.unique(leaders[images.indices])
+        chosen = generator(0, Stream.THRESHOLDS, draw).permutation(own)[: len(own) // 2]
+        return images[np.isin(leaders[images.indices], chosen)]
+
+    def _share_of(self, images: Subset, share: float, draw: int) -> Subset:
+        file, random = images.beton, generator(0, Stream.THRESHOLDS, draw)
+        return images[set_aside(classes_of(file), self._leaders(file), share, random)[images.indices]]
+
+    def _check(self) -> None:
         for group, members in self.data.ood_groups.items():
-            if absent := [name for name in members if LEVEL.fullmatch(name) and name not in self.test_sets]:
+            levels = [name for name in members if LEVEL.fullmatch(name)]
+            if absent := [name for name in levels if name not in self.listed_test_sets]:
                 raise InputError(
                     f"data.ood_groups.{group} names {absent[0]}, but no class is held out at that level."
                 )
+        labels = np.setdiff1d(self.targets(self._known), self.targets(self.train))
+        if lost := [self.classes[label] for label in labels]:
+            raise InputError(
+                f"The images of {listing(lost)} are all copies of other classes' images, so none is "
+                "left to train on. Keep each image in one class."
+            )
+        if not self.data.test and not len(self._on_side(TEST)):
+            raise InputError(self._why_no_test_share())
 
-
-def joint_groups(subsets: Sequence[Subset]) -> np.ndarray:
-    """Of the subsets laid end to end."""
-    files = [each.beton for each in subsets]
-    return np.concatenate([each.groups * len(files) + files.index(each.beton) for each in subsets])
-
-
-def _check_shares(classes: list[str], train: Subset, test: Subset) -> None:
-    if lost := sorted(set(classes) - set(train.class_names)):
-        raise InputError(
-            f"The images of {listing(lost)} are all copies of other classes' images, so none is "
-            "left to train on. Keep each image in one class."
-        )
-    if not len(test) and test.beton.catalog.groups is not None:
-        raise InputError(
-            f"No test image can be set aside, since the images of {test.beton.path} are in so few groups. A "
-            "group is one object with its copies, and each class needs three or more."
-        )
-    if not len(test):
-        raise InputError(
-            f"data.test_fraction leaves no test image, since the classes of {test.beton.path} are so small. "
+    def _why_no_test_share(self) -> str:
+        file = self.files.train
+        if np.isin(self._known.hashes, self.assignment.inherited.hashes).mean() > 0.5:
+            return (
+                f"model.init was trained on the images of {file.path}, so none can be set aside to test on. "
+                "Name images that it has not seen as data.test, and set data.test_fraction=null."
+            )
+        if (self.assignment.groups != np.arange(len(file))).any():
+            return (
+                f"No test image can be set aside, since the images of {file.path} are in so few groups. A "
+                "group is one object with its copies, and each class needs three or more."
+            )
+        return (
+            f"data.test_fraction leaves no test image, since the classes of {file.path} are so small. "
             "Raise it, or add images: at 0.15, a class needs four."
         )
 
 
-def _all_of(beton: Beton) -> Subset:
-    return Subset(beton, np.arange(len(beton)))
-
-
-def _images_of(beton: Beton, classes: Iterable[str]) -> Subset:
-    wanted = set(classes)
-    labels = [label for label, name in enumerate(beton.catalog.classes) if name in wanted]
-    return Subset(beton, np.flatnonzero(np.isin(beton.labels, labels)))
+def _only_copies(name: str, is_training_file: bool = False) -> str:
+    remedy = "set data.test=null data.test_fraction=0.2" if is_training_file else "name other images"
+    return (
+        f"Every image of {name} is a copy of one that the run uses otherwise, so it shows nothing new. "
+        f"Either {remedy}, or set data.keep_copies=true to take them as they are."
+    )

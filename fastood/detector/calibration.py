@@ -13,9 +13,24 @@ from fastood.images.near_copies import first_alike
 _nothing = partial(np.empty, 0)
 
 
+def checked_acceptance(promise: dict[str, Any], accepted: int, images: int, objects: int) -> dict[str, Any]:
+    """Holds what `Calibration.acceptance` gave to the known test images, which count as `objects`.
+
+    If their own 95% interval (Clopper and Pearson's) does not meet the promised one, it takes its place.
+    """
+    if not images:
+        return promise
+    passed = accepted * objects / images
+    low = float(betaincinv(passed, objects - passed + 1, 0.025)) if accepted else 0.0
+    high = float(betaincinv(passed + 1, objects - passed, 0.975)) if accepted < images else 1.0
+    is_contradicted = high < promise["low"] or low > promise["high"]
+    tested = {"tested": images, "tested_accepted": accepted, "contradicted": is_contradicted}
+    return promise | tested | ({"low": low, "high": high} if is_contradicted else {})
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The first two are [images, gates]: the score, and then the domain score if there is one."""
+    """The first two are [images, 2]: the score, and then the domain score."""
 
     known: np.ndarray
     unrelated: np.ndarray
@@ -25,9 +40,7 @@ class Calibration:
     predictions: np.ndarray = field(default_factory=_nothing)
 
     def thresholds(self, accept: float, reject: float) -> Thresholds:
-        if self.known.shape[1] == 1:
-            return Thresholds.fit(self.known[:, 0], self.unrelated[:, 0], accept, reject)
-        return Thresholds.fit_gates(self.known[:, 0], self.known[:, 1], self.unrelated[:, 1], accept)
+        return Thresholds.fit(self.known[:, 0], self.known[:, 1], self.unrelated[:, 1], accept, reject)
 
     def acceptance(self, thresholds: Thresholds) -> dict[str, Any] | None:
         """A 95% interval for the share of fresh known images that pass.
@@ -52,7 +65,7 @@ class Calibration:
 
     def _second_block(self, thresholds: Thresholds, passes: np.ndarray) -> bool:
         """Whether the domain gate may lose one of its own: its last image is not already counted."""
-        if thresholds.domain is None or not passes.any():
+        if not passes.any():
             return False
         scores, domain = self.known.T
         last = np.where(domain >= thresholds.domain, domain, np.inf).argmin()

@@ -12,12 +12,9 @@ class Gate:
     score: str
 
 
-def gates_of(score: str, domain_score: str | None) -> list[Gate]:
+def gates_of(score: str, domain_score: str) -> list[Gate]:
     """In the order in which `Thresholds` takes their values."""
-    gates = [Gate("score", score)]
-    if domain_score:
-        gates.append(Gate("domain_score", domain_score))
-    return gates
+    return [Gate("score", score), Gate("domain_score", domain_score)]
 
 
 def gate_columns(table: Mapping[str, np.ndarray], gates: Sequence[Gate]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The thresholds that turn scores into a verdict."""
+"""The thresholds that turn an image's two scores into a verdict."""
 
 import math
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ import numpy as np
 
 from fastood.scores.cuts import cut_below, gate_count, share_count
 
-KNOWN, SEMANTIC_OOD, TRUE_OOD, OOD = "known", "semantic_ood", "true_ood", "ood"
-FindingKind = Literal["no_validation", "no_outliers", "thresholds_cross", "weak_domain_gate", "equal_gates"]
+KNOWN, SEMANTIC_OOD, TRUE_OOD = VERDICTS = "known", "semantic_ood", "true_ood"
+FindingKind = Literal["no_validation", "weak_domain_gate", "equal_gates"]
 # Of the known images that may be refused, the most that the domain gate takes.
 DOMAIN_SHARE = 0.2
 
@@ -25,66 +25,57 @@ class Finding:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """An image is known from `upper` up, and otherwise Semantic OOD. But it is True OOD if its domain score
-    is below `domain` or, in a detector of one score, if that is below `lower`.
+    """An image is True OOD if its domain score is below `domain`. Otherwise it is known if its score
+    reaches `upper`, and Semantic OOD if not. A run without known images to set them on has neither.
     """
 
     upper: float | None = None
-    lower: float | None = None
-    advice: str | None = None  # The findings in words, as a run stores them. An early run has only these.
     domain: float | None = None
     findings: tuple[Finding, ...] = ()
+    advice: str | None = None  # The findings in words, as a run stores them.
 
     @classmethod
     def saved(cls, facts: Mapping[str, Any]) -> "Thresholds":
         findings = tuple(Finding(each["kind"], each.get("share")) for each in facts.get("findings", ()))
-        return cls(facts.get("upper"), facts.get("lower"), facts.get("advice"), facts.get("domain"), findings)
+        return cls(facts["upper"], facts["domain"], findings, facts.get("advice"))
 
     @classmethod
-    def fit(cls, known: np.ndarray, outliers: np.ndarray, accept: float, reject: float) -> "Thresholds":
-        """From one score of validation images and of outliers that were never trained on."""
-        if not len(known):
-            return cls(findings=(Finding("no_validation"),))
-        upper = float(np.sort(known)[-share_count(accept, len(known))])
-        if not len(outliers):
-            return cls(upper, findings=(Finding("no_outliers"),))
-        lower = math.nextafter(float(np.sort(outliers)[share_count(reject, len(outliers)) - 1]), math.inf)
-        if lower >= upper:
-            return cls(upper, findings=(Finding("thresholds_cross", float(np.mean(outliers < upper))),))
-        return cls(upper, lower)
-
-    @classmethod
-    def fit_gates(
-        cls, known: np.ndarray, known_domain: np.ndarray, unrelated_domain: np.ndarray, accept: float
+    def fit(
+        cls, known: np.ndarray, known_domain: np.ndarray, unrelated: np.ndarray, accept: float, reject: float
     ) -> "Thresholds":
-        """The two gates together accept `accept` of fresh known images, on average."""
+        """The two gates together accept `accept` of fresh known images, on average.
+
+        `unrelated` has the domain scores of unrelated images, if there are any.
+        """
         if not len(known):
             return cls(findings=(Finding("no_validation"),))
+        has_one_score = np.array_equal(known, known_domain)
         domain = cut_below(known_domain, gate_count(1 - DOMAIN_SHARE * (1 - accept), len(known)))
-        if len(unrelated_domain):
+        if len(unrelated):
             # Midway: a threshold that fits these unrelated images closely would miss other kinds.
-            domain = min(domain, float(np.median(known_domain) + np.median(unrelated_domain)) / 2)
+            domain = min(domain, float(np.median(known_domain) + np.median(unrelated)) / 2)
         inside = known[known_domain >= domain]
         upper = cut_below(inside, min(gate_count(accept, len(known)), len(inside)))
-        if len(unrelated_domain) and (caught := float(np.mean(unrelated_domain < domain))) < 0.5:
-            return cls(upper, domain=domain, findings=(Finding("weak_domain_gate", caught),))
-        if upper <= domain and np.array_equal(known, known_domain):
-            return cls(upper, domain=domain, findings=(Finding("equal_gates"),))
-        return cls(upper, domain=domain)
+        if len(unrelated) and has_one_score:
+            # Anywhere below the upper threshold it costs no known image, so it lies as in the paper.
+            last = float(np.sort(unrelated)[share_count(reject, len(unrelated)) - 1])
+            domain = min(math.nextafter(last, math.inf), upper)
+        if len(unrelated) and (caught := float(np.mean(unrelated < domain))) < 0.5:
+            return cls(upper, domain, (Finding("weak_domain_gate", caught),))
+        if has_one_score and upper <= domain:
+            return cls(upper, domain, (Finding("equal_gates"),))
+        return cls(upper, domain)
 
     @property
     def choices(self) -> tuple[str, ...]:
-        if self.upper is None:
-            return ()
-        return (KNOWN, OOD) if self.lower is None and self.domain is None else (KNOWN, SEMANTIC_OOD, TRUE_OOD)
+        return () if self.upper is None else VERDICTS
 
     def verdict_numbers(self, scores: Any, domain_scores: Any) -> Any:
         """Positions in `choices`. For arrays and tensors alike, so that an exported graph has this rule."""
-        cut, judged = (self.lower, scores) if self.domain is None else (self.domain, domain_scores)
-        novel = (scores < self.upper) * 1
-        return novel if cut is None else novel + (judged < cut) * (2 - novel)
+        is_novel, is_unrelated = (scores < self.upper) * 1, (domain_scores < self.domain) * 1
+        return 2 * is_unrelated + (1 - is_unrelated) * is_novel
 
-    def verdicts(self, scores: np.ndarray, domain_scores: np.ndarray | None = None) -> list[str | None]:
+    def verdicts(self, scores: np.ndarray, domain_scores: np.ndarray) -> list[str | None]:
         if self.upper is None:
             return [None] * len(scores)
-        return np.array(self.choices)[self.verdict_numbers(scores, domain_scores)].tolist()
+        return np.array(VERDICTS)[self.verdict_numbers(scores, domain_scores)].tolist()

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.data.splits import Subset, joint_groups
+from fastood.data.subset import Subset
 from fastood.evaluation.choosing import CANDIDATES, Trial, forecast, kernel_trials, left_out_trials
-from fastood.evaluation.fitting import labelled_features, pass_over_training
+from fastood.evaluation.fitting import labelled_features, pass_over_training, sample_features
 from fastood.evaluation.known_images import (
     doubtful_labels,
     evened,
@@ -30,8 +30,8 @@ from fastood.scores.registry import (
     AUTO,
     KERNEL_HEAD,
     KERNEL_SCORES,
+    extra_activations,
     fitted_on,
-    needs_early_features,
     needs_gradient,
     needs_kernel_head,
     needs_nudge,
@@ -50,10 +50,11 @@ ScoreTable = dict[str, np.ndarray]
 class Evaluation:
     scorer: Scorer  # Fitted.
     score: str  # The verdict's, as `auto` has chosen it.
-    domain_score: str | None
+    domain_score: str
     test: ScoreTable
+    is_judged: np.ndarray  # Of the test images: false for one that had a part in setting the gates.
     # The known images that set the thresholds: the gates' scores, `group`, `label`, `prediction`, and their
-    # `row` among the training and validation images.
+    # `row` among the training, the validation and the test images.
     known: ScoreTable
     images: KnownImages
     test_features: Callable[[], Iterable[Activations]]  # Of the known test images, from the run's folder.
@@ -77,22 +78,24 @@ class Evaluator:
         classes: Sequence[str],
         settings: EvalSettings,
         score: str,
-        domain_score: str | None,
+        domain_score: str,
         naive: bool,
     ) -> None:
         self.store, self.splits, self.classes = store, store.splits, list(classes)
         self.settings, self._naive, self._chooses = settings, naive, score == AUTO
         self.candidates = self._candidates() if self._chooses else [score]
-        self._domain = [domain_score] if domain_score else []
+        self._domain = [domain_score] if domain_score != score else []  # Or else both gates have one score.
         names = (*settings.scores, *self.candidates, *self._domain, *MARGIN_SCORES)
         self.scorer = Scorer(names, store.classifier.head, settings, store.device)
         self._verdict_score = self.candidates[0]
         self._doubtful: list[dict[str, Any]] = []
+        self._test_features: list[Tensor] = []  # Of the known ones, where some of those set the thresholds.
 
     def run(self, statistics_file: Path | None) -> Evaluation:
         """`statistics_file` may have an earlier evaluation's. The other ranks get empty scores."""
         store, splits, names = self.store, self.splits, [*self.candidates, *self._domain]
         leaves_out = self._chooses and not splits.val_ood and bool(len(splits.train))
+        sample = sample_features(store, self.scorer.names, self.classes)
         training, statistics = pass_over_training(
             store, self.scorer.names, self.settings, self.classes, statistics_file, read_again=leaves_out
         )
@@ -101,15 +104,14 @@ class Evaluator:
         step = None if self.settings.tune else self.scorer.odin_step(names)
         store.visit("validation", splits.validation, held.append, step, nudge=needs_nudge(self.scorer.names))
         validation = labelled_features(splits, splits.validation, self.classes, lambda: held)
-        groups = joint_groups([splits.train, splits.validation])
-        images = KnownImages(training, validation, splits.seed, statistics, groups)
+        groups = splits.groups(splits.train, splits.validation)
+        images = KnownImages(training, validation, splits.seed, statistics, groups, sample)
         choices = self._fit(images, held)
 
         validated = self._validation_scores(held, names, step)
         if expected := self._forecast(validated, images, leaves_out):
             self._verdict_score = expected["score"]
-        gates = [self._verdict_score, *self._domain]
-        known, temperature = self._known(validated, images, gates)
+        gates = [self._verdict_score, *(self._domain or [self._verdict_score])]
         reported = list(dict.fromkeys([*self.settings.scores, *gates, *MARGIN_SCORES]))
         parts = [
             part
@@ -117,12 +119,20 @@ class Evaluator:
             for subset in subsets
             for part in self._score(name, subset, reported, is_known=name == ID)
         ]
+        test = _joined(parts, parts[0] if parts else ())
+        is_judged = np.ones(sum(len(each) for sets in splits.test_sets.values() for each in sets), bool)
+        if len(splits.validation) or self._takes_all(gates):
+            known, temperature = self._from_validation(validated, images, gates)
+        else:
+            known, temperature = self._from_test(test, gates)
+            is_judged[np.flatnonzero(splits.test_sets[ID][0].is_in(splits.threshold_images))] = False
         left_out = self.scorer.left_out
         return Evaluation(
             scorer=self.scorer,
             score=self._verdict_score,
-            domain_score=self._domain[0] if self._domain else None,
-            test=_joined(parts, parts[0] if parts else ()),
+            domain_score=gates[1],
+            test=test,
+            is_judged=is_judged,
             known=known,
             images=images,
             test_features=partial(store.kept, splits.test_sets[ID][0]),
@@ -151,7 +161,7 @@ class Evaluator:
         return [
             name
             for name in dict.fromkeys([*CANDIDATES, *self.settings.scores])
-            if not (needs_gradient([name]) or needs_early_features([name]))
+            if not (needs_gradient([name]) or extra_activations([name]))
             and (len(self.splits.train) or not needs_training_images([name]))
             and (len(self.splits.validation) or not fitted_on([name], "validation"))
         ]
@@ -202,37 +212,64 @@ class Evaluator:
 
         return self.store.ranks.on_first(compute)
 
-    def _known(
+    def _takes_all(self, gates: list[str]) -> bool:
+        """Whether the training images set the thresholds too. A validation file is more like fresh ones."""
+        return self._naive and not self.splits.files.val and set(gates) <= set(KERNEL_SCORES)
+
+    def _from_validation(
         self, validated: ScoreTable, images: KnownImages, gates: list[str]
     ) -> tuple[ScoreTable, float | None]:
         """The images that set the thresholds, and the temperature that suits them."""
+        if not self.store.ranks.first:
+            return _no_images(gates), None
         splits, left_out = self.splits, self.scorer.left_out if needs_kernel_head(gates) else None
-        # A file of validation images says what the fresh ones will be like.
-        takes_all = left_out and self._naive and not splits.files.val and set(gates) <= set(KERNEL_SCORES)
-        if not self.store.ranks.first or not (takes_all or images.validation.count):
-            return _joined([], [*gates, "row", "group", "label", "prediction"]), None
+        takes_all = self._takes_all(gates)
         assert images.groups is not None
         start = 0 if takes_all else len(splits.train)
         groups = (left_out.groups if left_out else images.groups)[start:]
-        is_fair = left_out.like_fresh[start:] if left_out else np.ones(len(groups), bool)
+        is_fair = left_out.like_fresh[start:] if left_out else ~self._in_sample(splits.validation, gates)
         rows = evened(np.flatnonzero(is_fair if is_fair.any() else ~is_fair), groups)
         features, labels = (
             all_rows(images.training, images.validation) if takes_all else all_rows(images.validation)
         )
-        if left_out and gates[0] == KERNEL_HEAD:
-            outputs = left_out.outputs[start:][rows]
-            given, temperature = outputs.argmax(1), best_temperature(outputs.double(), labels[rows])
-        else:
-            given = self.store.classifier.classify(features)[rows]
-            temperature = class_temperature(self.store.classifier, features[rows], labels[rows])
-        scores, classes = left_out.scores() if left_out and takes_all else validated, np.array(self.classes)
-        table = {
-            "row": start + rows,
-            "group": groups[rows],
-            "label": classes[labels[rows].numpy()],
-            "prediction": classes[given.numpy()],
-        }
+        outputs = left_out.outputs[start:][rows] if left_out and gates[0] == KERNEL_HEAD else None
+        table, temperature = self._classified(features[rows], labels[rows], outputs)
+        scores = left_out.scores() if left_out and takes_all else validated
+        table |= {"row": start + rows, "group": groups[rows]}
         return {name: scores[name][rows] for name in gates} | table, temperature
+
+    def _from_test(self, test: ScoreTable, gates: list[str]) -> tuple[ScoreTable, float | None]:
+        """The same, of a run without validation images."""
+        splits, images = self.splits, self.splits.test_sets[ID][0]
+        groups = splits.groups(images)
+        is_fair = images.is_in(splits.threshold_images) & ~self._in_sample(images, gates)
+        rows = evened(np.flatnonzero(is_fair), groups)
+        if not (self.store.ranks.first and len(rows)):
+            return _no_images(gates), None
+        features = torch.cat(self._test_features)[rows]
+        labels = torch.tensor([self.classes.index(name) for name in test["label"][rows]])
+        outputs = self._kernel_outputs(features) if gates[0] == KERNEL_HEAD else None
+        table, temperature = self._classified(features, labels, outputs)
+        table |= {"row": len(splits.train) + rows, "group": groups[rows]}
+        return {name: test[name][rows] for name in gates} | table, temperature
+
+    def _in_sample(self, images: Subset, gates: list[str]) -> np.ndarray:
+        """A gate that was fitted on an image finds it more familiar than any fresh one."""
+        return images.is_in(self.splits.sample) & bool(fitted_on(gates, "sample"))
+
+    def _classified(
+        self, features: Tensor, labels: Tensor, kernel_outputs: Tensor | None
+    ) -> tuple[ScoreTable, float | None]:
+        if kernel_outputs is None:
+            given = self.store.classifier.classify(features)
+            temperature = class_temperature(self.store.classifier, features, labels)
+        else:
+            given, temperature = kernel_outputs.argmax(1), best_temperature(kernel_outputs.double(), labels)
+        classes = np.array(self.classes)
+        return {"label": classes[labels.numpy()], "prediction": classes[given.numpy()]}, temperature
+
+    def _kernel_outputs(self, features: Tensor) -> Tensor:
+        return torch.cat([self.scorer.kernel_outputs(each).float().cpu() for each in features.split(BLOCK)])
 
     def _doubtful_in_training(self) -> Iterator[dict[str, Any]]:
         if left_out := self.scorer.left_out:
@@ -265,10 +302,11 @@ class Evaluator:
             _check_finite(scores, title, activations["features"])
             given = self.store.classifier.classify(activations["features"])
             if self.scorer.left_out and (is_known or self._verdict_score == KERNEL_HEAD):
-                blocks = activations["features"].split(BLOCK)
-                outputs = torch.cat([self.scorer.kernel_outputs(each).float().cpu() for each in blocks])
+                outputs = self._kernel_outputs(activations["features"])
                 given = outputs.argmax(1) if self._verdict_score == KERNEL_HEAD else given
                 self._doubtful += doubtful_labels(stretch, outputs, self.classes) if is_known else []
+            if is_known and not len(self.splits.validation):
+                self._test_features.append(activations["features"])
             identity = {
                 "set": np.full(count, title),
                 "file": np.full(count, str(subset.beton.path)),
@@ -287,6 +325,10 @@ def _joined(parts: Sequence[ScoreTable], columns: Iterable[str]) -> ScoreTable:
     return {
         name: np.concatenate([part[name] for part in parts]) if parts else np.empty(0) for name in columns
     }
+
+
+def _no_images(gates: list[str]) -> ScoreTable:
+    return _joined([], [*gates, "row", "group", "label", "prediction"])
 
 
 def _check_finite(scores: ScoreTable, title: str, features: Tensor) -> None:

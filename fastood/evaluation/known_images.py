@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.data.splits import Subset
+from fastood.data.subset import Subset
 
 DOUBT = 0.2  # By which another class's output must pass that of the label, whose target is 1.
 MOST_DOUBTFUL = 1000

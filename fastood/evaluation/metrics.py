@@ -10,6 +10,7 @@ from fastood.data.settings import LEVEL
 from fastood.system.seeds import Stream, generator
 
 ID, SEMANTIC_OOD, TRUE_OOD = "id", "semantic_ood", "true_ood"
+JUDGED = "is_judged"  # The column of margins.npz that says which test images count in the verdicts' figures.
 METRICS = {
     "auroc": "AUROC",
     "aupr_in": "AUPR-in",

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,7 +14,8 @@ import torch
 from fastood.data.batches import CentreCrops
 from fastood.data.ledger import Ledger
 from fastood.data.sources import Source, Sources
-from fastood.data.splits import Splits, Subset
+from fastood.data.splits import Splits
+from fastood.data.subset import Subset
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations, OdinStep, SinglePass, evaluation_batch_size
 from fastood.system.errors import InputError
@@ -38,18 +39,18 @@ class FeatureStore:
         sources: Sources,
         ranks: Ranks,
         folder: Path | None,
-        early: bool = False,
+        extras: Collection[str] = (),
     ) -> None:
-        """With `early`, the activations have `early_features` too."""
+        """`extras` names the activations to keep beside the features."""
         self.classifier, self.splits, self.ranks, self.folder = classifier, splits, ranks, folder
         self.device, self._sources, self._batch_size = sources.device, sources, batch_size
         self._last_source: Source | None = None
-        self.early = early
+        self.extras = extras
 
     @cached_property
     def single_pass(self) -> SinglePass:
         return SinglePass(
-            self.classifier, self.splits.input_shape, self.splits.data.std, self.device, self.early
+            self.classifier, self.splits.input_shape, self.splits.data.std, self.device, self.extras
         )
 
     @cached_property
@@ -139,7 +140,7 @@ class FeatureStore:
     @cached_property
     def _widths(self) -> dict[str, int]:
         """Of the activations of one forward pass. A rank whose share is empty must know them too."""
-        if not self.early:
+        if not self.extras:
             return {"features": self.classifier.head.in_features}
         probe = torch.zeros(2, 3, *self.splits.input_shape, device=self.device)
         with torch.no_grad():
@@ -163,7 +164,7 @@ class FeatureStore:
     def _read_file(self, file: Path, odin: OdinStep | None, nudge: bool = False) -> Activations | None:
         with suppress(InputError):  # A missing or damaged file is made again.
             activations, facts = read_tensors(file)
-            names = ["features"] + ["early_features"] * self.early + ["nudged_features"] * nudge
+            names = ["features", *self.extras] + ["nudged_features"] * nudge
             if not all(name in activations for name in names):
                 return None
             if odin is None:

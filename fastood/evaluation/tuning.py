@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastood.data.splits import Subset
+from fastood.data.subset import Subset
 from fastood.evaluation.metrics import detection_metrics
 from fastood.evaluation.store import FeatureStore
 from fastood.models.single_pass import Activations, OdinStep

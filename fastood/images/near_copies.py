@@ -1,6 +1,7 @@
 """Images that are one photograph again: brighter, mirrored, turned, resized or saved anew."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -13,12 +14,117 @@ COMPARED = 4096
 LEAST_RANK, PIXEL_RANK = 8, 32
 PIXEL_RATIO, PIXEL_DISTANCE = 0.1, 0.05
 
+# A copy's detail lies within DETAIL_DISTANCE, and under GAP_RATIO of the distance GAP_STEP ranks on.
+DETAIL_DISTANCE, GAP_RATIO, GAP_STEP = 0.3, 0.3, 4
+# A large set is cut into leaves of similar images, in several ways, so that time grows as the images do.
+LEAF, TREES = 256, 3
+FREQUENCIES = 6  # A side, of those that the cuts go by.
+CHUNK = 8192  # Sketches that are widened to floats at a time.
+
 # From some images' indices to their cosines with each other.
 Similarities = Callable[[np.ndarray], np.ndarray]
 
 
 def sketch(image: Image.Image) -> bytes:
     return image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes()
+
+
+def near_pairs(queries: np.ndarray, references: np.ndarray, ratio: float = GAP_RATIO) -> np.ndarray:
+    """[pairs, 2]: the position of a query, and that of a reference which is its near copy.
+
+    Both are sketches, uint8 [N, SIDE, SIDE], and may be the same ones.
+    """
+    found = [np.empty((0, 2), np.int64)]
+    if len(queries) and len(references):
+        for rows, columns in _leaves(queries, references):
+            pairs = _before_a_gap(_detail_distances(queries[rows], references[columns]), ratio)
+            found.append(np.column_stack([rows[pairs[:, 0]], columns[pairs[:, 1]]]))
+    return np.unique(np.concatenate(found), axis=0)
+
+
+def pairs_within(sketches: np.ndarray, classes: Iterable[np.ndarray]) -> np.ndarray:
+    """[pairs, 2], of the images of one class that are each other's near copies."""
+    found = [np.empty((0, 2), np.int64)]
+    for members in classes:
+        own = sketches[members]
+        pairs, counts = np.unique(np.sort(near_pairs(own, own)), axis=0, return_counts=True)
+        found.append(members[pairs[counts == 2]])
+    return np.concatenate(found)
+
+
+def _detail(sketches: np.ndarray) -> np.ndarray:
+    """Each pixel less the mean around it. The root lets faint detail count, so a burnt-out copy matches."""
+    greys = sketches.astype(np.float32)
+    box = _box_filter()
+    detail = (9 * greys - box @ greys @ box.T).reshape(len(greys), -1)
+    detail = np.copysign(np.sqrt(np.abs(detail)), detail)
+    detail -= detail.mean(1, keepdims=True)
+    detail /= np.linalg.norm(detail, axis=1, keepdims=True).clip(1e-6)
+    return detail.reshape(sketches.shape)
+
+
+@cache
+def _box_filter() -> np.ndarray:
+    """Sums three neighbours, and repeats the edge."""
+    box = np.tri(SIDE, k=1, dtype=np.float32) - np.tri(SIDE, k=-2, dtype=np.float32)
+    box[0, 0] = box[-1, -1] = 2
+    return box
+
+
+def _detail_distances(queries: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """Cosine distances [queries, references], in the best of the eight mirrorings and turns."""
+    own, others = _detail(queries), _detail(references).reshape(len(references), -1)
+    best = np.zeros((len(own), len(others)), np.float32)
+    for side in (own, own[:, ::-1]):
+        for turns in range(4):
+            np.maximum(best, np.rot90(side, turns, (1, 2)).reshape(len(own), -1) @ others.T, out=best)
+    return (1 - best).clip(1e-4)  # Below that, rounding would make gaps of its own.
+
+
+def _before_a_gap(distances: np.ndarray, ratio: float) -> np.ndarray:
+    """Parts on a jig are all near each other. Copies are near, and the next images are far."""
+    count = distances.shape[1]
+    last = min(max(LEAST_RANK, count // 3), PIXEL_RANK, count - 1)
+    nearest = np.sort(distances)[:, : last + 1]
+    behind = nearest[:, np.minimum(np.arange(last + 1) + GAP_STEP, last)]
+    is_copy = (nearest < ratio * behind) & (nearest < DETAIL_DISTANCE)
+    reach = np.where(is_copy, nearest, 0).max(1, keepdims=True)
+    return np.argwhere(distances <= reach)
+
+
+def _leaves(queries: np.ndarray, references: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The positions of some queries, and of the references to compare them with: random projection trees."""
+    everything = np.arange(len(queries)), np.arange(len(references))
+    if len(references) <= TREES * LEAF:
+        for start in range(0, len(queries), CHUNK):
+            yield everything[0][start : start + CHUNK], everything[1]
+        return
+    points = _spectra(references)
+    query_points = points if queries is references else _spectra(queries)
+    random, pending = np.random.default_rng(0), [everything] * TREES
+    while pending:
+        rows, columns = pending.pop()
+        if not len(rows):
+            continue
+        if len(columns) <= LEAF:
+            yield rows, columns
+            continue
+        one, other = points[random.choice(columns, 2, replace=False)]
+        places = points[columns] @ (one - other)
+        order, half = np.argsort(places, kind="stable"), len(columns) // 2
+        is_low = query_points[rows] @ (one - other) <= places[order[half - 1 : half + 1]].mean()
+        pending += [(rows[is_low], columns[order[:half]]), (rows[~is_low], columns[order[half:]])]
+
+
+def _spectra(sketches: np.ndarray) -> np.ndarray:
+    """The strengths of the detail's low frequencies, which no mirroring or turn changes."""
+    waves = np.cos(np.pi / SIDE * np.outer(np.arange(FREQUENCIES), np.arange(SIDE) + 0.5)).astype(np.float32)
+    parts = []
+    for start in range(0, len(sketches), CHUNK):
+        strengths = np.abs(waves @ _detail(sketches[start : start + CHUNK]) @ waves.T)
+        turned = strengths.transpose(0, 2, 1)
+        parts.append(np.tril(strengths + turned) + np.triu(np.abs(strengths - turned), 1))
+    return np.concatenate(parts).reshape(len(sketches), -1)
 
 
 def sketch_pairs(sketches: bytes | bytearray, classes: Iterable[np.ndarray]) -> np.ndarray:

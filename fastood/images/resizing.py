@@ -26,7 +26,9 @@ def resized(image: Image.Image, steps: Iterable[Step]) -> Image.Image:
 
 
 def _enlarges_thin(step: Step, image: Image.Image) -> bool:
-    if step.kind != "shorter_side" or max(image.size) <= THIN * min(image.size):
+    if step.kind not in ("shorter_side", "shorter_side_at_least") or max(image.size) <= THIN * min(
+        image.size
+    ):
         return False
     return min(step.shape_after((image.height, image.width))) > min(image.size)
 

@@ -1,6 +1,6 @@
 """The one pass over a batch from which every score follows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from fastood.models.classifier import Classifier
 from fastood.models.early import WithEarlyFeatures, second_layer
 from fastood.models.folding import for_scoring
+from fastood.models.image_statistics import image_statistics
 from fastood.system.host import free_memory
 from fastood.system.preparation import Shape
 
@@ -21,8 +22,8 @@ MAX_BATCH = 4096
 MAX_LOGITS = {"cpu": 1 << 21, "cuda": 1 << 26}
 NUDGED_SHARE, NUDGE = 0.05, 0.5  # Of the normalised input's values, and how far each is moved.
 
-# float32, a row an image: `features`; and `perturbed_features`, `nudged_features` and `early_features` where
-# a score needs them. The head remakes the logits.
+# float32, a row an image: `features`; and `perturbed_features`, `nudged_features`, `early_features` and
+# `image_statistics` where a score needs them. The head remakes the logits.
 Activations = dict[str, Tensor]
 OdinStep = tuple[float, float]  # The temperature and epsilon.
 
@@ -47,8 +48,10 @@ class SinglePass:
         crop: Shape,
         std: Sequence[float],
         device: torch.device,
-        early: bool = False,
+        extras: Collection[str] = (),
     ) -> None:
+        """`extras` names the activations to give beside the features."""
+        early, self._with_statistics = "early_features" in extras, "image_statistics" in extras
         self.network = for_scoring(classifier, crop, device)
         if early and second_layer(self.network, crop) is None:
             # Folding turns a layer of a class that is not torch's into calls of functions.
@@ -57,9 +60,11 @@ class SinglePass:
         self.std = torch.tensor(std, device=device).view(1, 3, 1, 1)
 
     def forward(self, images: Tensor) -> Activations:
+        # First, since a network may write into its input.
+        found = {"image_statistics": image_statistics(images)} if self._with_statistics else {}
         if self._with_early is None:
-            return {"features": self.network.features(images)}
-        return self._with_early(images)
+            return {"features": self.network.features(images)} | found
+        return self._with_early(images) | found
 
     def __call__(self, images: Tensor, odin: OdinStep | None, nudge: bool = False) -> Activations:
         """ODIN and the nudge share the first pass, and each adds a backward and a forward one."""

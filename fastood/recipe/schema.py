@@ -1,6 +1,6 @@
 """A recipe: each component's keys, gathered, and the rules between them. docs/recipes.md describes each."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -107,7 +107,7 @@ class Recipe(Settings):
     @classmethod
     def _complete_detector(cls, detector: DetectorSettings, info: ValidationInfo) -> DetectorSettings:
         _check_scores("detector.score", {detector.score} - {AUTO}, info)
-        _check_scores("detector.domain_score", filter(None, [detector.domain_score]), info)
+        _check_scores("detector.domain_score", {detector.domain_score} - {detector.score}, info)
         if detector.calibration is None or "data" not in info.data:
             return detector
         return detector.model_copy(
@@ -182,9 +182,9 @@ def training_recipe(tree: Tree) -> Recipe:
     return Recipe._checked(tree)
 
 
-def recorded_recipe(path: Path, overrides: Iterable[str] = ()) -> Recipe:
+def recorded_recipe(path: Path, overrides: Iterable[str], migrated: Callable[[Tree], Tree]) -> Recipe:
     """A run's recipe.yaml. It imports no plug-in: what the file itself names may be absent."""
-    tree = make_movable(read_recipe(path), Recipe)
+    tree = make_movable(migrated(read_recipe(path)), Recipe)
     data, own = tree.get("data"), absolute(path.parent / "data")
     # Where `fastood build` keeps a run's betons, so that they move with it.
     if isinstance(data, dict) and data.get("root") == f"{tree.get('output')}/data" and own.is_dir():

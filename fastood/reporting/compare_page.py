@@ -122,12 +122,5 @@ def _tables(both: TwoDetectors) -> list[Table]:
 
 def _warnings(both: TwoDetectors) -> Iterator[str]:
     for own in (both.old, both.new):
-        if own.trained_on is None:
-            yield f"Whether {own.run} was trained on these images cannot be told without its betons."
-        elif own.trained_on.any():
-            yield (
-                f"{own.run} was trained on {own.trained_on.sum():,} of these images, such as "
-                f"{both.names[own.trained_on.argmax()]}, which flatters it. Compare on fresh ones."
-            )
         if not own.knows.any():
             yield f"{own.run} knows none of these classes. If it should, check the folders' names."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from scipy.stats import binomtest
 
 from fastood.reporting.table import MISSING, Table, share
-from fastood.runs.metrics import Catch, ClassAcceptance, Metrics
+from fastood.runs.metrics import Acceptance, Catch, ClassAcceptance, Metrics
 from fastood.scores.registry import AUTO, KERNEL_HEAD
 from fastood.system.errors import listing
 
@@ -15,14 +15,8 @@ WEAK_SHARE = 0.75  # Of the share that all classes together reach.
 
 def expectations(metrics: Metrics) -> Iterator[str]:
     if accepted := metrics.detector.acceptance:
-        source = f"{accepted.images:,} known images"
-        if accepted.objects and accepted.objects < accepted.images:
-            source += f", {accepted.objects:,} if copies and groups count once"
-        yield (
-            f"The thresholds come from {source}, so expect {accepted.low:.1%} to {accepted.high:.1%} of "
-            "fresh ones to be accepted (a 95% interval)."
-        )
-        if metrics.detector.domain_score and (weak := _weak_classes(accepted.classes)):
+        yield _acceptance(metrics, accepted)
+        if weak := _weak_classes(accepted.classes):
             yield f"Images of {listing(weak)} pass as their own class far less often than the others do."
     if forecast := metrics.detector.forecast:
         score, tried = forecast.score, len(forecast.aurocs)
@@ -52,6 +46,41 @@ def expectations(metrics: Metrics) -> Iterator[str]:
         )
 
 
+def _acceptance(metrics: Metrics, accepted: Acceptance) -> str:
+    source = f"{accepted.images:,} known images"
+    if accepted.from_test:
+        source = f"{accepted.images:,} test images, which the verdicts' figures leave out"
+    if accepted.objects and accepted.objects < accepted.images:
+        source += f", {accepted.objects:,} if copies and groups count once"
+    measured = (
+        f"{share(accepted.tested_accepted, accepted.tested or 1)} of {accepted.tested:,} known test images"
+    )
+    if not accepted.contradicted:
+        return (
+            f"The thresholds come from {source}, so expect {accepted.low:.1%} to {accepted.high:.1%} of "
+            "fresh ones to be accepted (a 95% interval)." + (f" {measured} were." if accepted.tested else "")
+        )
+    aim = metrics.settings.detector["accept"]
+    if accepted.tested_accepted > aim * accepted.tested:
+        cause = "Those are harder than the test images, so more new kinds pass than need to."
+    else:
+        cause = (
+            "Most likely those are more like the training images than the test images are, as when one "
+            "object or scene was photographed several times."
+        )
+    return (
+        f"{measured} were accepted, where the aim was {100 * aim:g}%. The thresholds come from {source}. "
+        f"{cause} Set them on images that are taken as new ones will be, with data.val or "
+        "`fastood calibrate --known`."
+    )
+
+
+def copies_left_out(metrics: Metrics) -> Iterator[str]:
+    if metrics.copies:
+        counts = ", ".join(f"{count:,} of {name}" for name, count in metrics.copies.items())
+        yield f"Left out as copies of training images, outliers or another set's images: {counts}."
+
+
 def doubts(metrics: Metrics) -> Iterator[str]:
     if images := metrics.doubtful:
         first = images[0]
@@ -62,9 +91,9 @@ def doubts(metrics: Metrics) -> Iterator[str]:
 
 
 def classes_table(metrics: Metrics, most: int) -> Table | None:
-    """Of a detector with two gates. The weakest classes come first."""
+    """The weakest classes come first."""
     accepted = metrics.detector.acceptance
-    if not (metrics.detector.domain_score and accepted and accepted.classes and len(metrics.classes) > 1):
+    if not (accepted and accepted.classes and len(metrics.classes) > 1):
         return None
     judged = {each.name for each in accepted.classes}
     rows = [[name, "0", MISSING, MISSING, MISSING] for name in metrics.classes if name not in judged]

@@ -107,13 +107,13 @@ def histograms(result: Result) -> list[Plot]:
     """One for each gate, in the order that an image meets them."""
     detector = result.metrics.detector
     cuts, score = detector.thresholds, detector.score
-    if detector.domain_score:
+    if detector.domain_score == score:
+        gates = [("Both gates", score, {"domain": cuts.domain, "upper": cuts.upper})]
+    else:
         gates = [
             ("First gate: the same sort of thing?", detector.domain_score, {"domain": cuts.domain}),
             ("Second gate: a known class?", score, {"upper": cuts.upper}),
         ]
-    else:
-        gates = [("The detector's score", score, {"lower": cuts.lower, "upper": cuts.upper})]
     return [
         Plot(
             name,

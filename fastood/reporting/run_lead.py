@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD
+from fastood.detector.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
 from fastood.evaluation.metrics import ID
-from fastood.reporting.expectations import expectations
+from fastood.reporting.expectations import copies_left_out, expectations
 from fastood.reporting.findings import advice
 from fastood.reporting.summary import NEAR_SETS, right_share, right_verdict
 from fastood.reporting.table import share
@@ -16,7 +16,6 @@ FATES = {
     KNOWN: "passed as known",
     SEMANTIC_OOD: "called a new kind",
     TRUE_OOD: "called unrelated",
-    OOD: "rejected",
 }
 
 
@@ -47,7 +46,7 @@ def run_lead(judged: JudgedImages) -> Lead:
     lines = [_fates(kind, counts) for kind, counts in tested.items()]
     if len(result.metrics.classes) != 1:
         lines.append(classes)
-    return Lead(headline, lines, _note(judged), expected, remedy)
+    return Lead(headline, [*lines, *copies_left_out(result.metrics)], _note(judged), expected, remedy)
 
 
 def _note(judged: JudgedImages) -> str:
@@ -59,8 +58,6 @@ def _note(judged: JudgedImages) -> str:
         pooled = len(result.members[TRUE_OOD]) < sum(result.counts[name] for name in result.metrics.ood_sets)
         some = ", with the same number of images from each" if pooled else ""
         sentences.append(f"The other data sets are those of data.ood{some}.")
-    if OOD in judged.choices:
-        return " ".join([*sentences, f"The verdict on a rejected image is {OOD}."])
     sentences.append(f"The verdict {SEMANTIC_OOD} means a new kind, and {TRUE_OOD} unrelated.")
     if result.metrics.ood_sets:
         sentences.append(NEAR_SETS)
@@ -68,7 +65,7 @@ def _note(judged: JudgedImages) -> str:
 
 
 def _fates(kind: str, counts: Mapping[str, int]) -> str:
-    right, total = right_verdict(kind, counts), sum(counts.values())
+    right, total = right_verdict(kind), sum(counts.values())
     sentence = f"{counts[right]:,} of {total:,} {IMAGES[kind]} ({share(counts[right], total)}) "
     sentence += f"{_fate(right, counts[right])}."
     wrong = [f"{count:,} {_fate(each, count)}" for each, count in counts.items() if count and each != right]

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from fastood.data.settings import LEVEL
-from fastood.detector.thresholds import KNOWN, OOD, SEMANTIC_OOD, TRUE_OOD
+from fastood.detector.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
 from fastood.evaluation.metrics import ID, METRICS, repeated_pools
-from fastood.reporting.expectations import classes_table, doubts, expectations
+from fastood.reporting.expectations import classes_table, copies_left_out, doubts, expectations
 from fastood.reporting.findings import advice
 from fastood.reporting.table import MISSING, Block, Table, percent, share
 from fastood.reporting.terminal import print_blocks
@@ -47,17 +47,15 @@ def angle_cells(angles: Angles) -> list[str]:
     ]
 
 
-def right_verdict(name: str, choices: Mapping[str, int]) -> str:
+def right_verdict(name: str) -> str:
     """For a set or pool of that name."""
     if name == ID:
         return KNOWN
-    if OOD in choices:
-        return OOD
     return SEMANTIC_OOD if name == SEMANTIC_OOD or LEVEL.fullmatch(name) else TRUE_OOD
 
 
 def right_share(name: str, counts: Mapping[str, int]) -> str:
-    return share(counts[right_verdict(name, counts)], sum(counts.values()))
+    return share(counts[right_verdict(name)], sum(counts.values()))
 
 
 def verdict_cells(name: str, counts: Mapping[str, int]) -> list[str]:
@@ -72,8 +70,10 @@ def verdicts_table(metrics: Metrics) -> Table | None:
         [name, *verdict_cells(name, each)] for name, each in metrics.confusion.items() if name not in repeats
     ]
     header = ["Set", *metrics.confusion[ID], "Right"]
-    note = NEAR_SETS if metrics.ood_sets and TRUE_OOD in header else ""
-    return Table(f"Verdicts by {' and '.join(metrics.detector.gates)}", header, [rows], note=note)
+    note = NEAR_SETS if metrics.ood_sets else ""
+    return Table(
+        f"Verdicts by {' and '.join(dict.fromkeys(metrics.detector.gates))}", header, [rows], note=note
+    )
 
 
 def _score_blocks(metrics: Metrics) -> Iterator[Block]:
@@ -119,7 +119,12 @@ def _detector_blocks(metrics: Metrics, run: Path) -> Iterator[Block]:
     if by_class := classes_table(metrics, FEW_CLASSES):
         yield by_class
     accuracy = f"Accuracy {percent(metrics.accuracy)}% on {metrics.sets[ID].count:,} known test images."
-    lines = [*([] if len(metrics.classes) == 1 else [accuracy]), *expectations(metrics), *doubts(metrics)]
+    lines = [
+        *([] if len(metrics.classes) == 1 else [accuracy]),
+        *copies_left_out(metrics),
+        *expectations(metrics),
+        *doubts(metrics),
+    ]
     if text := advice(metrics.detector.thresholds, run):
         lines.append(text)
     yield [*lines, *(f"Warning: {warning}" for warning in metrics.warnings)]

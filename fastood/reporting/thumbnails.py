@@ -10,7 +10,7 @@ import numpy as np
 
 from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
-from fastood.data.splits import Subset
+from fastood.data.subset import Subset
 from fastood.evaluation.metrics import ID
 from fastood.studies.judged_images import JudgedImages
 from fastood.studies.results import Result

@@ -4,13 +4,19 @@ import shlex
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fastood.data.assignment import Assignment
+from fastood.data.files import DataFiles
+from fastood.detector.calibration import Calibration
 from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.schema import Recipe, recorded_recipe
+from fastood.runs import migrate
 from fastood.system.errors import InputError
-from fastood.system.files import FORMAT, lock, read_versioned, write_bytes, write_json
+from fastood.system.files import FORMAT, lock, read_npz, read_versioned, write_bytes, write_json
 from fastood.system.settings import Mark
 
 if TYPE_CHECKING:
@@ -36,6 +42,7 @@ class Run:
         self.method_file = folder / "method.safetensors"
         self.inputs_file = folder / "inputs.png"
         self.ledger_file = folder / "ledger.npz"
+        self.split_file = folder / "split.npz"
         self.job_file = folder / "slurm.json"
         self.report_file = folder / "report.html"
         self.features = folder / "features"
@@ -79,22 +86,38 @@ class Run:
         return read_versioned(self.record_file)
 
     def metrics(self) -> dict[str, Any]:
-        return read_versioned(self.metrics_file, f"Write it again: {self._command('eval')}")
+        return migrate.metrics(read_versioned(self.metrics_file, self._write_again))
 
     def detector(self) -> dict[str, Any]:
         self.require(self.detector_file)
-        return read_versioned(self.detector_file, f"Write it again: {self._command('eval')}")
+        return migrate.detector(read_versioned(self.detector_file, self._write_again))
+
+    def calibration(self) -> Calibration:
+        file = self.calibration_file
+        return migrate.calibration(read_npz(file, Calibration, self._write_again) if file.exists() else None)
+
+    def assignment(self, files: DataFiles | None = None) -> Assignment:
+        """A run that stored none needs its betons: `files`, or else those that its recipe names."""
+        record = self.record()
+        if record["format"] >= migrate.TWO_GATES:
+            return Assignment.load(self.split_file)
+        recipe = self.recipe()
+        files = files or DataFiles(recipe.data, None)
+        if record["data"].get("data.train") not in (None, files.train.fingerprint):
+            raise InputError(f"{files.train.path} is not the file that {self.folder} was trained with.")
+        return migrate.assignment(recipe, files, "imported" in record)
 
     def examples(self) -> "Examples":
         from fastood.scanning.examples import Examples  # Only here is torch needed.
 
         self.require(self.examples_file)
-        return Examples.load(self.examples_file, f"Write it again: {self._command('eval')}")
+        kept = Examples.load(self.examples_file, self._write_again)
+        return replace(kept, judged=replace(kept.judged, scores=migrate.gate_columns(kept.judged.scores)))
 
     def recipe(self, overrides: Iterable[str] = ()) -> Recipe:
         """Imports none of its plug-ins."""
-        self.record()  # Refuses a later format by name, before its keys would look misspelt.
-        return recorded_recipe(self.recipe_file, overrides)
+        version = self.record()["format"]  # A later one is refused by name, before its keys look misspelt.
+        return recorded_recipe(self.recipe_file, overrides, partial(migrate.recipe, version=version))
 
     def require(self, file: Path) -> None:
         """For readers: `file` is one that training writes at its end."""
@@ -107,7 +130,7 @@ class Run:
             return
         lacks = f"{self.folder} has no {file.name}"
         if self.model_file.exists() and (self.finished or imported):
-            raise InputError(f"{lacks}. Write it again: {self._command('eval')}")
+            raise InputError(f"{lacks}. {self._write_again}")
         if imported:
             raise InputError(f"{lacks}. Run the `fastood import` that made it again.")
         command = shlex.join(["fastood", "train", str(self.recipe_file), f"output={self.folder}"])
@@ -117,8 +140,9 @@ class Run:
             )
         raise InputError(f"{lacks}, as the run has not finished. Resume it: {command}")
 
-    def _command(self, name: str) -> str:
-        return shlex.join(["fastood", name, str(self.folder)])
+    @property
+    def _write_again(self) -> str:
+        return f"Write it again: {shlex.join(['fastood', 'eval', str(self.folder)])}"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -195,10 +219,15 @@ class Run:
                 remedy += f"model.init={self.folder}"
             raise InputError("\n".join([f"{self.folder} holds a run with other settings:", *changes, remedy]))
 
-    def begin(self, recipe: Recipe, record: dict[str, Any]) -> None:
+    def begin(self, recipe: Recipe, record: dict[str, Any], assignment: Assignment) -> None:
+        """A run of an earlier format gets today's files first, and today's number last."""
         earlier = self.record() if self.holds_work else {}
+        assignment.save(self.split_file)
+        if earlier:
+            write_bytes(self.recipe_file, recipe.to_yaml().encode())
         write_json(self.record_file, record | earlier | {"format": FORMAT})
-        write_bytes(self.recipe_file, recipe.to_yaml().encode())
+        if not earlier:
+            write_bytes(self.recipe_file, recipe.to_yaml().encode())
 
     def update_record(self, **facts: Any) -> None:
-        write_json(self.record_file, self.record() | facts | {"format": FORMAT})
+        write_json(self.record_file, self.record() | facts)

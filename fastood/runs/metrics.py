@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from fastood.data.settings import RESERVED_SET_NAMES
 from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD
+from fastood.runs import migrate
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
 
@@ -84,6 +85,10 @@ class Acceptance(BaseModel):
     low: float
     high: float
     classes: list[ClassAcceptance] = []
+    from_test: bool = False  # Whether half of the test images set the thresholds.
+    tested: int = 0
+    tested_accepted: int = 0
+    contradicted: bool = False  # The interval is then that of the test images.
 
 
 class DoubtfulImage(BaseModel):
@@ -113,15 +118,16 @@ class DetectorFacts(BaseModel):
     model_config = ConfigDict(extra="allow")  # The thresholds and findings, which `detector/` reads.
 
     score: str
-    domain_score: str | None = None
+    domain_score: str
     acceptance: Acceptance | None = None
     forecast: Forecast | None = None
+    test_objects: int | None = None  # The known test images that are judged, if copies count once.
     other_known_images: bool = False  # Whether `calibrate --known` has set the thresholds.
 
     @property
     def gates(self) -> list[str]:
         """The scores that the verdicts come from."""
-        return [self.score, self.domain_score] if self.domain_score else [self.score]
+        return [self.score, self.domain_score]
 
     @property
     def thresholds(self) -> Thresholds:
@@ -156,6 +162,7 @@ class Metrics(BaseModel):
     confusion: dict[str, dict[str, int]]
     detector: DetectorFacts
     sets: dict[str, ImageSet]
+    copies: dict[str, int] = {}
     settings: UsedSettings
     doubtful: list[DoubtfulImage] = []
     warnings: list[str] = []
@@ -163,7 +170,7 @@ class Metrics(BaseModel):
     @classmethod
     def of(cls, content: Mapping[str, Any]) -> Self:
         """From what `fit` and `evaluate` return."""
-        return cls.model_validate(content)
+        return cls.model_validate(migrate.metrics(dict(content)))
 
     @classmethod
     def read(cls, run: Run) -> Self:

@@ -1,6 +1,6 @@
 """OOD scores: a file for each family, and their registry. Higher always means more in-distribution."""
 
 # Importing a family registers it.
-from fastood.scores import logits, shaping, neighbours, distances, sums, kernel, adaptive  # isort: skip
+from fastood.scores import logits, shaping, neighbours, distances, sums, kernel, adaptive, domain  # isort: skip
 
-__all__ = ["adaptive", "distances", "kernel", "logits", "neighbours", "shaping", "sums"]
+__all__ = ["adaptive", "distances", "domain", "kernel", "logits", "neighbours", "shaping", "sums"]

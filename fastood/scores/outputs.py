@@ -33,6 +33,7 @@ class Outputs:
     early: Tensor | None = None
     kernel: tuple[Tensor, Tensor] | None = None
     nudged: Tensor | None = None
+    image: Tensor | None = None
     _original: Outputs | None = field(default=None, init=False, repr=False, compare=False)
     _shared: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -60,6 +61,13 @@ class Outputs:
         if self.early is None:
             raise InputError('It reads outputs.early_features. Register it with needs="early".')
         return self.early
+
+    @property
+    def image_statistics(self) -> Tensor:
+        """[N, S], of the input's colours and texture."""
+        if self.image is None:
+            raise InputError('It reads outputs.image_statistics. Register it with needs="image".')
+        return self.image
 
     @property
     def kernel_answer(self) -> tuple[Tensor, Tensor]:

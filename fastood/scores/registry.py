@@ -19,16 +19,19 @@ if TYPE_CHECKING:
 
 PLUS_COS = "+cos"
 AUTO = "auto"  # As detector.score, it asks for one to be chosen.
+DOMAIN_KNN = "domain_knn"
 KERNEL_HEAD, KERNEL_DISTANCE = KERNEL_SCORES = "kernel_head", "kernel_distance"
 # Built in since plug-ins were, so a plug-in that has one of their names or keys keeps it.
 YIELDING = ("mcm", "neco", "dice", "she", "adascale", "adascale_l")
 # A score table has these columns beside those of the scores.
 IDENTITY_COLUMNS = ("set", "file", "index", "name", "label", "prediction")
 
-Need = Literal["moments", "bank", "perturbation", "nudge", "early", "kernel"]
+Need = Literal["moments", "bank", "perturbation", "nudge", "early", "image", "kernel"]
+# The activations that a forward pass gives only if a score needs them.
+EXTRA_ACTIVATIONS = {"early": "early_features", "image": "image_statistics"}
 Function = Callable[["Outputs"], "Tensor"]
 Fit = Callable[["TrainingSet"], Mapping[str, "Tensor"]]
-FitOn = Literal["training", "validation"]
+FitOn = Literal["training", "sample", "validation"]
 Applies = Callable[["Outputs"], bool]
 F = TypeVar("F", bound=Function)
 
@@ -139,8 +142,9 @@ def needs_gradient(names: Iterable[str]) -> bool:
     return any(score.needs & {"perturbation", "nudge"} for score in parts_of(names).values())
 
 
-def needs_early_features(names: Iterable[str]) -> bool:
-    return any("early" in score.needs for score in parts_of(names).values())
+def extra_activations(names: Iterable[str]) -> frozenset[str]:
+    needs = {need for score in parts_of(names).values() for need in score.needs}
+    return frozenset(activation for need, activation in EXTRA_ACTIVATIONS.items() if need in needs)
 
 
 def needs_statistics(names: Iterable[str]) -> bool:

@@ -14,6 +14,7 @@ from fastood.scores.kernel_head import KernelHead, LeftOut, fit_kernel_head
 from fastood.scores.outputs import Outputs, TrainingSet
 from fastood.scores.registry import (
     KERNEL_HEAD,
+    FitOn,
     find_score,
     needs_kernel_head,
     needs_perturbation,
@@ -59,6 +60,12 @@ class KnownImages:
     seed: int
     statistics: Statistics | None = None  # Of `training`, if they have been gathered already.
     groups: np.ndarray | None = None  # Of both, end to end: a number that one object's images share.
+    sample: LabelledFeatures | None = None  # Some of the training images, if not all are to serve as that.
+
+    def of_kind(self, kind: FitOn) -> LabelledFeatures:
+        if kind == "validation":
+            return self.validation
+        return self.sample if kind == "sample" and self.sample else self.training
 
 
 @dataclass(frozen=True)
@@ -144,7 +151,7 @@ class Scorer:
         fitted: dict[str, Tensor] = {}
         for name, score in parts_of(self.names).items():
             if score.fit:
-                images = known.training if score.fit_on == "training" else known.validation
+                images = known.of_kind(score.fit_on)
                 with _naming(name), seeded(known.seed, self.device):
                     tensors = score.fit(self._training_set(name, images, statistics))
                 if not isinstance(tensors, Mapping) or not all(map(torch.is_tensor, tensors.values())):
@@ -268,6 +275,7 @@ class Scorer:
             statistics=statistics,
             fitted=fitted,
             early=chunk["early_features"].double() if "early_features" in chunk else None,
+            image=chunk["image_statistics"].double() if "image_statistics" in chunk else None,
             nudged=chunk["nudged_features"].double() if "nudged_features" in chunk else None,
         )
 
@@ -288,6 +296,7 @@ def _declared(name: str, outputs: Outputs, tuned: Tuned) -> Outputs:
         fitted=below_prefix(name, outputs.fitted),
         statistics=outputs.statistics if needs_statistics([name]) else None,
         early=outputs.early if "early" in needs else None,
+        image=outputs.image if "image" in needs else None,
         perturbed=outputs.perturbed if "perturbation" in needs else None,
         nudged=outputs.nudged if "nudge" in needs else None,
         kernel=outputs.kernel if "kernel" in needs else None,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import nn
 
-from fastood.scores.registry import KERNEL_SCORES
+from fastood.scores.registry import DOMAIN_KNN, EXTRA_ACTIVATIONS, KERNEL_SCORES
 from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
 from fastood.scores.settings import EvalSettings
 from fastood.system.errors import InputError
@@ -20,13 +20,14 @@ CERTAIN = re.compile("cannot be multiplied|must match the size|dtype|scalar type
 
 
 def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, device: torch.device) -> None:
-    # The kernel head's fit would take seconds, and no user's code has a part in it.
-    if not (names := [name for name in names if name not in KERNEL_SCORES]):
+    # These fits would take seconds, and no user's code has a part in them.
+    if not (names := [name for name in names if name not in (*KERNEL_SCORES, DOMAIN_KNN)]):
         return
     scorer, classes = Scorer(names, head, settings, device), head.out_features
     labels = torch.arange(max(TRAINING_ROWS, 2 * classes)) % classes
     features = torch.rand(len(labels), head.in_features, generator=torch.Generator().manual_seed(0))
-    made_up = dict.fromkeys(["features", "perturbed_features", "nudged_features", "early_features"], features)
+    made_up = dict.fromkeys(["features", "perturbed_features", "nudged_features"], features)
+    made_up |= dict.fromkeys(EXTRA_ACTIVATIONS.values(), features)
     images = LabelledFeatures(len(labels), lambda: [(made_up, labels)])
     try:
         with torch.random.fork_rng(devices=[]):

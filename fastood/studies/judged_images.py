@@ -100,7 +100,8 @@ class JudgedImages:
         return [Kind(name, name, self.result.members[name]) for name in self.result.metrics.ood_sets]
 
     def verdict_counts(self, rows: np.ndarray) -> dict[str, int]:
-        return {choice: int(np.count_nonzero(self.verdicts[rows] == choice)) for choice in self.choices}
+        verdicts = self.verdicts[rows[self.result.is_judged[rows]]]
+        return {choice: int(np.count_nonzero(verdicts == choice)) for choice in self.choices}
 
     def classes_given(self, rows: np.ndarray) -> list[tuple[str, int, int]]:
         """A class, how many of `rows` were given it, and how many of those passed. Most passed first."""

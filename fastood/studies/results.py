@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from fastood.data.views import view_names
-from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD, group_rows
+from fastood.evaluation.metrics import ID, JUDGED, SEMANTIC_OOD, TRUE_OOD, group_rows
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
 from fastood.runs.metrics import Metrics, Pair
@@ -70,6 +70,13 @@ class Result:
         if any(np.count_nonzero(sets == name) != count for name, count in self.counts.items()):
             raise self._damaged(self.run.scores_file)
         return group_rows(sets, self.metrics.ood_sets, balance_seed)
+
+    @cached_property
+    def is_judged(self) -> np.ndarray:
+        """False for each test image that helped to set the gates, and so is no test of them."""
+        if self.metrics.detector.test_objects is None:  # No test image did, in a run that lacks the entry.
+            return np.ones(sum(self.counts.values()), bool)
+        return self.column(JUDGED)
 
     def file_names(self) -> np.ndarray | None:
         """Older runs did not keep them."""

@@ -19,7 +19,6 @@ class Answers:
     passed: np.ndarray
     knows: np.ndarray  # Whether the image's class is one of its own.
     right: np.ndarray  # Passed as its class or, if that is not known, stopped.
-    trained_on: np.ndarray | None  # None where the run cannot tell.
 
     @classmethod
     def of(
@@ -28,14 +27,13 @@ class Answers:
         classes: Sequence[str],
         labels: np.ndarray,
         answers: Sequence[Mapping[str, Any]],
-        trained_on: np.ndarray | None,
     ) -> Self:
         passed = np.array([each["verdict"] in (KNOWN, None) for each in answers])
         said = np.where(
             passed, [each["class"] for each in answers], [str(each["verdict"]) for each in answers]
         )
         knows = np.isin(labels, classes)
-        return cls(run, said, passed, knows, np.where(knows, passed & (said == labels), ~passed), trained_on)
+        return cls(run, said, passed, knows, np.where(knows, passed & (said == labels), ~passed))
 
 
 @dataclass(frozen=True, eq=False)

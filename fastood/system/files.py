@@ -15,7 +15,7 @@ import numpy as np
 from fastood.system.errors import Held, InputError
 
 # Of a run folder and its files. docs/runs.md says what each version holds.
-FORMAT = 4
+FORMAT = 5
 
 T = TypeVar("T")
 

@@ -24,9 +24,16 @@ class Step:
     """docs/detector.md says what each kind does."""
 
     kind: Literal[
-        "trim_bottom", "shorter_side", "shorter_side_at_most", "longer_side", "stretch", "fill", "centre"
+        "trim_bottom",
+        "shorter_side",
+        "shorter_side_at_most",
+        "shorter_side_at_least",
+        "longer_side",
+        "stretch",
+        "fill",
+        "centre",
     ]
-    size: int | Shape  # A length for the first four kinds, and a shape for the others.
+    size: int | Shape  # A length for the first five kinds, and a shape for the others.
     filter: Filter = "bilinear"
 
     def shape_after(self, shape: Shape) -> Shape:
@@ -36,7 +43,11 @@ class Step:
             return shape[0] - self.size, shape[1]
         if self.kind == "longer_side":
             return max(1, shape[0] * self.size // max(shape)), max(1, shape[1] * self.size // max(shape))
-        side = self.size if self.kind == "shorter_side" else min(self.size, *shape)
+        side = self.size
+        if self.kind == "shorter_side_at_most":
+            side = min(side, min(shape))
+        if self.kind == "shorter_side_at_least":
+            side = max(side, min(shape))
         # As torchvision's `Resize(side)`, which rounds the longer one down.
         return shape[0] * side // min(shape), shape[1] * side // min(shape)
 
@@ -116,6 +127,7 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     resize: int | None = None  # The shorter side. Without it, every image is brought to `stored`.
+    enlarges: bool = False  # Whether an image that kept its shape is enlarged if it is smaller than `crop`.
 
     @classmethod
     def saved(cls, facts: dict[str, Any]) -> "Preprocessing":
@@ -127,16 +139,25 @@ class Preprocessing:
         return cls(**fields)
 
     @property
-    def scaling(self) -> Step | None:
+    def scaling(self) -> list[Step]:
         """Brings a beton's image, however it was prepared, to the scale at which the network sees images."""
         preparation = self.preparation
         if self.resize:
-            return Step("shorter_side", self.resize, preparation.resample)
+            return [Step("shorter_side", self.resize, preparation.resample)]
         if self.stored:
-            return preparation.fitting(self.stored)
-        if preparation.size:
-            return Step("shorter_side_at_most", preparation.size, preparation.resample)
-        return None
+            return [preparation.fitting(self.stored)]
+        shrinking = (
+            [Step("shorter_side_at_most", preparation.size, preparation.resample)] if preparation.size else []
+        )
+        return [*shrinking, *self._enlarging]
+
+    @property
+    def _enlarging(self) -> list[Step]:
+        return (
+            [Step("shorter_side_at_least", max(self.crop), self.preparation.resample)]
+            if self.enlarges
+            else []
+        )
 
     @property
     def steps(self) -> list[Step]:
@@ -148,9 +169,7 @@ class Preprocessing:
         if self.preparation.is_cropped_to(self.crop):
             return []
         has_its_scale = self.preparation.size and not self.resize
-        if self.scaling is None or has_its_scale:
-            return [Step("centre", self.crop)]
-        return [self.scaling, Step("centre", self.crop)]
+        return [*(self._enlarging if has_its_scale else self.scaling), Step("centre", self.crop)]
 
 
 def range_option(value_range: Range) -> str:

@@ -19,6 +19,8 @@ class Stream(IntEnum):
     TEST = 11
     SCAN = 12
     EXAMPLES = 13
+    THRESHOLDS = 14
+    SAMPLE = 15
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fastood.data.batches import Batch
 from fastood.data.sampler import Sampler
 from fastood.data.sources import Streamed
-from fastood.data.splits import Subset
+from fastood.data.subset import Subset
 from fastood.evaluation.store import FeatureStore
 from fastood.kernels import rows as col
 from fastood.models.classifier import Classifier

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from fastood.data.splits import Subset
+from fastood.data.subset import Subset
 from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
 from fastood.models.classifier import Classifier

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,21 +12,20 @@ import numpy as np
 from fastood.detector.calibration import Calibration
 from fastood.detector.gates import gate_columns, gates_of
 from fastood.detector.thresholds import Thresholds
+from fastood.images.finding import find_images
 from fastood.reporting.page import write_run_page
+from fastood.runs import migrate
 from fastood.runs.folder import Run
 from fastood.scanning.examples import MOST_JUDGED, Examples, at_most
 from fastood.studies.results import Result
 from fastood.system.errors import InputError
-from fastood.system.files import FORMAT, read_npz, write_json, write_npz
-from fastood.system.terminal import note
-from fastood.workflows.ledgers import trained_on
+from fastood.system.files import FORMAT, write_json, write_npz
 from fastood.workflows.results import threshold_facts, verdict_counts
+from fastood.workflows.seen_images import fresh_files
 from fastood.workflows.survey import Survey, survey
 
 if TYPE_CHECKING:
     from fastood.workflows.predict import Detector
-
-CHECKED_IMAGES = 64
 
 
 def calibrate(
@@ -50,34 +47,38 @@ def calibrate(
     (run := Run(folder)).require(run.detector_file)
     with run.locked():
         result, saved = Result(folder), run.detector()
-        metrics, gates = run.metrics(), gates_of(saved["score"], saved.get("domain_score"))
+        metrics, gates = run.metrics(), gates_of(saved["score"], saved["domain_score"])
         settings = metrics["settings"]["detector"] | ({"accept": accept} if accept else {})
-        calibration = kept_calibration(run)
+        calibration = run.calibration()
         examples = None
         detector = loaded() if known or unrelated else None
         if detector and known:
-            images = survey(detector, known, skip_bad)
-            _warn_of_training_images(detector, images.files)
+            images = _fresh_images(detector, known, skip_bad)
             calibration = Calibration(images.cohort.scores, calibration.unrelated, images.cohort.originals())
             examples = _examples_with(run, images, detector)
         if detector and unrelated:
-            calibration = replace(calibration, unrelated=survey(detector, unrelated, skip_bad).cohort.scores)
+            calibration = replace(
+                calibration, unrelated=_fresh_images(detector, unrelated, skip_bad).cohort.scores
+            )
         if not len(calibration.known) and (accept or saved["upper"] is None):
             raise InputError(
                 f"{folder} keeps no scores of validation images. Give known images that were not trained on: "
                 "--known FOLDER"
             )
-        thresholds = _completed(calibration, Thresholds.saved(saved)).thresholds(
-            settings["accept"], settings["reject"]
+        completed = (
+            migrate.with_stand_ins(calibration, Thresholds.saved(saved))
+            if saved.get("fixed")
+            else calibration
         )
-        facts = threshold_facts(thresholds) | {
-            "acceptance": calibration.acceptance(thresholds),
-            "calibrated": True,
-        }
-        if known:  # It was made for images that were taken as the first ones were.
+        thresholds = completed.thresholds(settings["accept"], settings["reject"])
+        facts: dict[str, Any] = {"calibrated": True, "fixed": False}
+        facts["other_unrelated_images"] = bool(unrelated or saved.get("other_unrelated_images"))
+        if known:  # The forecast was made for images that were taken as the first ones were.
             facts |= {"forecast": None, "other_known_images": True}
         tested = gate_columns({gate.score: result.column(gate.score) for gate in gates}, gates)
-        metrics["confusion"] = verdict_counts(thresholds, tested, result.members)
+        confusion = verdict_counts(thresholds, tested, result.members, result.is_judged)
+        facts |= threshold_facts(thresholds, calibration, confusion, saved | facts, result.is_judged)
+        metrics["confusion"] = confusion
         metrics["detector"] |= facts
         metrics["settings"]["detector"] = settings
         with run.replacing_results() as replacement:
@@ -90,18 +91,9 @@ def calibrate(
     return metrics
 
 
-def kept_calibration(run: Run) -> Calibration:
-    if not run.calibration_file.exists():  # A run of format 1.
-        return Calibration(np.empty((0, 1)), np.empty((0, 1)))
-    return read_npz(run.calibration_file, Calibration, f"Write it again: fastood eval {run.folder}")
-
-
-def _warn_of_training_images(detector: Detector, files: list[Path]) -> None:
-    """Only where the run can tell, and by some of the images."""
-    some = files[:: -(-len(files) // CHECKED_IMAGES)]
-    with suppress(InputError):
-        if (is_seen := trained_on(detector, some)).any():
-            note(f"Warning: {some[is_seen.argmax()]} was trained on. Such images set too strict thresholds.")
+def _fresh_images(detector: Detector, folder: Path, skip_bad: bool) -> Survey:
+    files = [folder] if folder.is_file() else [folder / name for name in find_images(folder)]
+    return survey(detector, folder, skip_bad, fresh_files(detector, files, folder))
 
 
 def _examples_with(run: Run, images: Survey, detector: Detector) -> Examples:
@@ -113,14 +105,3 @@ def _examples_with(run: Run, images: Survey, detector: Detector) -> Examples:
     if not run.examples_file.exists():
         return Examples(judged, judged.features[:0], names, labels, pictures)
     return run.examples().judged_anew(judged, names, labels, pictures)
-
-
-def _completed(calibration: Calibration, old: Thresholds) -> Calibration:
-    """Where the scores were not kept, the one score that gives the old threshold again stands in for them."""
-    if not len(calibration.known):
-        calibration = replace(calibration, known=np.array([[old.upper]]))
-    if old.domain is not None:
-        return calibration
-    if not len(calibration.unrelated) and old.lower is not None:
-        calibration = replace(calibration, unrelated=np.array([[math.nextafter(old.lower, -math.inf)]]))
-    return calibration

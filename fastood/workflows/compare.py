@@ -1,6 +1,5 @@
 """`fastood compare`: two detectors on one labelled folder."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +11,8 @@ from fastood.system.errors import InputError
 from fastood.system.files import write_bytes
 from fastood.system.names import canonical
 from fastood.system.terminal import note
-from fastood.workflows.ledgers import trained_on
 from fastood.workflows.predict import Detector
+from fastood.workflows.seen_images import fresh_files
 from fastood.workflows.survey import survey
 
 
@@ -27,15 +26,16 @@ def compare(
         )
     classes = {folder / each.name: canonical(images.paths[each.label][-1]) for each in images.samples}
     detectors = [Detector.load(run, trust_code=trust_code) for run in (old, new)]
-    first = survey(detectors[0], folder, skip_bad, list(classes))
+    fresh = list(classes)
+    for detector in detectors:
+        fresh = fresh_files(detector, fresh, folder)
+    first = survey(detectors[0], folder, skip_bad, fresh)
     second = survey(detectors[1], folder, skip_bad, first.files)
     files, labels = second.files, np.array([classes[file] for file in second.files])
     sides = []
     for run, detector, each in zip((old, new), detectors, (first, second), strict=True):
-        answers, seen = dict(zip(each.files, each.answers, strict=True)), None
-        with suppress(InputError):
-            seen = trained_on(detector, files)
-        sides.append(Answers.of(str(run), detector.classes, labels, [answers[file] for file in files], seen))
+        answers = dict(zip(each.files, each.answers, strict=True))
+        sides.append(Answers.of(str(run), detector.classes, labels, [answers[file] for file in files]))
     both = TwoDetectors(list(map(second.name, range(len(files)))), labels, *sides)
     print_comparison(both)
     if output:

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from fastood.beton.decoding import decoder
-from fastood.data.splits import Splits
 from fastood.recipe import Recipe
 from fastood.recipe.reading import shipped_recipes
 from fastood.reporting.page import write_study_page
@@ -20,6 +19,7 @@ from fastood.system.terminal import note
 from fastood.workflows.demo_data import write_demo_data
 from fastood.workflows.fit import fit
 from fastood.workflows.predict import Detector
+from fastood.workflows.splitting import splits_of
 
 METHODS = ("erm", "intra_mixup", "ternary_mixoe")
 SCORES = ("msp", "energy", "msp+cos")
@@ -34,8 +34,6 @@ RIGHT_VERDICTS = {
     "semantic_ood": "Held-out clothes called a new kind",
     "true_ood": "Digits and noise called something else",
 }
-# The last layer of so small a network has forgotten all that its classes have in common.
-DOMAIN_SCORE = "early_knn"
 EXAMPLES_PER_SET = 2
 
 
@@ -57,10 +55,6 @@ def run_demo(output: Path) -> None:
 def _recipe(method: str, output: Path) -> Recipe:
     settings = {"output": str(output / "runs" / method), "data.root": str(output / "data")}
     overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
-    run = Run(output / "runs" / method)
-    # A run that has begun keeps the gates that it began with, so that it is found finished.
-    if not run.started or run.recipe().detector.domain_score:
-        overrides.append(f"detector.domain_score={DOMAIN_SCORE}")
     return Recipe.from_yaml(shipped_recipes()[f"fashion-mnist/{method}"], overrides)
 
 
@@ -88,7 +82,7 @@ def _print_verdicts(recipe: Recipe, folder: Path) -> None:
     """The first images of each test set, as files, the way a user would have them."""
     folder.mkdir(exist_ok=True)
     truths = {}
-    for name, parts in Splits(recipe.data, recipe.seed).test_sets.items():
+    for name, parts in splits_of(recipe).test_sets.items():
         subset = parts[-1]
         pixels = np.empty((EXAMPLES_PER_SET, *subset.beton.shapes[0], 3), np.uint8)
         decoder(subset.beton)(subset.indices[:EXAMPLES_PER_SET], pixels)

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from fastood.data.overlap import data_warnings
+from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
-from fastood.data.views import needs_outliers
 from fastood.models.building import split_at_head
 from fastood.models.weights import load_model
 from fastood.recipe.keys import differences, marks_of
@@ -24,8 +23,9 @@ from fastood.system.ranks import Ranks
 from fastood.system.settings import Mark
 from fastood.system.terminal import note
 from fastood.workflows.class_names import output_names
-from fastood.workflows.finish import check_evaluable, evaluate_into, foreign_warnings
+from fastood.workflows.finish import check_evaluable, evaluate_into
 from fastood.workflows.importing import network_like, save_imported
+from fastood.workflows.kept_thresholds import calibrated_overrides
 from fastood.workflows.resolving import resolved
 from fastood.workflows.start import card_for, open_splits
 
@@ -52,27 +52,34 @@ def evaluate(
         network = network_like(model, classifier, card_for(recipe, names, splits.preprocessing))
         return save_imported(recipe, splits, network, device)
     check_evaluable(recipe, splits, classifier, device)
-    warnings = foreign_warnings(splits, needs_outliers(recipe.method.views()))
+    warnings = data_warnings(splits)
     return evaluate_into(None, recipe, splits, classifier, names, Sources(device), warnings, foreign=True)
 
 
-def evaluate_runs(folder: Path, overrides: Sequence[str], trust_code: bool) -> Iterator[dict[str, Any]]:
+def evaluate_runs(
+    folder: Path, overrides: Sequence[str], trust_code: bool, fresh_thresholds: bool = False
+) -> Iterator[dict[str, Any]]:
     """Evaluate a run again, or each run below a folder, going on past one that fails."""
     import_plugins(apply_overrides({}, overrides))  # Those that the user has typed need no trust.
     sources = Sources(best_device())
+
+    def new_recipe(run: Run) -> Recipe:
+        calibrated = () if fresh_thresholds else calibrated_overrides(run)
+        return _new_recipe(run, [*calibrated, *overrides], trust_code)
+
     if (alone := Run(folder)).started or not folder.is_dir():
         alone.require(alone.model_file)
-        yield _evaluate_run(alone, _new_recipe(alone, overrides, trust_code), sources, trust_code)
+        yield _evaluate_run(alone, new_recipe(alone), sources, trust_code, fresh_thresholds)
         return
     runs, unfinished = find_runs([folder], lambda run: run.model_file.exists())
-    recipes = [_new_recipe(run, overrides, trust_code) for run in runs]  # Any refusal comes before the work.
+    recipes = list(map(new_recipe, runs))  # Any refusal comes before the work.
     if unfinished:
         note(f"Left out as unfinished: {listing(run.folder for run in unfinished)}.")
     faults = []
     for number, (run, recipe) in enumerate(zip(runs, recipes, strict=True), 1):
         note(f"Run {number} of {len(runs)}: {run.folder}")
         try:
-            yield _evaluate_run(run, recipe, sources, trust_code)
+            yield _evaluate_run(run, recipe, sources, trust_code, fresh_thresholds)
         except (InputError, TrainingError) as error:
             faults.append((run.folder, error))
     if faults:
@@ -100,31 +107,40 @@ def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool) -> Recipe:
     if fixed := [key for key in changed if Mark.REEVALUABLE not in marks_of(Recipe, key)]:
         raise InputError(
             f"{listing(fixed)} cannot change after training. `fastood eval` takes eval.*, detector.*, "
-            "plugins, the test and validation sets, data.ood_groups, data.source and new paths for "
-            "moved files."
+            "plugins, the test and validation sets, data.ood_groups, data.keep_copies, data.source and new "
+            "paths for moved files."
         )
     return recipe
 
 
-def _evaluate_run(run: Run, recipe: Recipe, sources: Sources, trust_code: bool) -> dict[str, Any]:
+def _evaluate_run(
+    run: Run, recipe: Recipe, sources: Sources, trust_code: bool, fresh_thresholds: bool
+) -> dict[str, Any]:
     with run.locked(), tuned_for_speed(recipe.runtime.threads):
         classifier, card = load_model(run.model_file, trust_code)
         record = run.record()
         imported = "imported" in record
-        splits = open_splits(recipe, imported, card.preprocessing if imported else None)
+        splits = open_splits(recipe, imported, card.preprocessing if imported else None, run)
         fingerprints = splits.files.fingerprints(Ranks())
         if imported:
             output_names(splits, len(card.classes), card.classes, f"The network of {run.folder}")
-            warnings = foreign_warnings(splits, zero_shot=recipe.model.zero_shot)
         else:
             _check_same_training_data(record["data"], fingerprints)
-            warnings = data_warnings(splits, record.get("outliers", needs_outliers(recipe.method.views())))
         check_evaluable(recipe, splits, classifier, sources.device)
+        warnings = data_warnings(splits)
         warnings = [*record.get("warnings", []), *warnings, *_other_test_files(record["data"], fingerprints)]
         changes = _detector_changes(run, recipe)
         foreign = imported and not recipe.model.zero_shot
         metrics = evaluate_into(
-            run, recipe, splits, classifier, card.classes, sources, warnings, foreign=foreign
+            run,
+            recipe,
+            splits,
+            classifier,
+            card.classes,
+            sources,
+            warnings,
+            foreign=foreign,
+            fresh_thresholds=fresh_thresholds,
         )
     for change in changes:
         note(change)
@@ -136,7 +152,7 @@ def _check_same_training_data(then: dict[str, str], now: dict[str, str]) -> None
     if other := [key for key in ("data.train", "data.outliers") if now.get(key) != then.get(key)]:
         raise InputError(
             f"{other[0]} is not the file that this run was trained with. Point {other[0]} at that one; "
-            "for other outliers to set the lower threshold, use detector.calibration."
+            "for other outliers to set the domain threshold, use detector.calibration."
         )
     if "data.val" in then and "data.val" not in now:
         raise InputError(
@@ -155,17 +171,9 @@ def _other_test_files(then: dict[str, str], now: dict[str, str]) -> list[str]:
 def _detector_changes(run: Run, recipe: Recipe) -> list[str]:
     """Each evaluation starts from the run's recipe, so it can undo the last one's overrides."""
     try:
-        before = run.metrics()
-        old, calibrated = dict(before["settings"]["detector"]), before["detector"].get("calibrated")
+        old = dict(run.metrics()["settings"]["detector"])
     except (InputError, KeyError, TypeError, ValueError, AttributeError):  # They may be missing or damaged.
         return []
-    new, notes = recipe.detector.model_dump(mode="json"), []
-    if calibrated:
-        notes.append(
-            "The thresholds that `fastood calibrate` set are replaced by those of the validation images."
-        )
-    if changes := [
-        f"detector.{key} from {old.get(key)} to {new[key]}" for key in new if old.get(key) != new[key]
-    ]:
-        notes.append(f"The run's detector changes: {', '.join(changes)}.")
-    return notes
+    new = recipe.detector.model_dump(mode="json")
+    changes = [f"detector.{key} from {old.get(key)} to {new[key]}" for key in new if old.get(key) != new[key]]
+    return [f"The run's detector changes: {', '.join(changes)}."] if changes else []

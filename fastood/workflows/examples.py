@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastood.beton.pictures import stored_image
-from fastood.data.splits import Splits, Subset
+from fastood.data.splits import Splits
 from fastood.detector.gates import gate_columns, gates_of
 from fastood.detector.inputs import cropped
 from fastood.evaluation.evaluator import Evaluation
@@ -24,22 +24,19 @@ def examples_of(splits: Splits, classifier: Classifier, evaluation: Evaluation) 
     """
     scorer, images = evaluation.scorer, evaluation.images
     gates = gates_of(evaluation.score, evaluation.domain_score)
-    tested = (
-        Subset(splits.train.beton, np.empty(0, np.int64)) if splits.data.test else splits.test_sets["id"][0]
-    )
+    tested = splits.test_sets["id"][0]
     subsets = splits.train, splits.validation, tested
     ends = np.cumsum([0, *map(len, subsets)])  # Rows count through all three.
-    fresh = np.concatenate([evaluation.known["row"].astype(np.int64), np.arange(ends[2], ends[3])])
-    scores = np.vstack(
-        [gate_columns(evaluation.known, gates), gate_columns(evaluation.test, gates)[: len(tested)]]
-    )
+    more = np.flatnonzero(evaluation.is_judged[: 0 if splits.data.test else len(tested)])
+    fresh = np.concatenate([evaluation.known["row"].astype(np.int64), ends[2] + more])
+    scores = np.vstack([gate_columns(evaluation.known, gates), gate_columns(evaluation.test, gates)[more]])
     chosen = at_most(MOST_JUDGED, np.arange(len(fresh)))
     judged = fresh[chosen]
     others = at_most(MOST_OTHERS, np.setdiff1d(np.arange(ends[2] if scorer.left_out else 0), judged))
     stretches = (
         (each for each, _ in images.training.stretches()) if scorer.left_out else (),
         (each for each, _ in images.validation.stretches()),
-        evaluation.test_features() if len(tested) else (),
+        evaluation.test_features() if (judged >= ends[2]).any() else (),
     )
     rows = np.concatenate([judged, others])
     features = torch.empty(len(rows), classifier.head.in_features, dtype=torch.float32)

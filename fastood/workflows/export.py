@@ -23,11 +23,10 @@ from fastood.exporting.quantising import quantised, smooth
 from fastood.images.photo_crops import photo_crops
 from fastood.models.single_pass import Activations, SinglePass
 from fastood.runs.folder import Run
-from fastood.scores.registry import needs_early_features, needs_gradient
+from fastood.scores.registry import extra_activations, needs_gradient
 from fastood.system.errors import InputError, TrainingError, first_line
 from fastood.system.files import write_bytes
 from fastood.system.terminal import note
-from fastood.workflows.calibrate import kept_calibration
 from fastood.workflows.refitting import Network, Refitting, Rule
 
 if TYPE_CHECKING:
@@ -106,8 +105,8 @@ def _network_graph(
     detector: Detector, example: Tensors, refitting: Refitting | None
 ) -> tuple[ModelProto, Network]:
     """And what it should compute. For the quantised network, only the graph itself can say that."""
-    steps, early = detector.preprocessing, needs_early_features([gate.score for gate in detector.gates])
-    own = SinglePass(detector.classifier, steps.crop, steps.std, detector.scorer.device, early)
+    steps, extras = detector.preprocessing, extra_activations([gate.score for gate in detector.gates])
+    own = SinglePass(detector.classifier, steps.crop, steps.std, detector.scorer.device, extras)
     with _blaming("The network cannot be exported:"):
         if refitting:
             smooth(own.network.backbone, refitting.some_images)
@@ -157,7 +156,7 @@ def _answer(detector: Detector, rule: Rule, activations: Tensors) -> Tensors:
     logits = detector.class_outputs(activations["features"], rule.scorer)
     score, domain_score = table[names[0]], table[names[-1]]
     # As tensors, since the exporter rounds a Python number to float32.
-    cuts = {name: score.new_tensor(at) for name, at in _cuts(rule).items() if at is not None}
+    cuts = {name: score.new_tensor(at) for name, at in _cuts(rule).items()}
     verdict = replace(rule.thresholds, **cuts).verdict_numbers(score, domain_score)  # type: ignore[arg-type]
     answer = {"class": logits.argmax(1), "verdict": verdict, "score": score, "domain_score": domain_score}
     if rule.temperature:
@@ -167,13 +166,13 @@ def _answer(detector: Detector, rule: Rule, activations: Tensors) -> Tensors:
 
 def _survives_rounding(detector: Detector, rule: Rule, narrow: ModelProto, given: Activations) -> bool:
     """rmds is a small difference of large numbers, and a sure network's msp is 1 on both sides of a cut."""
-    known, cuts = kept_calibration(Run(detector.folder)).known, detector.thresholds
+    known, cuts = Run(detector.folder).calibration().known, detector.thresholds
     found = runner(narrow)({name: each.numpy() for name, each in given.items()})
     expected = _answer(detector, rule, given)
     for key, column in (("score", 0), ("domain_score", -1)):
         if not np.allclose(found[key], expected[key].numpy(), 1e-4, TOLERANCE * known[:, column].std()):
             return False
-    for column, cut in ((0, cuts.upper), (0, cuts.lower), (-1, cuts.domain)):
+    for column, cut in ((0, cuts.upper), (-1, cuts.domain)):
         if cut is not None and np.isclose(np.unique(known[:, column]), cut, FLOAT32_ERROR, 0).sum() > 2:
             return False
     return True
@@ -203,7 +202,7 @@ def _metadata(detector: Detector, rule: Rule) -> dict[str, Any]:
 
 
 def _cuts(rule: Rule) -> dict[str, float | None]:
-    return {name: getattr(rule.thresholds, name) for name in ("upper", "lower", "domain")}
+    return {name: getattr(rule.thresholds, name) for name in ("upper", "domain")}
 
 
 class _Unexportable(InputError):

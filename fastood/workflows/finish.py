@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastood.data.overlap import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.evaluation.fitting import check_images_suffice
@@ -17,18 +16,15 @@ from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
 from fastood.reporting.page import write_run_page
 from fastood.runs.folder import Run
-from fastood.scores.registry import needs_early_features
+from fastood.scores.registry import extra_activations
 from fastood.scores.trial import try_scores
 from fastood.system.ranks import Ranks
 from fastood.system.terminal import note
 from fastood.workflows.class_names import order_warnings
 from fastood.workflows.examples import examples_of
+from fastood.workflows.kept_thresholds import Kept, kept_thresholds
 from fastood.workflows.results import save_results, score_sets, summarise
 
-SEEN_VALIDATION = (
-    "The upper threshold comes from a share of data.train. If the model was trained on those images, "
-    "`detector` and `confusion` accept too few, and eval.tune is misled. data.val names other images."
-)
 ONE_PROCESS = Ranks()
 # Takes the test images' scores and the metrics.
 Log = Callable[[dict[str, np.ndarray], dict[str, Any]], None]
@@ -39,11 +35,12 @@ def check_evaluable(
 ) -> None:
     """Refuses now what would fail after the work."""
     names = used_scores(recipe)
+    splits.files.verify(ranks)
+    splits.find_copies()
     check_images_suffice(splits, names, recipe.eval)
     try_scores(names, classifier.head, recipe.eval, device)
-    if needs_early_features(names):
+    if "early_features" in extra_activations(names):
         check_early_features(classifier, splits.input_shape)
-    splits.files.verify(ranks)
 
 
 def evaluate_into(
@@ -56,6 +53,7 @@ def evaluate_into(
     warnings: list[str],
     *,
     foreign: bool = False,
+    fresh_thresholds: bool = False,
     ranks: Ranks = ONE_PROCESS,
     log: Log | None = None,
     before_saving: Callable[[], None] | None = None,
@@ -67,16 +65,18 @@ def evaluate_into(
     scores = score_sets(recipe, splits, classifier, classes, sources, ranks, run)
 
     def conclude() -> dict[str, Any]:
-        metrics = summarise(recipe, splits, scores, list(warnings))
+        kept = kept_thresholds(run, recipe, splits, scores) if run and not fresh_thresholds else Kept()
+        metrics = summarise(recipe, splits, scores, list(warnings), kept)
         if foreign:
             labels, given = (scores.test[key][scores.test["set"] == ID] for key in ("label", "prediction"))
             metrics["warnings"] += _chance_warnings(metrics["accuracy"], len(classes))
             metrics["warnings"] += order_warnings(classes, labels, given)
         if run:
-            examples = examples_of(splits, classifier, scores)
+            is_moved = kept.facts.get("other_known_images") and run.examples_file.exists()
+            examples = run.examples() if is_moved else examples_of(splits, classifier, scores)
             if before_saving:
                 before_saving()
-            save_results(run, recipe, scores, examples, metrics)
+            save_results(run, recipe, scores, examples, metrics, kept)
             write_run_page(run.folder)
         if log:
             log(scores.test, metrics)
@@ -92,13 +92,6 @@ def finished_metrics(run: Run) -> dict[str, Any]:
         write_run_page(run.folder)
     note(f"{run.folder} is finished, and is left as it is.")
     return run.metrics()
-
-
-def foreign_warnings(splits: Splits, trained_on_outliers: bool = False, zero_shot: bool = False) -> list[str]:
-    warnings = data_warnings(splits, trained_on_outliers)
-    if len(splits.validation) and splits.files.val is None and not zero_shot:
-        warnings.insert(0, SEEN_VALIDATION)
-    return warnings
 
 
 def _chance_warnings(accuracy: float, classes: int) -> list[str]:

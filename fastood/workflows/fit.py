@@ -10,8 +10,9 @@ import torch
 from accelerate import Accelerator
 
 from fastood.data.batches import TrainingBatches
-from fastood.data.overlap import data_warnings
+from fastood.data.files import DataFiles
 from fastood.data.sampler import Sampler
+from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.data.views import needs_outliers, view_names
@@ -22,7 +23,7 @@ from fastood.models.weights import save_model
 from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
 from fastood.runs.folder import Run
-from fastood.scores.registry import needs_early_features
+from fastood.scores.registry import extra_activations
 from fastood.system.environment import environment
 from fastood.system.errors import InputError
 from fastood.system.generators import seeded
@@ -61,10 +62,11 @@ def fit_with(
     if recipe.model.zero_shot:
         return start_accelerator()[1].on_first(partial(import_checkpoint, recipe.model.name, recipe))
     recipe = resolved(recipe)
-    splits, run = open_splits(recipe), Run(recipe.output)
+    run = Run(recipe.output)
     with tuned_for_speed(recipe.runtime.threads), ExitStack() as held:
         accelerator, ranks = start_accelerator()
         held.callback(accelerator.free_memory)
+        splits = open_splits(recipe, ranks=ranks)
         device, fingerprints = accelerator.device, splits.files.fingerprints(ranks)
         held.enter_context(seeded(recipe.seed, device))
         if metrics := ranks.on_first(lambda: _earlier_result(run, recipe, fingerprints)):
@@ -81,10 +83,10 @@ def fit_with(
         batches, stepper = _training_parts(recipe, splits, classifier, method, sources, accelerator, ranks)
 
         facts = environment(device, ranks.size) | {"data": fingerprints}
-        ranks.on_first(lambda: held.enter_context(_claimed(run, recipe, network, facts)))
+        ranks.on_first(lambda: held.enter_context(_claimed(run, recipe, splits, network, facts)))
         same_code = (twin for twin in twins if not changed_file(twin, recipe))
         ranks.on_first(lambda: take_training(run, recipe, fingerprints, same_code))
-        warnings = network.warnings + data_warnings(splits, needs_outliers(recipe.method.views()))
+        warnings = network.warnings + data_warnings(splits)
         _announce(splits, device, ranks, warnings)
         trackers = held.enter_context(closing(Trackers(accelerator, others, run.trackers)))
         steps = _train(Trainer(recipe, batches(), stepper, trackers, stop), network, method, sources)
@@ -101,7 +103,7 @@ def check_same_run(recipe: Recipe) -> None:
     """Refuses an output that holds a run of other settings, images or code."""
     if (run := Run(recipe.output)).holds_work:
         recipe = resolved(recipe)
-        run.check_same(recipe, open_splits(recipe, recipe.model.zero_shot).files.fingerprints(Ranks()))
+        run.check_same(recipe, DataFiles(recipe.data, recipe.detector.calibration).fingerprints(Ranks()))
         check_same_code(run, recipe)
 
 
@@ -129,7 +131,9 @@ def _with_sync_batch_norm(recipe: Recipe, splits: Splits, classifier: Classifier
 
 
 @contextmanager
-def _claimed(run: Run, recipe: Recipe, network: StartingNetwork, facts: dict[str, Any]) -> Iterator[None]:
+def _claimed(
+    run: Run, recipe: Recipe, splits: Splits, network: StartingNetwork, facts: dict[str, Any]
+) -> Iterator[None]:
     views = list(recipe.method.views())
     facts = facts | {
         "warnings": network.warnings,
@@ -138,7 +142,7 @@ def _claimed(run: Run, recipe: Recipe, network: StartingNetwork, facts: dict[str
     }
     with run.locked():
         run.check_same(recipe, facts["data"])  # Again, now that no other process can begin.
-        run.begin(recipe, facts | origin_record(network.card))
+        run.begin(recipe, facts | origin_record(network.card), splits.assignment)
         if not run.model_file.exists():
             run.update_record(code=training_code(recipe))
         yield
@@ -168,8 +172,8 @@ def _training_parts(
         total = len(batches) * recipe.optim.epochs
         return lambda: batches, Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator, total)
     sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)
-    folder, early = Run(recipe.output).features, needs_early_features(used_scores(recipe))
-    store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, early)
+    folder, extras = Run(recipe.output).features, extra_activations(used_scores(recipe))
+    store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, extras)
     runtime = recipe.runtime.model_copy(update={"compile": False})  # It would take longer than the training.
     stepper = Stepper(head_of(classifier), method, recipe.optim, runtime, accelerator)
     return partial(FeatureBatches, store, sampler), stepper

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.models.backbones import pretrained_config, pretrained_weights, timm_commit
@@ -29,7 +30,7 @@ from fastood.system.ranks import Ranks
 from fastood.system.tensor_files import raw_bytes
 from fastood.system.terminal import note
 from fastood.workflows.class_names import output_names
-from fastood.workflows.finish import check_evaluable, evaluate_into, finished_metrics, foreign_warnings
+from fastood.workflows.finish import check_evaluable, evaluate_into, finished_metrics
 from fastood.workflows.resolving import (
     card_of,
     normalisation_warnings,
@@ -170,14 +171,14 @@ def save_imported(
             is_saved = run.intact and read_model(run.model_file)[1] == card
 
             def record() -> None:
-                run.begin(recipe, facts)
+                run.begin(recipe, facts, splits.assignment)
                 run.update_record(**facts)
 
             if not is_saved:
                 run.metrics_file.unlink(missing_ok=True)
                 record()
                 save_model(run.model_file, classifier, card)
-            warnings = [*network.warnings, *foreign_warnings(splits, zero_shot=recipe.model.zero_shot)]
+            warnings = [*network.warnings, *data_warnings(splits)]
             return evaluate_into(
                 *(run, recipe, splits, classifier, card.classes, Sources(device), warnings),
                 foreign=not recipe.model.zero_shot,

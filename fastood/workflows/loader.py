@@ -7,7 +7,7 @@ import torch
 
 from fastood.data.batches import Batch, CentreCrops, TrainingBatches
 from fastood.data.sources import Sources
-from fastood.data.splits import Splits, Subset
+from fastood.data.subset import Subset
 from fastood.kernels.rows import UNIFORM
 from fastood.models.single_pass import evaluation_batch_size
 from fastood.recipe import Recipe
@@ -15,6 +15,7 @@ from fastood.system.errors import InputError, suggestion
 from fastood.system.host import best_device
 from fastood.system.ranks import Ranks
 from fastood.workflows.resolving import resolved
+from fastood.workflows.splitting import splits_of
 
 
 class Loader:
@@ -27,11 +28,11 @@ class Loader:
         self, recipe: Recipe, device: str | torch.device = "cpu", *, rank: int = 0, world_size: int = 1
     ) -> None:
         recipe = resolved(recipe)
-        self._splits = splits = Splits(recipe.data, recipe.seed)
+        self._splits = splits = splits_of(recipe)
         self._sources, self._ranks = Sources(best_device(device), keep=0), Ranks(rank, world_size)
         splits.files.verify(Ranks())
         self.classes: list[str] = splits.classes  # In the order of the targets' columns.
-        self.test_sets: list[str] = list(splits.test_sets)
+        self.test_sets: list[str] = list(splits.listed_test_sets)
         views, self._batch_size = list(recipe.method.views()), recipe.eval.batch_size
         self._batches = TrainingBatches(splits, views, recipe.optim.batch_size, self._sources, self._ranks)
 

@@ -26,7 +26,7 @@ from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
 from fastood.runs.plugins import load_scores
 from fastood.scores.keys import eval_settings
-from fastood.scores.registry import KERNEL_HEAD, is_registered, needs_early_features, needs_nudge
+from fastood.scores.registry import KERNEL_HEAD, extra_activations, is_registered, needs_nudge
 from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.host import best_device
@@ -45,7 +45,7 @@ class Detector:
 
     classifier: Classifier  # Normalised images to logits; has `.features(images)` and `.head`.
     classes: list[str]  # In the order of the logits.
-    thresholds: Thresholds  # Has `.upper`, `.domain` and `.lower`.
+    thresholds: Thresholds  # Has `.upper` and `.domain`.
 
     def __init__(
         self,
@@ -66,9 +66,9 @@ class Detector:
         self.temperature, self.folder = temperature, folder
         self._card, self._import_scores, self._trust_code = card, import_scores, trust_code
         self._has_advised = False
-        crop, std, early = card.preprocessing.crop, card.preprocessing.std, needs_early_features(scorer.names)
+        crop, std, extras = card.preprocessing.crop, card.preprocessing.std, extra_activations(scorer.names)
         self.single_pass = computed(
-            partial(SinglePass, classifier, crop, std, scorer.device, early), scorer.device
+            partial(SinglePass, classifier, crop, std, scorer.device, extras), scorer.device
         )
 
     @classmethod
@@ -79,7 +79,7 @@ class Detector:
         folder, device = Run(Path(run)), best_device(device)
         saved = folder.detector()
         folder.require(folder.model_file)
-        gates = gates_of(saved["score"], saved.get("domain_score"))
+        gates = gates_of(saved["score"], saved["domain_score"])
         gate_scores = [gate.score for gate in gates]
         import_scores = partial(
             load_scores, plugins=saved.get("plugins", []), run=folder.folder, trust_code=trust_code
@@ -132,7 +132,7 @@ class Detector:
         return {name: np.concatenate([np.empty(0), *(part[name] for part in parts)]) for name in names}
 
     def predict(self, paths: Picture | Iterable[Picture], *, skip_bad: bool = False) -> list[dict[str, Any]]:
-        """`path`, `class`, `score`, `verdict`, `probability` and any `domain_score` of each image.
+        """`path`, `class`, `score`, `verdict`, `probability` and `domain_score` of each image.
 
         It takes files, folders, files' bytes, Pillow images and uint8 arrays. With `skip_bad`, a broken image
         has only its `path` and an `error`.

@@ -18,13 +18,12 @@ from fastood.evaluation.evaluator import Evaluator
 from fastood.evaluation.store import FeatureStore
 from fastood.models.single_pass import Activations
 from fastood.runs.folder import Run
-from fastood.scores.registry import needs_early_features
+from fastood.scores.registry import extra_activations
 from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.ranks import Ranks
-from fastood.workflows.calibrate import kept_calibration
-from fastood.workflows.ledgers import own_splits
 from fastood.workflows.results import calibration_of
+from fastood.workflows.splitting import own_splits
 
 if TYPE_CHECKING:
     from fastood.workflows.predict import Detector
@@ -60,7 +59,7 @@ class Refitting:
 
     def __init__(self, detector: Detector) -> None:
         self._detector, self._run = detector, Run(detector.folder)
-        self._recipe, self._kept = self._run.recipe(), kept_calibration(self._run)
+        self._recipe, self._kept = self._run.recipe(), self._run.calibration()
         if len(self._kept.known) and not len(self._kept.labels) and self._run.detector().get("calibrated"):
             raise InputError(
                 "--int8 sets the thresholds on the run's own images, which would undo those of "
@@ -91,12 +90,12 @@ class Refitting:
         tuned = {
             key: value for name in names for key, value in detector.scorer.state.tuned.get(name, {}).items()
         }
-        settings = detector.scorer.settings.model_copy(update=tuned | {"scores": names, "tune": False})
-        domain_score, naive = names[1] if names[1:] else None, model.freeze and not model.init
-        evaluation = Evaluator(store, detector.classes, settings, names[0], domain_score, naive).run(None)
+        settings = detector.scorer.settings.model_copy(update=tuned | {"scores": names[:1], "tune": False})
+        naive = model.freeze and not model.init
+        evaluation = Evaluator(store, detector.classes, settings, names[0], names[1], naive).run(None)
         calibration, asked = calibration_of(evaluation), self._run.metrics()["settings"]["detector"]
         if len(self._kept.unrelated) != len(calibration.unrelated):  # Those images are not in the run.
-            calibration = replace(calibration, unrelated=self._kept.unrelated.reshape(-1, len(gates)))
+            calibration = replace(calibration, unrelated=self._kept.unrelated)
         thresholds = calibration.thresholds(asked["accept"], asked["reject"])
         verdicts, classes = self._own_answers()
         agreement = {
@@ -123,6 +122,6 @@ class Refitting:
         return np.array(verdicts), np.array(detector.classes)[labels]
 
     def _store(self, run: Run | None) -> FeatureStore:
-        early = needs_early_features([gate.score for gate in self._detector.gates])
+        extras = extra_activations([gate.score for gate in self._detector.gates])
         sources, folder = Sources(torch.device("cpu")), run.features if run else None
-        return FeatureStore(self._detector.classifier, self._splits, None, sources, Ranks(), folder, early)
+        return FeatureStore(self._detector.classifier, self._splits, None, sources, Ranks(), folder, extras)

@@ -27,6 +27,10 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
 
     `source` names weights that are being imported.
     """
+    if run := _begun(recipe):
+        then = run.recipe()
+        recipe = _with_defaults(recipe, "data", then.data.model_dump(include={"keep_copies", "auto_resize"}))
+        recipe = _with_defaults(recipe, "detector", {"domain_score": then.detector.domain_score})
     stated = stated_by(source) if source else {}
     recipe = _with_defaults(recipe, "model", stated.get("model", {}))
     recipe = _as_t2fnorm(recipe, stated["method"]["tau"]) if "method" in stated else recipe
@@ -35,7 +39,7 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
         recipe = recipe.model_copy(update={"data": sized})
     if recipe.data.model_fields_set >= KEYS or not (stated or _is_pretrained(recipe)):
         return recipe
-    if run := _begun(recipe):
+    if run:
         return _with_defaults(recipe, "data", run.recipe().data.model_dump(include=KEYS))
     return _with_defaults(recipe, "data", stated.get("data") or _normalisation(_starting_colours(recipe)))
 

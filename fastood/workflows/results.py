@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from fastood.data.sources import Sources
-from fastood.data.splits import Splits, Subset
-from fastood.detector.calibration import Calibration
+from fastood.data.splits import Splits
+from fastood.data.subset import Subset
+from fastood.detector.calibration import Calibration, checked_acceptance
 from fastood.detector.gates import gate_columns, gates_of
-from fastood.detector.thresholds import Thresholds
+from fastood.detector.thresholds import KNOWN, Thresholds
 from fastood.evaluation.evaluator import MARGIN_SCORES, Evaluation, Evaluator
-from fastood.evaluation.metrics import ID, angular_separability, group_rows, mean_rows, metric_rows
+from fastood.evaluation.metrics import ID, JUDGED, angular_separability, group_rows, mean_rows, metric_rows
 from fastood.evaluation.store import FeatureStore
 from fastood.models.classifier import Classifier
 from fastood.recipe import Recipe
@@ -22,9 +23,10 @@ from fastood.recipe.schema import used_scores
 from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
 from fastood.scanning.examples import Examples
-from fastood.scores.registry import AUTO, IDENTITY_COLUMNS, needs_early_features
+from fastood.scores.registry import AUTO, IDENTITY_COLUMNS, extra_activations
 from fastood.system.files import FORMAT, write_json, write_npz
 from fastood.system.ranks import Ranks
+from fastood.workflows.kept_thresholds import Kept
 
 METRICS_FORMAT = 1  # Users' programs read metrics.json, so its version moves only with its own layout.
 
@@ -40,17 +42,23 @@ def score_sets(
 ) -> Evaluation:
     """With a `run`, features are kept in it, and its statistics are used again."""
     classifier.to(sources.device)
-    folder, early = run.features if run else None, needs_early_features(used_scores(recipe))
-    store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, early)
+    folder, extras = run.features if run else None, extra_activations(used_scores(recipe))
+    store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, extras)
     detector, naive = recipe.detector, recipe.model.freeze and not recipe.model.init
     evaluator = Evaluator(store, classes, recipe.eval, detector.score, detector.domain_score, naive)
     return evaluator.run(run.statistics_file if run else None)
 
 
-def summarise(recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: list[str]) -> dict[str, Any]:
+def summarise(
+    recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: list[str], kept: Kept
+) -> dict[str, Any]:
     """What metrics.json holds."""
-    table, detector, calibration = evaluation.test, recipe.detector, calibration_of(evaluation)
-    thresholds = calibration.thresholds(detector.accept, detector.reject)
+    table, detector, calibration = (
+        evaluation.test,
+        recipe.detector,
+        kept.laid_over(calibration_of(evaluation)),
+    )
+    thresholds = kept.thresholds or calibration.thresholds(detector.accept, detector.reject)
     groups = group_rows(table["set"], recipe.data.ood, recipe.seed if recipe.eval.balance_true_ood else None)
     known, cos = groups[ID], table["cos"]
     settings = recipe.model_dump(mode="json", include={"eval", "detector"})
@@ -58,6 +66,12 @@ def summarise(recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: 
         settings["eval"]["scores"].append(evaluation.score)
     trapezoid = recipe.eval.aupr == "trapezoid"
     rows = metric_rows({name: table[name] for name in settings["eval"]["scores"]}, groups, trapezoid)
+    gates = gate_columns(table, gates_of(evaluation.score, evaluation.domain_score))
+    confusion = verdict_counts(thresholds, gates, groups, evaluation.is_judged)
+    tested = splits.groups(*splits.test_sets[ID])[evaluation.is_judged[known]]
+    facts = {"score": evaluation.score, "domain_score": evaluation.domain_score} | kept.facts
+    facts |= {"temperature": evaluation.temperature, "test_objects": len(np.unique(tested))}
+    facts["forecast"] = None if facts.get("other_known_images") else evaluation.forecast
     return {
         "format": METRICS_FORMAT,
         "accuracy": float(np.mean(table["label"][known] == table["prediction"][known])),
@@ -69,52 +83,64 @@ def summarise(recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: 
         "separability": {
             name: angular_separability(cos[known], cos[rows]) for name, rows in groups.items() if name != ID
         },
-        "confusion": verdict_counts(
-            thresholds, gate_columns(table, gates_of(evaluation.score, detector.domain_score)), groups
-        ),
-        "detector": {
-            "score": evaluation.score,
-            "domain_score": detector.domain_score,
-            **threshold_facts(thresholds),
-            "temperature": evaluation.temperature,
-            "acceptance": calibration.acceptance(thresholds),
-            "forecast": evaluation.forecast,
-        },
+        "confusion": confusion,
+        "detector": facts | threshold_facts(thresholds, calibration, confusion, facts, evaluation.is_judged),
         "sets": {
             name: {"count": sum(map(len, parts)), "fingerprint": _fingerprint(parts)}
             for name, parts in splits.test_sets.items()
         },
+        "copies": {} if recipe.data.keep_copies else dict(splits.copy_counts),
         "settings": settings,
         "doubtful": evaluation.doubtful,
         "warnings": warnings + evaluation.warnings,
     }
 
 
-def threshold_facts(thresholds: Thresholds) -> dict[str, Any]:
-    """With the findings in words too, for programs that read the files."""
+def threshold_facts(
+    thresholds: Thresholds,
+    calibration: Calibration,
+    confusion: Mapping[str, Mapping[str, int]],
+    detector: Mapping[str, Any],
+    is_judged: np.ndarray,
+) -> dict[str, Any]:
+    """The thresholds and what to expect of them. `detector` has the rest of that entry of metrics.json."""
+    acceptance = calibration.acceptance(thresholds)
+    # The test images say nothing of the camera or the site that `calibrate --known` was for.
+    if acceptance and not detector.get("other_known_images"):
+        images = sum(confusion[ID].values())
+        acceptance["from_test"] = not is_judged.all()
+        acceptance = checked_acceptance(
+            acceptance, confusion[ID][KNOWN], images, detector.get("test_objects", images)
+        )
     return asdict(thresholds) | {
+        # The paper's name for the domain threshold, where both gates have one score.
+        "lower": thresholds.domain if detector["score"] == detector["domain_score"] else None,
         "advice": advice(thresholds),
         "findings": list(map(asdict, thresholds.findings)),
+        "acceptance": acceptance,
     }
 
 
 def verdict_counts(
-    thresholds: Thresholds, gates: np.ndarray, groups: Mapping[str, np.ndarray]
+    thresholds: Thresholds, gates: np.ndarray, groups: Mapping[str, np.ndarray], is_judged: np.ndarray
 ) -> dict[str, dict[str, int]]:
+    if not thresholds.choices:
+        return {}
     verdicts = np.array(thresholds.verdicts(*gates.T))
-    counts = {name: Counter(verdicts[rows].tolist()) for name, rows in groups.items() if thresholds.choices}
+    counts = {name: Counter(verdicts[rows[is_judged[rows]]].tolist()) for name, rows in groups.items()}
     return {name: {each: own[each] for each in thresholds.choices} for name, own in counts.items()}
 
 
 def save_results(
-    run: Run, recipe: Recipe, evaluation: Evaluation, examples: Examples, metrics: dict[str, Any]
+    run: Run, recipe: Recipe, evaluation: Evaluation, examples: Examples, metrics: dict[str, Any], kept: Kept
 ) -> None:
     settings, gates = metrics["settings"]["eval"], [evaluation.score, *recipe.detector.named_scores()]
     table = evaluation.test
+    margins = {name: table[name] for name in (*MARGIN_SCORES, *gates)}
     with run.replacing_results() as new:
         write_npz(new.scores_file, {name: table[name] for name in (*IDENTITY_COLUMNS, *settings["scores"])})
-        write_npz(new.margins_file, {name: table[name] for name in (*MARGIN_SCORES, *gates)})
-        write_npz(new.calibration_file, asdict(calibration_of(evaluation)))
+        write_npz(new.margins_file, margins | {JUDGED: evaluation.is_judged})
+        write_npz(new.calibration_file, asdict(kept.laid_over(calibration_of(evaluation))))
         examples.save(new.examples_file)
         facts = {"eval": settings, "plugins": recipe.plugins, **evaluation.scorer.save(new)}
         write_json(new.detector_file, {"format": FORMAT, **metrics["detector"], **facts})

@@ -1,13 +1,14 @@
 """What a run starts from: its data, its network, and the settings that are measured on that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from fastood.data.sources import Sources
-from fastood.data.splits import Splits, Subset
+from fastood.data.splits import Splits
+from fastood.data.subset import Subset
 from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
 from fastood.models.backbones import timm_commit
@@ -25,6 +26,7 @@ from fastood.system.ranks import Ranks
 from fastood.system.seeds import Stream, generator
 from fastood.system.terminal import note
 from fastood.workflows.resolving import normalisation_warnings, starting_origin, starting_run
+from fastood.workflows.splitting import ONE_PROCESS, splits_of
 
 MEASURED_IMAGES = 2048
 
@@ -33,12 +35,18 @@ MEASURED_IMAGES = 2048
 class StartingNetwork:
     classifier: Classifier
     card: ModelCard
-    warnings: list[str]  # Of what it has seen already, or was trained to expect.
+    warnings: list[str]  # Of what it was trained to expect.
 
 
-def open_splits(recipe: Recipe, imported: bool = False, steps: Preprocessing | None = None) -> Splits:
+def open_splits(
+    recipe: Recipe,
+    imported: bool = False,
+    steps: Preprocessing | None = None,
+    run: Run | None = None,
+    ranks: Ranks = ONE_PROCESS,
+) -> Splits:
     """With `steps`, an imported network keeps its input whatever files it is now given."""
-    splits = Splits(recipe.data, recipe.seed, recipe.detector.calibration, imported, steps)
+    splits = splits_of(recipe, imported, steps, run, ranks)
     needs_no_labels = recipe.model.freeze and needs_kernel_head(used_scores(recipe))
     if len(splits.classes) < 2 and not (imported or needs_no_labels):
         cause = "data.holdout leaves" if splits.levels else f"{splits.files.train.path} has"
@@ -69,8 +77,8 @@ def starting_network(recipe: Recipe, splits: Splits) -> StartingNetwork:
     torch.manual_seed(recipe.seed)
     if run := starting_run(recipe):
         classifier, old = _from_run(run, card)
-        warnings = [*_already_seen(recipe, splits, run, old.classes), *normalisation_warnings(recipe)]
-        return StartingNetwork(classifier, replace(card, origin=old.origin), warnings)
+        _check_hold_outs_are_new(recipe, splits, old.classes)
+        return StartingNetwork(classifier, replace(card, origin=old.origin), normalisation_warnings(recipe))
     classifier = card.build(pretrained)
     if pretrained and not card.name.startswith(HUB):
         card = replace(card, origin=Origin(timm_commit(card.name, card.origin.revision)))
@@ -103,24 +111,12 @@ def _from_run(run: Run, card: ModelCard) -> tuple[Classifier, ModelCard]:
     return classifier, old
 
 
-def _already_seen(recipe: Recipe, splits: Splits, run: Run, old_classes: tuple[str, ...]) -> Iterator[str]:
-    old = run.recipe()
-    if seen := sorted(set(old_classes) & set(splits.levels)):
-        yield f"model.init was trained on {listing(seen)}, which this run holds out as novel."
-    record = run.record()
-    same_file = record["data"].get("data.train") == splits.files.train.fingerprint
-    if same_file and (recipe.data.test_fraction or 0) > (old.data.test_fraction or 0):
-        yield "model.init was trained on some of this run's test images. Use its data.test_fraction."
-    if splits.files.val or not len(splits.validation) or not same_file:
-        return
-    same_split = old.seed == recipe.seed and old.data.val_fraction >= recipe.data.val_fraction
-    same_split &= old.data.test_fraction == recipe.data.test_fraction
-    if old.data.val or record.get("imported"):
-        yield "model.init may have been trained on this run's validation images. Name others with data.val."
-    elif not same_split:
-        yield (
-            "model.init was trained on some of this run's validation images, so the upper threshold accepts "
-            f"too few. Use its seed ({old.seed}) and data.val_fraction ({old.data.val_fraction})."
+def _check_hold_outs_are_new(recipe: Recipe, splits: Splits, old_classes: tuple[str, ...]) -> None:
+    """A run that has begun goes on."""
+    if (seen := sorted(set(old_classes) & set(splits.levels))) and not Run(recipe.output).holds_work:
+        raise InputError(
+            f"model.init was trained on {listing(seen)}, so they are not novel to it. Start from a run that "
+            "holds them out too, or take them out of data.holdout."
         )
 
 

@@ -20,6 +20,8 @@ def take_training(run: Run, recipe: Recipe, fingerprints: dict[str, str], twins:
     for twin in twins:
         if not (twin.model_file.exists() and (last := sorted(twin.checkpoints.glob("*.safetensors"))[-1:])):
             continue
+        if not twin.split_file.exists():  # An earlier release may have trained on other images.
+            continue
         with suppress(InputError):  # Its folder holds something else.
             own = twin.recipe()
             twin.check_same(

@@ -17,7 +17,7 @@ from fastood.recipe.keys import differences, dotted
 from fastood.recipe.reading import Tree
 from fastood.recipe.schema import Recipe, used_scores
 from fastood.runs.folder import Run
-from fastood.scores.registry import AUTO, KERNEL_SCORES, needs_early_features
+from fastood.scores.registry import AUTO, KERNEL_SCORES, extra_activations
 from fastood.system.copying import copy_of
 from fastood.system.errors import InputError
 from fastood.system.generators import seeded
@@ -125,8 +125,8 @@ class Earlier:
 
 
 def _store(classifier: Classifier, recipe: Recipe, splits: Splits, run: Run) -> FeatureStore:
-    early, sources = needs_early_features(used_scores(recipe)), Sources(classifier.device)
-    return FeatureStore(classifier, splits, recipe.eval.batch_size, sources, Ranks(), run.features, early)
+    extras, sources = extra_activations(used_scores(recipe)), Sources(classifier.device)
+    return FeatureStore(classifier, splits, recipe.eval.batch_size, sources, Ranks(), run.features, extras)
 
 
 def _with_classes(classifier: Classifier, count: int) -> Classifier:

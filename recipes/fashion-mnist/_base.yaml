@@ -4,6 +4,7 @@ data:
   train: train.beton
   test: test.beton
   val_fraction: 0.05
+  keep_copies: true          # The published test set, whole.
   holdout:
     group: [bags]            # L1: nothing like it is known
     class: [Shirt, Sandal]   # L2: other tops and other footwear are known
@@ -25,7 +26,7 @@ eval:
   scores: [msp, energy, cos, msp+cos]   # ODIN would triple the time of an evaluation.
 detector:
   score: energy
-  accept: 0.9                # At the default 0.95 and 0.95, so short a training leaves the thresholds crossed.
-  reject: 0.8
+  accept: 0.9                # So short a training catches few new kinds at the default 0.95.
+  reject: 0.8                # It counts only if both gates are given one score.
 runtime:
   compile: false             # Compiling would take longer than the training.

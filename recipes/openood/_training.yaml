@@ -1,5 +1,6 @@
 # OpenOOD v1.5's training (Zhang et al.). `fastood convert openood` makes the files; see docs/openood.md.
 data:
+  keep_copies: true
   augment: {flip: true, outliers: false}
 optim:
   lr: 0.1

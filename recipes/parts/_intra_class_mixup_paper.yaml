@@ -3,6 +3,7 @@
 data:
   root: data
   val_fraction: 0.1
+  keep_copies: true  # The published figures are of the whole test sets.
   # Each known set takes itself out. The paper's text lists CIFAR-10 too, but none of its means holds it, so
   # a report's tables in that paper's layouts leave it out.
   ood:

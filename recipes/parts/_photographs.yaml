@@ -1,6 +1,7 @@
 # ImageNet-style training: torchvision's reference augmentation, and its evaluation.
 data:
   root: data
+  keep_copies: true  # The published figures are of the whole test sets.
   resize: 256
   augment:
     crop: 224

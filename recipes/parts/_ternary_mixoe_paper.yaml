@@ -3,7 +3,8 @@
 # code and MixOE's. docs/datasets.md has the command that makes each file. All are stored at 512 px.
 data:
   root: data
-  val_fraction: 0
+  val_fraction: 0  # Half of the test images set the thresholds, which the paper has no figures for.
+  keep_copies: true  # The published figures are of the whole test sets.
   ood:  # The paper names no splits for these; they are our choice.
     dogs: stanford-dogs-512/all.beton
     places365: places365-512/val.beton

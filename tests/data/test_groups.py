@@ -5,8 +5,8 @@ import pytest
 from PIL import ImageOps
 
 from fastood import Recipe
-from fastood.data.overlap import data_warnings
 from fastood.data.setting_aside import set_groups_aside
+from fastood.data.shortcomings import data_warnings
 from fastood.data.splits import Splits
 from tests.images.test_near_copies import scenes
 from tests.workflows.test_predict import save_all

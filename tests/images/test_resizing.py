@@ -65,7 +65,7 @@ def test_a_record_s_steps_are_torchvision_s(preprocessing, saved, theirs):
 @pytest.mark.parametrize("preprocessing", [case[0] for case in CASES])
 def test_a_plan_scales_to_the_size_that_pillow_does(tmp_path, preprocessing):
     file = Beton(write_images(tmp_path / "any.beton", IMAGES, fit="keep"))
-    sizes = [resized(Image.fromarray(each), [preprocessing.scaling]).size[::-1] for each in IMAGES]
+    sizes = [resized(Image.fromarray(each), preprocessing.scaling).size[::-1] for each in IMAGES]
     assert np.array_equal(Frames(preprocessing, [file]).of(file)[:, 2:], sizes)
 
 

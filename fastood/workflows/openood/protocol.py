@@ -64,6 +64,7 @@ class Protocol:
         data |= {
             "root": str(betons),
             "val_fraction": 0,
+            "keep_copies": True,
             "mean": self.benchmark.mean,
             "std": self.benchmark.std,
         }

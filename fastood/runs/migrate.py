@@ -1,0 +1,122 @@
+"""Turns what an earlier release wrote into today's form, as it is read. The files stay as they are.
+
+docs/runs.md says how the formats differ. Each function takes today's form too, and leaves it alone.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastood.data.assignment import Assignment, Seen
+from fastood.data.copies import recorded_groups
+from fastood.data.files import DataFiles
+from fastood.data.holdout import known_and_held_out
+from fastood.data.setting_aside import split_labelled, split_outliers
+from fastood.data.subset import Subset
+from fastood.detector.calibration import Calibration, checked_acceptance
+from fastood.detector.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD, Thresholds
+from fastood.recipe.reading import Tree, merge
+from fastood.recipe.schema import Recipe
+from fastood.system.settings import NULLS
+
+TWO_GATES = 5  # The first format with two gates in every run, and with a stored split.
+ONE_SCORE_FINDINGS = ("no_outliers", "thresholds_cross")
+
+
+def recipe(tree: Tree, version: int) -> Tree:
+    """Writes out what used to be the only way, so that the run goes on as it began."""
+    data, detector = tree.get("data"), tree.get("detector")
+    if version >= TWO_GATES or not (isinstance(data, dict) and isinstance(detector, dict)):
+        return tree
+    tree = merge(tree, {"data": {"keep_copies": "true", "auto_resize": "false"}})
+    if detector.get("domain_score") in NULLS:
+        tree["detector"]["domain_score"] = detector.get("score")
+    return tree
+
+
+def assignment(recipe: Recipe, files: DataFiles, imported: bool) -> Assignment:
+    """The split that such a run derived from its seed each time. Only `data.test_fraction` grouped copies."""
+    data, file = recipe.data, files.train
+    is_grouped = file.catalog.groups is not None or (data.test_fraction and file.catalog.provenance)
+    leaders = recorded_groups(file) if is_grouped else np.arange(len(file))
+    sides = split_labelled(file, leaders, data, recipe.seed, Seen())
+    reserved = np.empty(0, bool)
+    if files.outliers:
+        reserved = split_outliers(files.outliers, np.arange(len(files.outliers)), data, recipe.seed, Seen())
+    classes, _ = known_and_held_out(files, data.holdout, imported)
+    known = Subset.of_classes(file, classes if data.train else ())
+    groups = recorded_groups(file) if file.catalog.provenance else np.arange(len(file))
+    inherited = Seen(unlisted=imported and bool(data.test) and not recipe.model.zero_shot)
+    return Assignment.of(known, files.outliers, sides, groups, reserved, inherited, {})
+
+
+def detector(facts: dict[str, Any]) -> dict[str, Any]:
+    """Two thresholds on one score become two gates with that score.
+
+    Without a lower threshold, the verdicts were `known` and `ood`. The gates then share the upper one, so the
+    same images are known, and the others are `true_ood`.
+    """
+    if facts.get("calibrated") and "other_unrelated_images" not in facts:
+        facts = facts | {"other_unrelated_images": True}  # It was not recorded, so they are kept in case.
+    if facts.get("domain_score") or "score" not in facts:
+        return facts
+    upper, lower = facts.get("upper"), facts.get("lower")
+    findings = [each for each in facts.get("findings", []) if each["kind"] not in ONE_SCORE_FINDINGS]
+    if upper is None:
+        findings = [{"kind": "no_validation", "share": None}]
+    elif lower is None:
+        findings = [{"kind": "equal_gates", "share": None}]
+    return facts | {
+        "domain_score": facts["score"],
+        "domain": upper if lower is None else lower,
+        "findings": findings,
+        "advice": None,
+        "fixed": True,  # Today's rule would place them a little otherwise.
+    }
+
+
+def metrics(content: dict[str, Any]) -> dict[str, Any]:
+    """Its layout has one version, so an absent entry tells its age. A damaged one is left to its reader."""
+    facts, confusion, settings = (content.get(key) for key in ("detector", "confusion", "settings"))
+    if "copies" in content or not all(isinstance(each, dict) for each in (facts, confusion, settings)):
+        return content
+    facts, asked = detector(content["detector"]), content["settings"].get("detector", {})
+    verdicts = {name: _three_verdicts(counts) for name, counts in content["confusion"].items()}
+    if facts.get("acceptance") and "id" in verdicts and not facts.get("other_known_images"):
+        accepted, images = verdicts["id"][KNOWN], sum(verdicts["id"].values())
+        facts = facts | {"acceptance": checked_acceptance(facts["acceptance"], accepted, images, images)}
+    asked = asked | {"domain_score": asked.get("domain_score") or asked.get("score")}
+    return content | {
+        "detector": facts,
+        "confusion": verdicts,
+        "settings": content["settings"] | {"detector": asked},
+        "copies": {},
+    }
+
+
+def _three_verdicts(counts: dict[str, int]) -> dict[str, int]:
+    return {KNOWN: counts[KNOWN], SEMANTIC_OOD: 0, TRUE_OOD: counts["ood"]} if "ood" in counts else counts
+
+
+def gate_columns(scores: np.ndarray) -> np.ndarray:
+    """[images, 2], where a run of one score kept one column."""
+    return np.repeat(scores, 2, 1) if scores.shape[1] == 1 else scores
+
+
+def calibration(kept: Calibration | None) -> Calibration:
+    """Format 1 kept none."""
+    kept = kept or Calibration(np.empty((0, 2)), np.empty((0, 2)))
+    return replace(kept, known=gate_columns(kept.known), unrelated=gate_columns(kept.unrelated))
+
+
+def with_stand_ins(kept: Calibration, old: Thresholds) -> Calibration:
+    """Where format 1 kept no scores, the one score that gives each old threshold again stands in for them."""
+    if old.upper is None or old.domain is None:
+        return kept
+    if not len(kept.known):
+        kept = replace(kept, known=np.full((1, 2), old.upper))
+    if not len(kept.unrelated) and old.domain < old.upper:
+        kept = replace(kept, unrelated=np.full((1, 2), math.nextafter(old.domain, -math.inf)))
+    return kept

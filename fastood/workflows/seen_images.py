@@ -1,0 +1,82 @@
+"""Which of a user's files a detector has been trained on."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastood.beton.catalog import TRAIN, VALIDATION
+from fastood.beton.reader import Beton
+from fastood.data.copies import NOVEL_RATIO
+from fastood.data.sketches import stored_sketches
+from fastood.images.near_copies import SIDE, near_pairs, sketch
+from fastood.images.opening import BadImage, content_hash, open_rgb
+from fastood.images.resizing import resized
+from fastood.runs.folder import Run
+from fastood.scores.registry import needs_kernel_head
+from fastood.system.errors import InputError, counted
+from fastood.system.host import own_cores
+from fastood.system.preparation import Preparation
+from fastood.system.terminal import note
+from fastood.workflows.ledgers import ledger_of
+
+if TYPE_CHECKING:
+    from fastood.workflows.predict import Detector
+
+
+def fresh_files(detector: "Detector", files: Sequence[Path], folder: Path) -> list[Path]:
+    """Those of `files`, from `folder`, that it was not trained on. It finds the others too familiar."""
+    try:
+        is_seen = _trained_on(detector, files)
+    except InputError as error:  # Only a run that stored no split needs its betons for this.
+        note(f"Warning: whether {detector.folder} was trained on these images cannot be told. {error}")
+        return list(files)
+    if is_seen.all():
+        raise InputError(
+            f"{detector.folder} was trained on every image of {folder}. Give images that it has not seen."
+        )
+    if is_seen.any():
+        count, example = counted(int(is_seen.sum()), "image"), files[int(is_seen.argmax())]
+        note(f"Left out {count} that {detector.folder} was trained on, such as {example}.")
+    return list(compress(files, ~is_seen))
+
+
+def _trained_on(detector: "Detector", files: Sequence[Path]) -> np.ndarray:
+    """A mask of `files`. Near copies are found too, while the run's training file is in its place."""
+    run = Run(detector.folder)
+    seen = _seen_hashes(run, with_validation=needs_kernel_head([gate.score for gate in detector.gates]))
+    with ThreadPoolExecutor(own_cores()) as pool:
+        looks = list(pool.map(partial(_hash_and_sketch, detector.preprocessing.preparation), files))
+    is_seen = np.isin(np.frombuffer(b"".join(each for each, _ in looks), np.uint64), seen)
+    if path := run.recipe().data.train:
+        with suppress(InputError):
+            beton = Beton(path)
+            sketches = np.frombuffer(b"".join(each for _, each in looks), np.uint8).reshape(-1, SIDE, SIDE)
+            pairs = near_pairs(sketches, stored_sketches(beton)[np.isin(beton.hashes, seen)], NOVEL_RATIO)
+            is_seen[pairs[:, 0]] = True
+    return is_seen
+
+
+def _seen_hashes(run: Run, with_validation: bool) -> np.ndarray:
+    """A kernel head learns from the validation images too."""
+    if run.ledger_file.exists() and not run.split_file.exists():
+        return ledger_of(run).hashes_on([TRAIN, VALIDATION] if with_validation else [TRAIN])
+    assignment = run.assignment()
+    return (
+        np.union1d(assignment.seen.hashes, assignment.validated)
+        if with_validation
+        else assignment.seen.hashes
+    )
+
+
+def _hash_and_sketch(preparation: Preparation, file: Path) -> tuple[bytes, bytes]:
+    """As the image would have in the training file. A broken one is like none, and is named when judged."""
+    with suppress(BadImage):
+        image = open_rgb(file, preparation)
+        return content_hash(image)[:8], sketch(resized(image, preparation.steps))
+    return bytes(8), bytes(SIDE * SIDE)
