@@ -127,17 +127,23 @@ def _is_band(alpha: np.ndarray, file: Image.Image) -> bool:
     compared = visible if file.format == "TIFF" else alpha.size
     if 2 * (visible - opaque) <= compared or alpha.min() == alpha.max():
         return False
-    if file.format == "TIFF" and PREMULTIPLIED not in extra_samples(file):
-        return True
-    curvature = np.abs(np.diff(alpha.astype(np.int32), 2))
-    level = max(1, int(np.ptp(alpha)) // 255)  # Rounding bends a fade by up to one.
-    is_picture = bool(curvature.sum() > level * curvature.size)
-    if is_picture and file.format:  # These formats define the channel, so only their owner can say otherwise.
+    if PREMULTIPLIED in extra_samples(file):
+        if _is_fade(alpha):
+            return False
         raise BadImage(
-            "its alpha channel looks like a picture, such as near infrared, and not like transparency. "
+            "its premultiplied alpha looks like a picture, such as near infrared, and not like transparency. "
             f"{THREE_CHANNELS}"
         )
-    return is_picture
+    return file.format == "TIFF" or not _is_fade(alpha)
+
+
+def _is_fade(alpha: np.ndarray) -> bool:
+    """A fade is smooth, and ends in opaque or in clear."""
+    if alpha.min() > 0 and alpha.max() < 2 ** _bits(alpha) - 1:
+        return False
+    curvature = np.abs(np.diff(alpha.astype(np.int32), 2))
+    level = max(1, int(np.ptp(alpha)) // 255)  # Rounding bends a fade by up to one.
+    return bool(curvature.sum() <= level * curvature.size)
 
 
 def _in_srgb(image: Image.Image, profile: object) -> Image.Image:

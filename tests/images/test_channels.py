@@ -60,12 +60,14 @@ def test_a_tiffs_near_infrared_band_leaves_its_colours_alone(more):
     assert np.array_equal(open_rgb(raw_tiff(BANDS, more=more)), RGB)
 
 
-@pytest.mark.parametrize(
-    "content", [saved(Image.fromarray(BANDS), "PNG"), raw_tiff(BANDS, more=PREMULTIPLIED)]
-)
-def test_a_picture_in_the_alpha_of_other_files_is_refused(content):
+@pytest.mark.parametrize("band", [BANDS[..., 3], 10 + BANDS[..., 3] // 250], ids=["land", "water"])
+def test_a_pngs_near_infrared_band_leaves_its_colours_alone(band):
+    assert np.array_equal(open_rgb(saved(Image.fromarray(np.dstack([RGB, band])), "PNG")), RGB)
+
+
+def test_a_picture_in_premultiplied_alpha_is_refused():
     with pytest.raises(BadImage, match=r"near infrared.*Save the three"):
-        open_rgb(content)
+        open_rgb(raw_tiff(BANDS, more=PREMULTIPLIED))
 
 
 @pytest.mark.parametrize(
