@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastood.models.backbones import BACKBONES, TORCHVISION, named_backbone, torchvision_network
 from fastood.models.classifier import Classifier
+from fastood.models.hooks import copy_gradient_hooks
 from fastood.models.hub import Origin, hub_backbone, not_for_images
 from fastood.models.hub_files import HUB
 from fastood.system.copying import copy_of
@@ -52,6 +54,7 @@ def classifier_from_factory(factory: str, classes: int, shape: Shape) -> Classif
 def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Classifier:
     """A copy of any module whose logits come from an `nn.Linear`, cut before that layer."""
     backbone = copy_of(network).cpu().float()
+    copy_gradient_hooks(network, backbone)
     images = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
     linear_names = {layer: name for name, layer in backbone.named_modules() if isinstance(layer, nn.Linear)}
     called: list[tuple[nn.Linear, Tensor]] = []
@@ -64,7 +67,10 @@ def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Clas
         hook.remove()
     if classes and logits.shape[1] != classes:
         raise InputError(f"The model gives {logits.shape[1]} logits, but there are {classes} known classes.")
-    if isinstance(backbone, Classifier):
+    if isinstance(backbone, Classifier):  # It is one of ours, but the user may have changed any part.
+        backbone.replayable = False
+        backbone.may_skip_layers = True
+        backbone.cut_at = shape
         return backbone
     # An auxiliary head may be called after the one whose output is returned.
     heads = [layer for layer, output in called if output is logits] or [layer for layer, _ in called]
@@ -90,10 +96,10 @@ def check_trainable(classifier: Classifier) -> None:
     """A network that was cut before its head has so far been tried only as it evaluates."""
     if (shape := classifier.cut_at) is None or classifier.frozen:
         return
-    trial = copy_of(classifier).cpu().train()
+    trial = copy_of(classifier).cpu().train().requires_grad_(False)
     try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            trial(torch.randn(2, 3, *shape))
+        with torch.random.fork_rng(devices=[]):
+            logits = trial(torch.randn(2, 3, *shape))
     except InputError:
         raise
     except (RuntimeError, AssertionError, ValueError, AttributeError) as error:
@@ -102,6 +108,26 @@ def check_trainable(classifier: Classifier) -> None:
             f"{first_line(error)} If an auxiliary head runs only then, give it the image size that it "
             "needs, or switch it off: fastood trains only the main output."
         ) from error
+    if _reaches_a_parameter(logits):  # The trial's own parameters are frozen.
+        raise InputError(
+            "model.factory: the network uses weights that are not part of its copy, as a patched forward or "
+            "a hook may, and those would never be trained. Write a subclass that owns them, or freeze them."
+        )
+
+
+def _reaches_a_parameter(output: Tensor) -> bool:
+    """Whether its gradient would. `requires_grad` cannot tell, since a network may set that on its input."""
+    waiting: list[Any] = [output.grad_fn]
+    seen = {None}
+    while waiting:
+        node = waiting.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if isinstance(getattr(node, "variable", None), nn.Parameter):
+            return True
+        waiting += [earlier for earlier, _ in node.next_functions]
+    return False
 
 
 def _with_head(backbone: nn.Module, name: str, classes: int, shape: Shape) -> Classifier:

@@ -10,6 +10,7 @@ from torch import Tensor, fx, nn
 
 from fastood.models.classifier import Classifier
 from fastood.models.fast_cnn import PooledConvolution, Whitening
+from fastood.models.hooks import has_hooks
 from fastood.system.copying import copy_of
 from fastood.system.preparation import Shape
 
@@ -54,6 +55,10 @@ def _folded(backbone: nn.Module, shape: Shape, device: torch.device) -> nn.Modul
     """Or `backbone` itself, unless the features stay the same."""
     from torch.fx.experimental.optimization import fuse
 
+    # Folding would move or drop these hooks, and one probe need not take each of their branches.
+    foldable = nn.modules.conv._ConvNd | nn.modules.batchnorm._BatchNorm
+    if any(has_hooks(each) for each in backbone.modules() if isinstance(each, foldable)):
+        return backbone
     probe = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0)).to(device)
     with torch.no_grad(), suppress(Exception):  # Tracing fails in many ways.
         copy = copy_of(backbone)

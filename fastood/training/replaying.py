@@ -6,9 +6,27 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.module import _has_any_global_hook
+from torch.nn.utils.parametrize import is_parametrized
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+from fastood.models.hooks import gradient_hooks, has_hooks
 
 T = TypeVar("T")
+LIBRARIES = ("fastood", "timm", "torch", "torchvision")
+
+
+def runs_user_code(network: nn.Module) -> bool:
+    """Whether a step may call a user's Python, whose branches and counters a recording would freeze."""
+    if _has_any_global_hook() or _global_optimizer_pre_hooks or _global_optimizer_post_hooks:
+        return True
+    for module in network.modules():
+        # A function's globals tell where it was written, even if it has taken the name of one that it wraps.
+        written_in = getattr(type(module).forward, "__globals__", {}).get("__name__", "")
+        if has_hooks(module) or is_parametrized(module) or written_in.partition(".")[0] not in LIBRARIES:
+            return True
+    return any(map(gradient_hooks, network.parameters()))
 
 
 @cache

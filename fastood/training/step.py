@@ -24,7 +24,7 @@ from fastood.training.compiling import Compiled
 from fastood.training.head import HeadMonitor
 from fastood.training.objective import Objective
 from fastood.training.optimizer import Optimizer
-from fastood.training.replaying import Replays
+from fastood.training.replaying import Replays, runs_user_code
 
 # Batches. On an H200, compiling ResNet-18 takes 12 s even from the cache, and gains 0.5 ms a batch.
 WORTH_COMPILING = 20_000
@@ -58,7 +58,8 @@ class Stepper:
         # A replay overwrites the last one's gradients, so none can be accumulated.
         graphs = on_gpu and wanted and optim.accumulate == 1
         # Others' code may branch or keep count in Python, which only the compiler would notice.
-        whole = graphs and alone and classifier.replayable and is_built_in(type(method))
+        ours = classifier.replayable and is_built_in(type(method)) and not runs_user_code(classifier)
+        whole = graphs and alone and ours
         self.replays = Replays(self.device) if whole else None
         self.compiled = None
         if on_gpu and batches >= WORTH_COMPILING if runtime.compile is None else runtime.compile:
