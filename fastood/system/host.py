@@ -11,6 +11,8 @@ from joblib import cpu_count
 from fastood.system.errors import InputError
 from fastood.system.linux import keeping_freed_memory, memory_limits
 
+JOBS_ON_GPU = "FASTOOD_JOBS_ON_GPU"  # A sweep tells each of its jobs through this variable.
+
 
 def processes_here() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
@@ -22,8 +24,9 @@ def own_cores(physical: bool = False) -> int:
 
 
 def free_memory(device: torch.device) -> int:
+    """Returns the bytes that this process may count on, of those that are free."""
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
+        return torch.cuda.mem_get_info(device)[0] // int(os.environ.get(JOBS_ON_GPU, "1"))
     return min([psutil.virtual_memory().available, *memory_limits()]) // processes_here()
 
 

@@ -26,13 +26,14 @@ def run_jobs(trainings: Sequence[Training], jobs: int, deadline: float | None) -
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("--jobs starts its own processes. Run it without accelerate or torchrun.")
     waiting, progress = deque(trainings), SweepProgress()
+    slots = min(jobs, len(waiting))
     busy: dict[Connection, tuple[int, Training]] = {}
     processes: list[BaseProcess] = []
     context = multiprocessing.get_context("spawn")
 
     def start(slot: int) -> Connection:
         ours, theirs = context.Pipe()
-        processes.append(context.Process(target=_serve, args=(theirs, slot, jobs, deadline)))
+        processes.append(context.Process(target=_serve, args=(theirs, slot, jobs, slots, deadline)))
         processes[-1].start()
         theirs.close()
         return ours
@@ -45,7 +46,7 @@ def run_jobs(trainings: Sequence[Training], jobs: int, deadline: float | None) -
             pipe.send(busy[pipe][1])
 
     try:
-        for slot in range(min(jobs, len(waiting))):
+        for slot in range(slots):
             hand_out(start(slot), slot)
         while busy:
             pipe = wait(busy)[0]
@@ -74,16 +75,23 @@ def gpu_for(slot: int, count: int, visible: str | None) -> str:
     return visible.split(",")[slot % count].strip() if visible else str(slot % count)
 
 
-def _serve(pipe: Connection, slot: int, jobs: int, deadline: float | None) -> None:
+def take_gpu(slot: int, slots: int) -> None:
+    """Gives this process its GPU, if there is any, and its share of that one's memory."""
+    import torch
+
+    from fastood.system.host import JOBS_ON_GPU
+
+    if count := torch.cuda.device_count():  # Which does not start CUDA, so there is still a choice.
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for(slot, count, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        os.environ[JOBS_ON_GPU] = str(len(range(slot % count, slots, count)))
+
+
+def _serve(pipe: Connection, slot: int, jobs: int, slots: int, deadline: float | None) -> None:
     follow_parent()
     os.environ["LOCAL_WORLD_SIZE"] = str(jobs)  # By this the cores and the memory are shared out.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, cpu_count(only_physical_cores=True) // jobs)))
     sys.stderr = _Labelled(f"Job {slot + 1}: ")
-
-    import torch
-
-    if count := torch.cuda.device_count():  # Which does not start CUDA, so there is still a choice.
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu_for(slot, count, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    take_gpu(slot, slots)
 
     from fastood.workflows.sweep import Sweeper
 

@@ -1,4 +1,4 @@
-"""`fastood sweep --slurm`: the runs that are missing, as one job array. submitit writes and submits it."""
+"""`fastood sweep --slurm`: the runs that are missing, as job arrays. submitit writes and submits them."""
 
 import os
 import re
@@ -8,13 +8,13 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from fastood.runs.folder import Run
-from fastood.system.errors import InputError, TrainingError, counted
+from fastood.system.errors import InputError, TrainingError, counted, first_line
 from fastood.system.files import FORMAT, read_versioned, write_json
 from fastood.system.linux import own_process
 from fastood.system.terminal import console, note, printable
@@ -24,20 +24,40 @@ from fastood.workflows.sweep_state import Training
 
 MINUTES = 60
 MOST_TIMEOUTS = 20
+MAX_ARRAY_SIZE = 1001  # Slurm's default.
 PREEMPTION_SECONDS = 3  # Slurm sends SIGTERM first, and only the signal after it tells this from `scancel`.
 TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
-SUBMITIT_NAMES = {"timeout_min": "time", "name": "job_name"}
+JOB_LINE = re.compile(r"^(\d\S*) (\S+)", re.MULTILINE)  # squeue may also print the names of clusters.
+SUBMITIT_NAMES = {"timeout_min": "time", "name": "job_name", "cluster": "clusters"}
 OURS = re.compile("array|output|error|signal|nodes|n?tasks(_per_.*)?")
+PREEMPT_SIGNAL = "SUBMITIT_PREEMPT_SIGNAL"
+# submitit's clean_env hides these too, although they are the user's or the site's, and no job's.
+KEPT_VARIABLES = (PREEMPT_SIGNAL, "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+SHELL_DEFAULTS = {
+    "SBATCH_ACCOUNT": "account",
+    "SBATCH_PARTITION": "partition",
+    "SBATCH_QOS": "qos",
+    "SBATCH_RESERVATION": "reservation",
+    "SLURM_CLUSTERS": "clusters",
+    "SBATCH_CLUSTERS": "clusters",
+}
 
 
 def submit_missing(trainings: Sequence[Training], settings: Sequence[str], most_at_once: int | None) -> None:
     """Prints each run's state. It does not wait for the jobs."""
-    executor = _executor(_log_folder(trainings), _parameters(settings, most_at_once))
-    queue = _queue()  # Before the folders are read, so that a job that ends meanwhile is not taken for dead.
+    _preempt_signal()
+    parameters = _parameters(settings, most_at_once)
+    executor = _executor(_log_folder(trainings), parameters)
+    flags = parameters["additional_parameters"]
+    runs = [Run(folder) for each in trainings for folder in each.folders]
+    tickets = {run.folder: _ticket(run, flags.get("clusters")) for run in runs}
+    # Before the results are read, so that a job that ends meanwhile is not taken for dead.
+    clusters = {each["clusters"] for each in tickets.values() if each}
+    queues = {each: _queue(each) for each in clusters}
     for training in trainings:
         for recipe in training.recipes():
             check_same_run(recipe)
-    states = {folder: _state(Run(folder), queue) for each in trainings for folder in each.folders}
+    states = {run.folder: _state(run, tickets[run.folder], queues) for run in runs}
     missing = [each for each in trainings if any(states[at][0] in ("new", "failed") for at in each.folders)]
     for folder, (state, detail) in states.items():
         console().print(printable(f"{state:<9}{folder}  {detail}".rstrip()), soft_wrap=True)
@@ -47,9 +67,7 @@ def submit_missing(trainings: Sequence[Training], settings: Sequence[str], most_
     )
     if not missing:
         return note("Nothing was submitted.")
-    for training, job in zip(missing, _submit(executor, missing), strict=True):
-        for run in map(Run, training.folders):
-            write_json(run.job_file, {"format": FORMAT, "job": job.job_id, "log": str(job.paths.stdout)})
+    _submit_arrays(executor, missing, flags)
     note(f"Submitted {counted(len(missing), 'job')}, with logs in {executor.folder}. Run this again to look.")
 
 
@@ -57,19 +75,21 @@ class Job:
     """What a node runs."""
 
     def __call__(self, training: Training) -> None:
-        requeue, asked = signal.getsignal(signal.SIGUSR2), []  # submitit's, which would not wait for a save.
+        warning = _preempt_signal()
+        requeue = signal.getsignal(warning)  # It is submitit's, which would not wait for a save.
+        asked: list[int] = [warning] if warning == signal.SIGTERM else []  # Then no other signal follows.
         assert callable(requeue)
 
-        def stop(number: int, _: object) -> None:
-            asked.append(number)
+        def stop(*_: object) -> None:
+            asked.append(warning)
             signal.raise_signal(signal.SIGTERM)
 
         def leave(number: int, _: object) -> None:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             sys.exit(128 + number)
 
+        signal.signal(warning, stop)
         signal.signal(signal.SIGTERM, leave)  # Training puts it off until it has saved.
-        signal.signal(signal.SIGUSR2, stop)
         if cores := os.environ.get("SLURM_CPUS_ON_NODE"):  # Not every cluster binds a job to its cores.
             os.environ.setdefault("LOKY_MAX_CPU_COUNT", cores)
         try:
@@ -79,7 +99,7 @@ class Job:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             time.sleep(0 if asked else PREEMPTION_SECONDS)
             if asked:
-                requeue(signal.SIGUSR2, None)
+                requeue(warning, None)
             raise
         if failed:
             sys.exit(1)
@@ -91,9 +111,17 @@ class Job:
         return DelayedSubmission(self, training)
 
 
+def _preempt_signal() -> signal.Signals:
+    """Returns the signal by which Slurm warns a job that it is about to end."""
+    name = os.environ.get(PREEMPT_SIGNAL, "USR2")
+    if f"SIG{name}" not in signal.Signals.__members__:
+        raise InputError(f"{PREEMPT_SIGNAL} is {name!r}. Name a signal without its SIG, such as USR2.")
+    return signal.Signals[f"SIG{name}"]
+
+
 def _parameters(settings: Sequence[str], most_at_once: int | None) -> dict[str, Any]:
     """submitit's own keywords; any other key is an option of sbatch."""
-    flags: dict[str, Any] = {}
+    flags: dict[str, Any] = {key: os.environ[name] for name, key in SHELL_DEFAULTS.items() if os.getenv(name)}
     for setting in settings:
         key, equals, value = (part.strip() for part in setting.partition("="))
         key = key.lstrip("-").replace("-", "_").removeprefix("slurm_")
@@ -147,34 +175,76 @@ def _executor(folder: Path, parameters: dict[str, Any]) -> Any:
     return executor
 
 
-def _submit(executor: Any, trainings: Sequence[Training]) -> list[Any]:
-    from submitit.core.utils import FailedJobError
+def _submit_arrays(executor: Any, trainings: Sequence[Training], flags: dict[str, Any]) -> None:
+    """Each array waits for the one before it, since Slurm limits the running jobs of one array only."""
+    for start in range(0, len(trainings), MAX_ARRAY_SIZE):
+        some = trainings[start : start + MAX_ARRAY_SIZE]
+        jobs = _submit(executor, some, start)
+        for training, job in zip(some, jobs, strict=True):
+            ticket = {"job": job.job_id, "clusters": flags.get("clusters"), "log": str(job.paths.stdout)}
+            for run in map(Run, training.folders):
+                write_json(run.job_file, {"format": FORMAT, **ticket})
+        array = jobs[0].job_id.partition("_")[0]
+        executor.update_parameters(additional_parameters=flags | {"dependency": f"afterany:{array}"})
+
+
+def _submit(executor: Any, trainings: Sequence[Training], earlier: int) -> list[Any]:
+    """`earlier` is the number of jobs that this command has submitted already."""
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
 
     try:
-        return executor.map_array(Job(), trainings)
+        with _clean_environment():
+            return executor.map_array(Job(), trainings)
     except FailedJobError as error:
+        which = f"all but the first {earlier:,} jobs" if earlier else "the jobs"
         raise InputError(
-            f"Slurm refused the jobs. Check the --slurm settings.\n{str(error).strip()}"
+            f"Slurm refused {which}. Check the --slurm settings.\n{str(error).strip()}"
+        ) from None
+    except FailedSubmissionError as error:
+        raise InputError(
+            "sbatch named no job, so any that it queued will fail. Leave out the --slurm settings that "
+            f"change what it prints, such as quiet, parsable and test-only.\n{first_line(error)}"
         ) from None
 
 
-def _queue() -> dict[str, str]:
+@contextmanager
+def _clean_environment() -> Iterator[None]:
+    """Jobs that are submitted from within a job would inherit its cores, its memory and its rank."""
+    from submitit.helpers import clean_env
+
+    kept = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
+    with clean_env():
+        os.environ.update(kept)
+        yield
+
+
+def _queue(clusters: str | None) -> dict[str, str]:
     """The state of each of the user's jobs. submitit would ask sacct, which many clusters do not serve."""
     command = ["squeue", "--me", "--all", "--array", "--noheader", "--format=%i %T"]
+    if clusters:
+        command.append(f"--clusters={clusters}")
     answer = subprocess.run(command, capture_output=True, text=True, check=False)
     if answer.returncode:
         raise TrainingError(f"squeue failed, so nothing was submitted: {answer.stderr.strip()}")
-    return dict(line.split(maxsplit=1) for line in answer.stdout.splitlines())
+    return dict(JOB_LINE.findall(answer.stdout))
 
 
-def _state(run: Run, queue: dict[str, str]) -> tuple[str, str]:
+def _ticket(run: Run, clusters: str | None) -> dict[str, Any] | None:
+    """Returns what is known of an unfinished run's last job. `clusters` serves if it names none."""
+    if run.intact or not run.job_file.exists():
+        return None
+    return {"clusters": clusters} | read_versioned(run.job_file, "Delete it.")
+
+
+def _state(
+    run: Run, ticket: dict[str, Any] | None, queues: dict[str | None, dict[str, str]]
+) -> tuple[str, str]:
     """A word, and what else there is to say."""
     if run.intact:
         return "finished", ""
-    if not run.job_file.exists():
+    if ticket is None:
         return "new", ""
-    ticket = read_versioned(run.job_file, "Delete it.")
-    if state := queue.get(ticket["job"]):
+    if state := queues[ticket["clusters"]].get(ticket["job"]):
         return "queued" if state == "PENDING" else "running", f"job {ticket['job']}"
     reasons = ["It was stopped."]
     with suppress(OSError):

@@ -3,12 +3,14 @@ import signal
 from pathlib import Path
 
 import pytest
+import torch
 
 from fastood import InputError
 from fastood.data import sources
 from fastood.runs.folder import Run
+from fastood.system.host import free_memory
 from fastood.training.loop import Trainer
-from fastood.workflows.sweep_jobs import gpu_for
+from fastood.workflows.sweep_jobs import gpu_for, take_gpu
 from fastood.workflows.sweep_plan import parse_seeds, plan_sweep
 from tests import processes
 from tests.support import assert_same_weights
@@ -240,3 +242,12 @@ def test_jobs_give_the_serial_results_and_outlive_one_that_is_killed(cli, data, 
 def test_jobs_take_the_visible_gpus_in_turn():
     assert [gpu_for(slot, 2, None) for slot in range(3)] == ["0", "1", "0"]
     assert [gpu_for(slot, 2, "5, GPU-ab") for slot in range(3)] == ["5", "GPU-ab", "5"]
+
+
+@pytest.mark.parametrize(("slot", "gigabytes"), [(0, 30), (1, 60), (2, 30)])
+def test_jobs_on_one_gpu_share_out_its_memory(monkeypatch, slot, gigabytes):
+    monkeypatch.setattr(os, "environ", dict(os.environ, CUDA_VISIBLE_DEVICES="0,1"))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (60 << 30, 80 << 30))
+    take_gpu(slot, 3)
+    assert free_memory(torch.device("cuda", 0)) == gigabytes << 30
