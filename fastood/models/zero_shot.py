@@ -10,8 +10,8 @@ from torch.nn.functional import normalize
 
 from fastood.models.hub import Origin, with_weights
 from fastood.models.hub_files import HUB, hub_file, using_transformers
+from fastood.models.settings import ModelSettings
 from fastood.system.errors import InputError, listing
-from fastood.system.terminal import note
 
 MODEL_TYPES = ("clip", "siglip")
 BATCH = 64
@@ -39,6 +39,7 @@ def embed_classes(
     from transformers import CONFIG_MAPPING, AutoTokenizer
 
     assert origin.config is not None
+    texts = class_prompts(classes, prompts)
     source, config = name.removeprefix(HUB), CONFIG_MAPPING[origin.config["model_type"]]
     options: dict[str, Any] = {"revision": origin.revision, "trust_remote_code": False}
     with using_transformers(name):
@@ -47,7 +48,6 @@ def embed_classes(
         tokenizer = AutoTokenizer.from_pretrained(source, **options)
     if missing:
         raise InputError(f"model.name: the weights of {name} lack {listing(missing, 4)}. Name another model.")
-    texts = [prompt.replace("{}", words) for words in _in_words(classes) for prompt in prompts]
     # SigLIP was trained on padded text, and reads its last position.
     length = {"padding": "max_length", "max_length": settings.text_config.max_position_embeddings}
 
@@ -65,15 +65,21 @@ def embed_classes(
         head.bias.fill_(float(getattr(model, "logit_bias", 0)))
 
 
-def _in_words(classes: Sequence[str]) -> list[str]:
+def class_prompts(classes: Sequence[str], prompts: Sequence[str]) -> list[str]:
+    """Returns each prompt for each class in turn."""
     from timm.data import ImageNetInfo
 
-    synsets = ImageNetInfo().label_descriptions(as_dict=True)
-    assert isinstance(synsets, dict)
-    if numbers := [name for name in classes if name.isdecimal()]:
-        note(
-            f"Warning: the prompts will hold the classes' names, such as {listing(numbers, 3)}, as they are."
+    if all(name.isdecimal() for name in classes) and tuple(prompts) == ModelSettings().prompts:
+        raise InputError(
+            f"model.zero_shot needs class names, and these are numbers: {listing(classes, 3)}. Convert the "
+            """images with names. If they show numbers, say so: 'model.prompts=["the digit {}."]'"""
         )
-    return [
-        synsets[name].partition(",")[0] if name in synsets else name.replace("_", " ") for name in classes
-    ]
+    synsets: dict[str, str] = {}
+    for subset in ("imagenet-22k", "imagenet-1k"):
+        synsets.update(ImageNetInfo(subset).label_descriptions(as_dict=True))  # type: ignore[arg-type]
+    texts = []
+    for name in classes:
+        words = synsets[name].partition(",")[0] if name in synsets else name.replace("_", " ")
+        # All these models were trained on lower case, but SigLIP 2's published tokenizer keeps capitals.
+        texts += [prompt.replace("{}", words).lower() for prompt in prompts]
+    return texts

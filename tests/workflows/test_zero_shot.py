@@ -8,6 +8,9 @@ import pytest
 import torch
 
 import fastood
+from fastood.models.settings import ModelSettings
+from fastood.models.zero_shot import class_prompts
+from fastood.system.errors import InputError
 from tests.hub_models import MEAN, STD, TEXT, save_model
 from tests.support import KNOWN, random_images
 
@@ -78,6 +81,31 @@ def test_prompts_are_averaged_and_it_stands_beside_a_trained_run(cli, zero_shot,
         ("1", "ternary_mixoe"),
         ("1", f"zero-shot model=hf:{tmp_path}/hub"),
     }
+
+
+def test_prompts_are_read_in_lower_case(zero_shot, tmp_path):
+    model, tokenizer = save_pair(tmp_path / "hub", "Siglip")
+    zero_shot(SIZED, 'model.prompts=["A Photo of {}"]')
+    texts = their_outputs(model, tokenizer, random_images(1, 0, 16, 16), "a photo of {}").text_embeds
+    head = fastood.Detector.load(tmp_path / "runs/zero", "cpu").classifier.head
+    torch.testing.assert_close(head.weight, model.logit_scale.exp() * texts, atol=1e-4, rtol=1e-4)
+
+
+def test_classes_that_are_only_numbered_are_refused():
+    with pytest.raises(InputError, match=r"model\.prompts"):
+        class_prompts(["0", "1"], ModelSettings().prompts)
+
+
+@pytest.mark.parametrize(
+    ("classes", "prompt", "texts"),
+    [
+        (["0", "1"], "the digit {}", ["the digit 0", "the digit 1"]),
+        (["747", "Airbus_A320"], "a photo of a {}.", ["a photo of a 747.", "a photo of a airbus a320."]),
+        (["n01440764", "n11622368"], "{}", ["tench", "lowland fir"]),
+    ],
+)
+def test_classes_are_put_into_words(classes, prompt, texts):
+    assert class_prompts(classes, [prompt]) == texts
 
 
 def test_a_sweep_takes_it_too(cli, data, tmp_path):
