@@ -155,6 +155,13 @@ def test_the_tables_are_the_protocol_s_and_each_image_is_forwarded_once(
     np.testing.assert_allclose(ours, oracle.table("ebo", ("test_cifar10", "test_cifar10c")), atol=0.006)
 
 
+@pytest.mark.parametrize(("keys", "percentile"), [([], 90), (["eval.dice_percentile=25"], 25)])
+def test_dice_is_not_searched(openood, tmp_path, keys, percentile):
+    openood("--scores", "dice", *keys)
+    tuned = json.loads((tmp_path / "out/s0/metrics.json").read_text())["tuned"]
+    assert tuned["dice"]["settings"] == {"dice_percentile": percentile}
+
+
 @pytest.mark.pages
 @pytest.mark.slow
 def test_several_checkpoints_give_the_mean_and_the_population_s_deviation(openood, download, tmp_path):

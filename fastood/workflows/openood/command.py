@@ -14,7 +14,7 @@ from fastood.reporting import openood_tables
 from fastood.reporting.formats import print_block, write_paper_tables, write_study
 from fastood.runs.folder import Run
 from fastood.runs.metrics import Metrics
-from fastood.scores.registry import needs_nudge, needs_perturbation
+from fastood.scores.registry import needs_nudge, needs_perturbation, parts_of
 from fastood.studies.published import leaderboard
 from fastood.studies.results import Result
 from fastood.studies.study import study_of
@@ -64,7 +64,7 @@ def run_openood(
     networks = []
     for checkpoint in checkpoints:
         own = checkpoint.keys | {"seed": checkpoint.seed, "output": str(output / f"s{checkpoint.seed}")}
-        recipe = protocol.recipe(betons, own, overrides)
+        recipe = _without_dice_search(protocol.recipe(betons, own, overrides))
         network = _network(checkpoint, recipe, benchmark, key)
         network.check_may_use(
             Run(recipe.output), f"To convert nothing again, pass --betons {folder_of_betons}"
@@ -94,6 +94,14 @@ def run_openood(
     write_paper_tables(study, output / f"{folder.name}.tex")
     write_study(study, output / f"{folder.name}.html")
     note(f"Saved in {output}: {folder.name}/<score>.csv, {folder.name}.tex and {folder.name}.html.")
+
+
+def _without_dice_search(recipe: Recipe) -> Recipe:
+    """OpenOOD has no grid for DICE. Its percentile is 90, as ours is by default."""
+    if "dice" not in parts_of(used_scores(recipe)) or not hasattr(recipe.eval, "dice_percentile"):
+        return recipe
+    grid = {"dice_percentile": (recipe.eval.dice_percentile,)} | recipe.eval.grid
+    return recipe.model_copy(update={"eval": recipe.eval.model_copy(update={"grid": grid})})
 
 
 def _network(checkpoint: Checkpoint, recipe: Recipe, benchmark: Benchmark, key: str | None) -> Imported:
