@@ -7,7 +7,6 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 
 from fastood.system.errors import InputError
 from fastood.system.ranks import Ranks
-from fastood.system.terminal import note
 
 # These split a network or its optimiser, and fastood's step and checkpoints need both whole.
 SHARDING = {
@@ -48,5 +47,8 @@ def _check_configuration() -> None:
             f"accelerate is set to use {chosen[0]}, but fastood keeps a whole network on each device. "
             "Launch with --multi_gpu, or run `accelerate config` again."
         )
-    if os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "1") != "1":
-        note("Warning: accelerate's gradient accumulation has no effect here. Set optim.accumulate.")
+    if (steps := os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "1")) != "1":
+        raise InputError(
+            "fastood accumulates gradients itself. "
+            f"Unset ACCELERATE_GRADIENT_ACCUMULATION_STEPS, and set optim.accumulate={steps}."
+        )

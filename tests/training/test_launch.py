@@ -19,6 +19,7 @@ from tests.support import toy_recipe
         ("ACCELERATE_USE_FSDP", "true", "use FSDP"),
         ("ACCELERATE_USE_DEEPSPEED", "True", "use DeepSpeed"),
         ("ACCELERATE_MIXED_PRECISION", "fp16", "set to fp16"),
+        ("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "4", "optim.accumulate=4"),
     ],
 )
 def test_a_configuration_that_cannot_work_is_refused(
