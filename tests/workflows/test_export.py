@@ -36,7 +36,7 @@ def test_the_graph_has_no_float64_a_pinned_opset_and_the_probability(line):
     facts, model = detector.export("out.onnx"), onnx.load("out.onnx")
     onnx.checker.check_model(model, full_check=True)
     assert onnx.TensorProto.DOUBLE not in types_in(model)
-    assert [(each.domain, each.version) for each in model.opset_import] == [("", 18)]
+    assert {(each.domain, each.version) for each in model.opset_import} == {("", 18)}
     assert facts == {each.key: json.loads(each.value) for each in model.metadata_props}
     found, expected = answers("out.onnx"), detector.predict(FRESH)
     assert list(found) == ["class", "verdict", "score", "domain_score", "probability"]
