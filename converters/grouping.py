@@ -1,15 +1,21 @@
 """Which images of a set belong together, so that no split parts them."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
 from fastood.beton.catalog import Catalog
 from fastood.converters.encoding import Encoded, Sample
-from fastood.images.near_copies import leaders_of, pairs_with, sketch_pairs
+from fastood.images.near_copies import as_sketches, leaders_of, pairs_with
 from fastood.system.terminal import note
+
+# From sketches, and the positions of each class, to the pairs of near copies.
+NearCopies = Callable[[np.ndarray, Iterable[np.ndarray]], np.ndarray]
 
 
 class Grouping:
-    def __init__(self) -> None:
+    def __init__(self, near_copies: NearCopies | None) -> None:
+        self._near_copies = near_copies
         self._firsts: dict[str, int] = {}
         self._named: list[tuple[int, int]] = []
         self._sketches = bytearray()
@@ -26,8 +32,8 @@ class Grouping:
         assert catalog.originals is not None and catalog.provenance is not None
         count, classes = len(catalog.originals), (catalog.buckets[at] for at in range(len(catalog.paths)))
         copies = [pairs_with(catalog.originals)]
-        if self._sketches:
-            copies.append(sketch_pairs(self._sketches, classes))
+        if self._near_copies:
+            copies.append(self._near_copies(as_sketches(self._sketches), classes))
         originals = leaders_of(count, *copies)
         if len(repeats := np.flatnonzero(originals != np.arange(count))):
             copy, original = map(catalog.provenance.name, (repeats[0], originals[repeats[0]]))

@@ -13,9 +13,10 @@ import numpy as np
 from fastood.beton import layout
 from fastood.beton.catalog import HASH_BYTES, MAX_CLASSES, Buckets, Catalog, ClassPath, Provenance
 from fastood.converters.encoding import Encoded, Encoder, Sample
-from fastood.converters.grouping import Grouping
+from fastood.converters.grouping import Grouping, NearCopies
 from fastood.converters.ranging import Ranging
 from fastood.converters.workers import Workers
+from fastood.images.near_copies import pairs_within
 from fastood.images.opening import BadImage
 from fastood.system.errors import InputError, listing
 from fastood.system.files import atomic_write
@@ -47,12 +48,12 @@ def write_beton(
     skip_bad: bool = False,
     workers: Workers | None = None,
     remedy: str = "Repair or remove it, or pass --skip-bad.",
-    near_copies: bool = False,
+    near_copies: NearCopies | bool = False,
     sides: Sides = lambda _: None,
 ) -> int:
     """Write `path` whole or not at all. The same images and settings give the same bytes.
 
-    With `near_copies`, those join the samples' own groups. `sides` may tie images to a side of the
+    With `near_copies`, true or a rule, those join the samples' groups. `sides` may tie images to a side of the
     split. If `preparation` has no range and an image needs one, it is chosen. Returns how many sources
     were elongated.
     """
@@ -63,10 +64,14 @@ def write_beton(
         atomic_write(path) as file,
         progress_bar() as bar,
     ):
-        ranging = Ranging(pool, Encoder(preparation, jpeg_quality, near_copies), path, bar)
+        ranging = Ranging(pool, Encoder(preparation, jpeg_quality, bool(near_copies)), path, bar)
         task = bar.add_task(printable(path.name), total=images.count, status="")
         pages = _Pages(file, images.count, varied=preparation.fit == "keep")
-        with_bands, elongated, grouping = [], 0, Grouping()
+        with_bands, elongated, grouping = (
+            [],
+            0,
+            Grouping(pairs_within if near_copies is True else near_copies or None),
+        )
         for sample, encoded in ranging.encode_all(images.samples, images.count):
             if not isinstance(encoded, BadImage):
                 if encoded.has_extra_band:

@@ -48,6 +48,8 @@ class Splits:
             raise InputError("data.train is required. Add it to the recipe, or pass data.train=VALUE.")
         self.data, self.seed = data, seed
         self.files = files = files or DataFiles(data, None)
+        if preprocessing:
+            files.check_ranges(preprocessing.preparation.range, "the network")
         self.preprocessing = preprocessing or preprocessing_for(data, files.train)
         self.input_shape = self.preprocessing.crop
         self.frames = Frames(self.preprocessing, files.distinct)

@@ -37,7 +37,7 @@ class Thresholds:
     @classmethod
     def saved(cls, facts: Mapping[str, Any]) -> "Thresholds":
         findings = tuple(Finding(each["kind"], each.get("share")) for each in facts.get("findings", ()))
-        return cls(facts["upper"], facts["domain"], findings, facts.get("advice"))
+        return cls(facts.get("upper"), facts.get("domain"), findings, facts.get("advice"))
 
     @classmethod
     def fit(

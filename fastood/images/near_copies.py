@@ -7,12 +7,11 @@ import numpy as np
 from PIL import Image
 
 SIDE = 16
-# Of one class, only so many that follow each other are compared, so that time grows as the images do.
+# `close_pairs` compares only so many of one class that follow each other, so that its time stays in bounds.
 COMPARED = 4096
 # A copy lies far nearer than the usual neighbour. That one is past an image's copies, but not so far that the
 # parts on one of two jigs would pass for each other's copies: a third of a class, within these ranks.
-LEAST_RANK, PIXEL_RANK = 8, 32
-PIXEL_RATIO, PIXEL_DISTANCE = 0.1, 0.05
+LEAST_RANK, MOST_RANK = 8, 32
 
 # A copy's detail lies within DETAIL_DISTANCE, and under GAP_RATIO of the distance GAP_STEP ranks on.
 DETAIL_DISTANCE, GAP_RATIO, GAP_STEP = 0.3, 0.3, 4
@@ -27,6 +26,11 @@ Similarities = Callable[[np.ndarray], np.ndarray]
 
 def sketch(image: Image.Image) -> bytes:
     return image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR).tobytes()
+
+
+def as_sketches(content: bytes | bytearray) -> np.ndarray:
+    """uint8 [N, SIDE, SIDE], of sketches that lie end to end."""
+    return np.frombuffer(content, np.uint8).reshape(-1, SIDE, SIDE)
 
 
 def near_pairs(queries: np.ndarray, references: np.ndarray, ratio: float = GAP_RATIO) -> np.ndarray:
@@ -84,7 +88,7 @@ def _detail_distances(queries: np.ndarray, references: np.ndarray) -> np.ndarray
 def _before_a_gap(distances: np.ndarray, ratio: float) -> np.ndarray:
     """Parts on a jig are all near each other. Copies are near, and the next images are far."""
     count = distances.shape[1]
-    last = min(max(LEAST_RANK, count // 3), PIXEL_RANK, count - 1)
+    last = min(max(LEAST_RANK, count // 3), MOST_RANK, count - 1)
     nearest = np.sort(distances)[:, : last + 1]
     behind = nearest[:, np.minimum(np.arange(last + 1) + GAP_STEP, last)]
     is_copy = (nearest < ratio * behind) & (nearest < DETAIL_DISTANCE)
@@ -125,23 +129,6 @@ def _spectra(sketches: np.ndarray) -> np.ndarray:
         turned = strengths.transpose(0, 2, 1)
         parts.append(np.tril(strengths + turned) + np.triu(np.abs(strengths - turned), 1))
     return np.concatenate(parts).reshape(len(sketches), -1)
-
-
-def sketch_pairs(sketches: bytes | bytearray, classes: Iterable[np.ndarray]) -> np.ndarray:
-    """[pairs, 2], of the images whose sketches lie end to end."""
-    squares = np.frombuffer(sketches, np.uint8).reshape(-1, SIDE, SIDE)
-
-    def similarities(members: np.ndarray) -> np.ndarray:
-        own = squares[members].astype(np.float32)
-        own -= own.mean((1, 2), keepdims=True)
-        own /= np.linalg.norm(own, axis=(1, 2), keepdims=True).clip(1e-6)
-        flat, best = own.reshape(len(own), -1), np.zeros((len(own), len(own)), np.float32)
-        for side in (own, own[:, ::-1]):
-            for turns in range(4):
-                np.maximum(best, flat @ np.rot90(side, turns, (1, 2)).reshape(flat.shape).T, out=best)
-        return best
-
-    return close_pairs(similarities, classes, PIXEL_RANK, PIXEL_RATIO, PIXEL_DISTANCE)
 
 
 def close_pairs(

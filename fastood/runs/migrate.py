@@ -4,6 +4,7 @@ docs/runs.md says how the formats differ. Each function takes today's form too, 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from fastood.data.setting_aside import split_labelled, split_outliers
 from fastood.data.subset import Subset
 from fastood.detector.calibration import Calibration, checked_acceptance
 from fastood.detector.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD, Thresholds
+from fastood.images.near_copies import close_pairs
 from fastood.recipe.reading import Tree, merge
 from fastood.recipe.schema import Recipe
 from fastood.system.settings import NULLS
@@ -50,6 +52,22 @@ def assignment(recipe: Recipe, files: DataFiles, imported: bool) -> Assignment:
     groups = recorded_groups(file) if file.catalog.provenance else np.arange(len(file))
     inherited = Seen(unlisted=imported and bool(data.test) and not recipe.model.zero_shot)
     return Assignment.of(known, files.outliers, sides, groups, reserved, inherited, {})
+
+
+def near_copies(squares: np.ndarray, classes: Iterable[np.ndarray]) -> np.ndarray:
+    """The pairs that formats 3 and 4 grouped. Only these give such a built run the beton that it had again."""
+
+    def similarities(members: np.ndarray) -> np.ndarray:
+        own = squares[members].astype(np.float32)
+        own -= own.mean((1, 2), keepdims=True)
+        own /= np.linalg.norm(own, axis=(1, 2), keepdims=True).clip(1e-6)
+        flat, best = own.reshape(len(own), -1), np.zeros((len(own), len(own)), np.float32)
+        for side in (own, own[:, ::-1]):
+            for turns in range(4):
+                np.maximum(best, flat @ np.rot90(side, turns, (1, 2)).reshape(flat.shape).T, out=best)
+        return best
+
+    return close_pairs(similarities, classes, 32, 0.1, 0.05)
 
 
 def detector(facts: dict[str, Any]) -> dict[str, Any]:

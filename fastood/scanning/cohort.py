@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy.special import softmax
 
-from fastood.images.near_copies import first_alike, leaders_of, pairs_with, sketch, sketch_pairs
+from fastood.images.near_copies import as_sketches, first_alike, leaders_of, pairs_with, pairs_within, sketch
 
 # What a fall and a rise of each look is called.
 LOOKS = (
@@ -52,7 +52,9 @@ class Cohort:
     def originals(self) -> np.ndarray:
         """For each image, the first among its copies and near copies."""
         same = pairs_with(first_alike(np.array([each.tobytes() for each in self.sketches])))
-        return leaders_of(len(self), same, sketch_pairs(self.sketches.tobytes(), [np.arange(len(self))]))
+        return leaders_of(
+            len(self), same, pairs_within(as_sketches(self.sketches.tobytes()), [np.arange(len(self))])
+        )
 
     def __len__(self) -> int:
         return len(self.features)

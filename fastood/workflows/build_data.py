@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fastood.beton.reader import Beton
+from fastood.converters.grouping import NearCopies
 from fastood.converters.reusing import Reusing
 from fastood.converters.writer import ImageSet, Sides, note_cropping, write_beton
 from fastood.models.weights import read_model
 from fastood.recipe.keys import dotted
+from fastood.runs import migrate
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
 from fastood.system.files import write_bytes
@@ -30,7 +32,7 @@ def convert_for(
     paths = {name: run.folder / "data" / f"{name}.beton" for name in sets}
     sides: Sides = earlier.ledger.sides_for if earlier else lambda _: None
 
-    def write(name: str, images: ImageSet, path: Path, near_copies: bool) -> Reusing:
+    def write(name: str, images: ImageSet, path: Path, near_copies: NearCopies | bool) -> Reusing:
         shared = preparation.range if name == "photos" else Beton(paths["photos"]).catalog.preparation.range
         with closing(Reusing(earlier.beton(name) if earlier else None)) as workers:
             options: dict[str, Any] = {"sides": sides} if name == "photos" else {}
@@ -72,7 +74,7 @@ def _earlier_decoding(run: Run, photos: Path) -> tuple[bool, bool]:
     return reduced, version <= 4
 
 
-def _restore(run: Run, path: Path, write: Callable[[Path, bool], object]) -> None:
+def _restore(run: Run, path: Path, write: Callable[[Path, NearCopies | bool], object]) -> None:
     """A run keeps the images that it began with, each set in its own role."""
     keys = dotted(run.recipe())
     wanted = {
@@ -82,8 +84,11 @@ def _restore(run: Run, path: Path, write: Callable[[Path, bool], object]) -> Non
     }
     again = path.with_suffix(".again.beton")
     try:
-        # Runs of format 2 have no groups of near copies.
-        for near_copies in ([True, False] if path.stem == "photos" else [False]) if wanted else []:
+        # Formats 3 and 4 found near copies by another rule, and format 2 found none.
+        rules: list[NearCopies | bool] = (
+            [True, migrate.near_copies, False] if path.stem == "photos" else [False]
+        )
+        for near_copies in rules if wanted else []:
             write(again, near_copies)
             if Beton(again).fingerprint in wanted:
                 again.replace(path)

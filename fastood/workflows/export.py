@@ -196,6 +196,7 @@ def _metadata(detector: Detector, rule: Rule) -> dict[str, Any]:
         "classes": detector.classes,
         "verdicts": list(rule.thresholds.choices),
         "resize": [step.as_saved() for step in detector.preprocessing.steps],
+        "range": detector.preprocessing.preparation.range,
         "scores": {gate.key: gate.score for gate in detector.gates},
         "thresholds": _cuts(rule),
     }

@@ -199,6 +199,9 @@ def _announce(splits: Splits, device: torch.device, ranks: Ranks, warnings: list
         f"{len(splits.train):,} images, {len(splits.validation):,} more for validation, "
         f"{len(splits.levels):,} classes held out."
     )
+    known = splits.groups(splits.train, splits.validation)
+    if copies := len(known) - len(np.unique(known)):
+        note(f"{copies:,} of these are copies or further photographs of an object, and stay on its side.")
     for warning in warnings:
         note(f"Warning: {warning}")
 

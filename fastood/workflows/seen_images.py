@@ -14,7 +14,7 @@ from fastood.beton.catalog import TRAIN, VALIDATION
 from fastood.beton.reader import Beton
 from fastood.data.copies import NOVEL_RATIO
 from fastood.data.sketches import stored_sketches
-from fastood.images.near_copies import SIDE, near_pairs, sketch
+from fastood.images.near_copies import SIDE, as_sketches, near_pairs, sketch
 from fastood.images.opening import BadImage, content_hash, open_rgb
 from fastood.images.resizing import resized
 from fastood.runs.folder import Run
@@ -56,7 +56,7 @@ def _trained_on(detector: "Detector", files: Sequence[Path]) -> np.ndarray:
     if path := run.recipe().data.train:
         with suppress(InputError):
             beton = Beton(path)
-            sketches = np.frombuffer(b"".join(each for _, each in looks), np.uint8).reshape(-1, SIDE, SIDE)
+            sketches = as_sketches(b"".join(each for _, each in looks))
             pairs = near_pairs(sketches, stored_sketches(beton)[np.isin(beton.hashes, seen)], NOVEL_RATIO)
             is_seen[pairs[:, 0]] = True
     return is_seen

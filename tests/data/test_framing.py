@@ -27,7 +27,12 @@ def shaped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shaped")
     train = write_images(folder / "train.beton", KNOWN, np.arange(60) % 6, PATHS, LEVELS, fit="keep")
     outliers = write_images(folder / "outliers.beton", OUTLIERS, fit="keep")
-    return f"data.train={train}", f"data.outliers={outliers}", f"data.ood.shaped={outliers}"
+    return (
+        f"data.train={train}",
+        f"data.outliers={outliers}",
+        f"data.ood.shaped={outliers}",
+        "data.keep_copies=true",
+    )
 
 
 def levels(batches):
@@ -102,10 +107,11 @@ def test_turns_vertical_flips_and_reflected_crops_are_even(data, tmp_path, augme
 @pytest.mark.parametrize(("resize", "crop"), [(13, 10), (24, 21), (7, 7), (None, 10), (None, 15)])
 def test_evaluation_is_torchvision_s_on_pillow_images(data, shaped, resize, crop):
     recipe = toy_recipe(data, *shaped, *PLAIN, f"data.resize={resize or 'null'}", f"data.augment.crop={crop}")
-    theirs = transforms.Compose(
-        [*([transforms.Resize(resize)] if resize else []), transforms.CenterCrop(crop)]
+    sides = [resize or max(crop, min(each.shape[:2])) for each in OUTLIERS]  # None is left under the crop.
+    resized = (
+        transforms.Resize(side)(Image.fromarray(each)) for side, each in zip(sides, OUTLIERS, strict=True)
     )
-    expected = np.stack([theirs(Image.fromarray(each)) for each in OUTLIERS])
+    expected = np.stack([transforms.CenterCrop(crop)(each) for each in resized])
     assert np.array_equal(levels(fastood.Loader(recipe).test("shaped")), expected)
 
 
@@ -113,6 +119,7 @@ def test_evaluation_is_torchvision_s_on_pillow_images(data, shaped, resize, crop
     ("fit", "size", "resize"),
     [
         ("keep", 14, 12),
+        pytest.param("keep", None, "null", marks=pytest.mark.slow),
         pytest.param("keep", 14, "null", marks=pytest.mark.slow),
         pytest.param("keep", None, 11, marks=pytest.mark.slow),
         pytest.param("stretch", 12, "null", marks=pytest.mark.slow),
@@ -139,14 +146,26 @@ def test_the_detector_sees_a_file_as_evaluation_does(data, tmp_path, fit, size, 
     )
 
 
-@pytest.mark.slow
-def test_images_that_evaluation_would_pad_are_warned_of(data, shaped, tmp_path):
-    settings = *shaped, "optim.epochs=1", "data.augment.crop=14"
-    for resize, warned in (("null", True), (14, False)):
-        metrics = fastood.fit(
-            toy_recipe(data, *settings, f"data.resize={resize}", f"output={tmp_path}/{resize}")
-        )
-        assert any("smaller than the crop" in each for each in metrics["warnings"]) == warned
+@pytest.mark.parametrize(
+    ("stored", "other", "augment", "side"),
+    [
+        (16, 8, "{crop: 12}", 16),  # Not padded.
+        (20, 14, "{crop: 12}", 20),  # Not at another scale.
+        (32, 32, "{crop: 14, resized_crop: true}", 16),  # Not a small centre of what training sees whole.
+    ],
+)
+def test_a_set_of_any_size_is_seen_at_the_training_images_scale(data, tmp_path, stored, other, augment, side):
+    known, labels = random_images(60, 1, 40, 50), np.arange(60) % 6
+    train = write_images(tmp_path / "train.beton", known, labels, PATHS, LEVELS, fit="keep", size=stored)
+    images = random_images(5, 2, other, other + 3)
+    files = (
+        f"data.train={train}",
+        f"data.ood.other={write_images(tmp_path / 'other.beton', images, fit='keep')}",
+    )
+    recipe = toy_recipe(data, *files, *PLAIN, f"data.augment={augment}")
+    theirs = transforms.Compose([transforms.Resize(side), transforms.CenterCrop(recipe.data.augment.crop)])
+    expected = np.stack([theirs(Image.fromarray(each)) for each in images])
+    assert np.array_equal(levels(fastood.Loader(recipe).test("other")), expected)
 
 
 @pytest.mark.parametrize(

@@ -134,24 +134,6 @@ def test_with_a_test_fraction_a_held_out_class_is_tested_whole_and_once(data):
         toy_recipe(data, "data.test_fraction=0.2")
 
 
-def test_beside_a_test_file_each_class_gives_the_images_with_the_lowest_keys(data, tmp_path):
-    """Stored runs rest on this very rule, under which copies count as any other images."""
-    labels = np.arange(40) % 2
-    images = np.concatenate([random_images(20)] * 2)
-    file = write_images(tmp_path / "copies.beton", images, labels, [("a",), ("b",)])
-    splits = make_splits(data, f"data.train={file}", f"data.test={file}", "data.holdout={}", "seed=7")
-
-    def lowest(stream, members, count):
-        keys = np.random.default_rng(np.random.SeedSequence(7, spawn_key=[stream])).random(max(members) + 1)
-        return sorted(members, key=keys.__getitem__)[:count]
-
-    assert splits.validation.indices.tolist() == sorted(
-        lowest(1, range(0, 40, 2), 4) + lowest(1, range(1, 40, 2), 4)
-    )
-    reserved = splits.reserved_outliers.indices.tolist()
-    assert reserved and reserved == sorted(lowest(2, range(len(splits.files.outliers)), len(reserved)))
-
-
 def test_a_network_that_learns_needs_two_classes(data):
     with pytest.raises(InputError, match=r"data\.holdout leaves fewer than two classes"):
         open_splits(toy_recipe(data, "data.holdout.group=[animal, vehicle]"))

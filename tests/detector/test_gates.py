@@ -7,7 +7,7 @@ from fastood.detector.thresholds import Thresholds
 
 def test_the_domain_gate_comes_first_and_lies_midway_between_the_medians():
     known, domain = np.arange(99.0), 100 + np.arange(99.0) / 49
-    thresholds = Thresholds.fit_gates(known, domain, np.array([0.0, 1.0, 50.0]), accept=0.9)
+    thresholds = Thresholds.fit(known, domain, np.array([0.0, 1.0, 50.0]), accept=0.9, reject=0.95)
     assert (thresholds.domain, thresholds.upper, thresholds.findings) == (51, 8.5, ())
     verdicts = thresholds.verdicts(np.array([50, 8, 50, 8]), np.array([51, 51, 50, 50]))
     assert verdicts == ["known", "semantic_ood", "true_ood", "true_ood"]
@@ -30,7 +30,7 @@ def test_both_gates_together_accept_the_share_and_the_interval_covers_it(gap):
 @pytest.mark.parametrize("known", [[1.0], [1.0, 1.0, 1.0], [1.0, 2.0]])
 def test_very_few_or_equal_scores_are_all_accepted(known):
     known = np.array(known)
-    assert set(Thresholds.fit_gates(known, known, np.zeros(1), 0.95).verdicts(known, known)) == {"known"}
+    assert set(Thresholds.fit(known, known, np.zeros(1), 0.95, 0.95).verdicts(known, known)) == {"known"}
 
 
 @pytest.mark.parametrize(("objects", "copies"), [(21, 1), (40, 3), (300, 1)])

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -7,36 +9,34 @@ from fastood.reporting.findings import advice
 NONE = np.empty(0)
 
 
-def test_thresholds_take_the_chosen_shares():
-    known, outliers = np.arange(100.0, 200), np.arange(20.0)
-    thresholds = Thresholds.fit(known, outliers, accept=0.93, reject=0.9)
-    assert thresholds.verdicts(known).count("known") == 93
-    assert thresholds.verdicts(outliers).count("true_ood") == 18
-    assert thresholds.verdicts(np.array([107, 106.9, 17.1, 17])) == [
-        "known",
-        "semantic_ood",
-        "semantic_ood",
-        "true_ood",
-    ]
+def test_one_score_in_both_gates_gives_the_paper_s_two_thresholds():
+    known, outliers = np.arange(100.0, 199), np.arange(20.0)
+    thresholds = Thresholds.fit(known, known, outliers, accept=0.93, reject=0.9)
+    assert thresholds.verdicts(known, known).count("known") == 93
+    assert thresholds.verdicts(outliers, outliers).count("true_ood") == 18
+    edges = np.array([106, 105, 17.1, 17])
+    assert thresholds.verdicts(edges, edges) == ["known", "semantic_ood", "semantic_ood", "true_ood"]
 
 
-def test_the_upper_threshold_holds_on_fresh_images_within_sampling_error():
+def test_one_score_without_outliers_still_gives_three_verdicts():
     random = np.random.default_rng(0)
-    fitted = Thresholds.fit(random.normal(size=5000), NONE, 0.95, 0.95)
-    assert fitted.verdicts(random.normal(size=5000)).count("known") / 5000 == pytest.approx(0.95, abs=0.013)
+    known, fresh = random.normal(size=(2, 5000))
+    verdicts = Counter(Thresholds.fit(known, known, NONE, 0.95, 0.95).verdicts(fresh, fresh))
+    shares = [verdicts[each] / 5000 for each in ("known", "semantic_ood", "true_ood")]
+    assert shares == pytest.approx([0.95, 0.04, 0.01], abs=0.01)
 
 
-@pytest.mark.parametrize(
-    ("known", "outliers", "verdicts", "words"),
-    [
-        (NONE, np.ones(5), [None, None], "data.val_fraction"),
-        (np.ones(5), NONE, ["ood", "known"], "detector.calibration"),
-        (np.ones(5), np.ones(5), ["ood", "known"], "thresholds cross"),
-    ],
-)
-def test_a_missing_threshold_comes_with_advice(known, outliers, verdicts, words):
-    thresholds = Thresholds.fit(known, outliers, 0.95, 0.95)
-    assert thresholds.verdicts(np.array([0.0, 2.0])) == verdicts and words in advice(thresholds)
+def test_outliers_that_one_score_cannot_stop_cost_no_known_image():
+    known = np.arange(99.0)
+    thresholds = Thresholds.fit(known, known, np.array([-3.0, -2, -1, 50]), 0.9, 0.95)
+    assert thresholds.verdicts(known, known).count("known") == 90
+    assert "detector.domain_score=domain_knn" in advice(thresholds)
+
+
+def test_no_known_images_give_no_verdicts_and_advice():
+    thresholds = Thresholds.fit(NONE, NONE, np.ones(5), 0.95, 0.95)
+    assert thresholds.verdicts(np.zeros(2), np.zeros(2)) == [None, None]
+    assert "--known FOLDER" in advice(thresholds)
 
 
 def test_stored_words_serve_for_a_finding_of_a_later_release():

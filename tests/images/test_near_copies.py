@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
-from fastood.images.near_copies import leaders_of, sketch, sketch_pairs
+from fastood.images.near_copies import as_sketches, leaders_of, near_pairs, pairs_within, sketch
 from tests.support import random_images
 
 
@@ -21,7 +21,7 @@ def saved_again(image):
 
 
 def leaders(images):
-    pairs = sketch_pairs(b"".join(map(sketch, images)), [np.arange(len(images))])
+    pairs = pairs_within(as_sketches(b"".join(map(sketch, images))), [np.arange(len(images))])
     return leaders_of(len(images), pairs).tolist()
 
 
@@ -46,6 +46,20 @@ def test_many_versions_of_few_photographs_are_found():
         ImageEnhance.Brightness(each).enhance(0.85 + at / 40) for at in range(12) for each in scenes(5)
     ]
     assert leaders(versions) == 12 * list(range(5))
+
+
+def test_a_copy_with_burnt_out_highlights_is_found():
+    pale = [each.point(lambda value: 120 + value // 2) for each in scenes(30)]
+    brighter = [ImageEnhance.Brightness(each).enhance(1.2) for each in pale[:10]]
+    assert leaders([*pale, *brighter]) == [*range(30), *range(10)]
+
+
+def test_copies_are_found_anywhere_in_a_set_too_large_to_compare_whole():
+    originals = scenes(1500)
+    copies = [ImageEnhance.Brightness(ImageOps.mirror(each)).enhance(0.7) for each in originals[::15]]
+    pairs = near_pairs(*(as_sketches(b"".join(map(sketch, each))) for each in (copies, originals)))
+    assert (pairs[:, 1] == 15 * pairs[:, 0]).all()
+    assert len(pairs) >= 97
 
 
 def test_parts_on_a_jig_are_not_copies_of_each_other():

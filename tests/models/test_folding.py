@@ -35,7 +35,9 @@ def test_early_features_are_of_what_the_second_convolution_gets(name):
     torch.manual_seed(0)
     classifier = own_layers() if name == "own" else build_classifier(name, 3, (32, 32))
     images, inputs = torch.randn(4, 3, 32, 32), []
-    found = SinglePass(classifier, (32, 32), (1, 1, 1), torch.device("cpu"), early=True)(images, (10, 0.1))
+    found = SinglePass(classifier, (32, 32), (1, 1, 1), torch.device("cpu"), extras=["early_features"])(
+        images, (10, 0.1)
+    )
     second = [each for each in classifier.modules() if isinstance(each, nn.Conv2d)][1]
     second.register_forward_pre_hook(lambda _, given: inputs.append(given[0].detach().flatten(2)))
     classifier.eval()(images)

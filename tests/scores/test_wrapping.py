@@ -19,7 +19,11 @@ BUILT_IN = list(SCORES)
 def activations(features):
     features = torch.tensor(features).float()
     moved = dict.fromkeys(["perturbed_features", "nudged_features"], 1.1 * features)
-    return {"features": features, "early_features": features[:, :9]} | moved
+    return {
+        "features": features,
+        "early_features": features[:, :9],
+        "image_statistics": features[:, 9:],
+    } | moved
 
 
 def scorer_of(names, case):

@@ -29,7 +29,7 @@ def run_with(aurocs, sets=SETS, mean_out=1.2):
         rows=rows,
         separability=dict.fromkeys(sets, angles),
         confusion={},
-        detector={"score": "msp"},
+        detector={"score": "msp", "domain_score": "knn"},
         sets={name: {"count": 9, "fingerprint": name} for name in ("id", *sets)},
         settings={"eval": {"scores": list(aurocs), "balance_true_ood": False}, "detector": {}},
     )

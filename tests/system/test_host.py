@@ -58,7 +58,7 @@ def test_two_threads_that_open_images_leave_the_warning_filters_alone(monkeypatc
     """The first to begin is the first to end, so no saved list of filters can be the right one."""
     inside, go_on = ([threading.Event(), threading.Event()] for _ in range(2))
 
-    def waiting(image):
+    def waiting(image, *_):
         inside[image.width - 1].set()
         assert go_on[image.width - 1].wait(60)
         return image

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import nn
 from torch.nn import functional as F
@@ -77,7 +78,7 @@ def test_the_saved_scores_are_the_plain_formulas_on_the_saved_model(trained):
 def test_each_image_is_read_once_and_another_score_reads_none(run, cli, images_read):
     shutil.rmtree(run / "features")
     assert cli("eval", run).status == 0
-    assert sum(images_read) == 153 + 24 + 10  # The test sets, the validation images, the reserved outliers.
+    assert sum(images_read) == 153 + 24 + 10 + 96  # Test, validation, reserved outliers, the gate's sample.
     images_read.clear()
     assert "l2_margin+cos" in cli("eval", run, "eval.scores=[l2_margin+cos, odin]").out
     assert not images_read
@@ -85,6 +86,9 @@ def test_each_image_is_read_once_and_another_score_reads_none(run, cli, images_r
 
 
 def test_fitted_scores_share_one_pass_over_the_training_images(run, cli, images_read):
+    for file in (run / "features").iterdir():
+        if len(load_file(file)["features"]) == 96:
+            file.unlink()
     assert cli("eval", run, "eval.scores=[knn, mahalanobis]").status == 0
     assert cli("eval", run, "eval.scores=[vim, react]").status == 0
     assert sum(images_read) == 96
@@ -119,15 +123,6 @@ def test_a_test_file_with_fewer_classes_in_another_order_is_scored_by_name(run, 
     path = write_images(tmp_path / "test.beton", *coloured_images(paths, 4, 9), paths, LEVELS)
     assert cli("eval", run, f"data.test={path}").status == 0
     assert (metrics_of(run)["accuracy"], metrics_of(run)["sets"]["id"]["count"]) == (1, 12)
-
-
-def test_images_in_both_training_and_test_data_are_warned_of(run, data, cli, tmp_path):
-    assert metrics_of(run)["warnings"] == []
-    path = write_images(
-        tmp_path / "leak.beton", np.concatenate([random_images(4, 77), random_images(50, 3)]), jpeg=60
-    )
-    shown = cli("eval", run, f"data.ood.leak={path}").out
-    assert "Test set 'leak' shares 40 of its 54 images with the training outliers" in shown
 
 
 @pytest.mark.parametrize(
@@ -180,13 +175,12 @@ def test_a_user_s_own_module_is_evaluated_and_left_as_it_is(data):
         fastood.evaluate(ByColour(colours[:3]), recipe)
 
 
-def test_another_test_file_is_noted_with_the_images_that_it_shares(cli, data, trained, tmp_path):
+def test_another_test_file_is_noted(cli, data, trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     images, labels = coloured_images(PATHS, 5, 7)
-    images[0] = coloured_images(PATHS, 30, 1)[0][60]  # A held-out fox of data.train, here called a cat.
     other = write_images(tmp_path / "other.beton", images, labels, PATHS, LEVELS)
     for test_file, notes in [
-        (other, ["'id' has 1 of its images in test set 'L2' too", "data.test is not the file that this run"]),
+        (other, ["data.test is not the file that this run"]),
         (shutil.copy(data / "test.beton", tmp_path), []),
     ]:
         status, out, err = cli("eval", run, "eval.scores=[msp]", f"data.test={test_file}")

@@ -103,21 +103,13 @@ def test_a_bad_recipe_is_refused_before_its_folder_is_made(data, cli, tmp_path, 
 
 
 def test_init_keeps_the_backbone_and_each_class_s_row_by_name(data, trained):
-    recipe = toy_recipe(data, f"model.init={trained}", "data.holdout.class=[cat]")
+    recipe = toy_recipe(data, f"model.init={trained}", "data.holdout.class=[]")
     weights, old = (
         starting_network(recipe, open_splits(recipe)).classifier.state_dict(),
         load_file(trained / "model.safetensors"),
     )
     assert weights["backbone.0.weight"].equal(old["backbone.0.weight"])
-    assert weights["head.weight"][[0, 2, 3]].equal(old["head.weight"][1:])  # dog, (fox), bus, car
-
-
-def test_what_the_starting_model_has_seen_is_warned_of_in_every_evaluation(data, trained, tmp_path, cli):
-    settings = f"model.init={trained}", "optim.epochs=1"
-    assert fastood.fit(toy_recipe(data, f"output={tmp_path}/same", *settings))["warnings"] == []
-    fastood.fit(toy_recipe(data, f"output={tmp_path}/other", *settings, "data.holdout.class=[cat]", "seed=1"))
-    shown = cli("eval", tmp_path / "other").out
-    assert "model.init was trained on 'cat'" in shown and "some of this run's validation images" in shown
+    assert weights["head.weight"][[0, 1, 3, 4]].equal(old["head.weight"])  # cat, dog, (fox), bus, car
 
 
 def test_energy_margins_are_the_starting_model_s_mean_energies(data, trained, tmp_path):

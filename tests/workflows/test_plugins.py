@@ -165,8 +165,8 @@ def test_a_run_of_hand_filled_tables_is_reported_and_predicts(data, home, cli, f
 
 
 def test_evaluate_fits_a_score_without_a_folder(data, run):
-    metrics = fastood.evaluate(fastood.Detector.load(run).classifier, toy_recipe(data, *OWN))
-    saved = json.loads((run / "metrics.json").read_text())
+    network, recipe = fastood.Detector.load(run).classifier, toy_recipe(data, *OWN, "output=imported")
+    metrics, saved = fastood.evaluate(network, recipe), fastood.evaluate(network, recipe, save=True)
     assert [row["auroc"] for row in metrics["rows"]] == pytest.approx([row["auroc"] for row in saved["rows"]])
 
 

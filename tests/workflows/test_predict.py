@@ -25,14 +25,15 @@ def save_all(folder, images):
 
 def test_the_confusion_matrix_counts_the_verdicts_of_the_saved_scores(trained):
     metrics, table = json.loads((trained / "metrics.json").read_text()), np.load(trained / "scores.npz")
-    upper, lower = metrics["detector"]["upper"], metrics["detector"]["lower"]
+    upper, domain = metrics["detector"]["upper"], metrics["detector"]["domain"]
     for name in ("id", "L1", "L2", "noise"):
-        scores = table["msp"][table["set"] == name]
-        between = (lower <= scores) & (scores < upper)
+        rows = table["set"] == name
+        inside = np.load(trained / "margins.npz")["domain_knn"][rows] >= domain
+        passes = table["msp"][rows] >= upper
         expected = {
-            "known": sum(scores >= upper),
-            "semantic_ood": sum(between),
-            "true_ood": sum(scores < lower),
+            "known": sum(inside & passes),
+            "semantic_ood": sum(inside & ~passes),
+            "true_ood": sum(~inside),
         }
         assert metrics["confusion"][name] == expected
     assert metrics["confusion"]["noise"]["true_ood"] > 15 and metrics["confusion"]["id"]["known"] > 30
@@ -40,14 +41,15 @@ def test_the_confusion_matrix_counts_the_verdicts_of_the_saved_scores(trained):
 
 def test_thresholds_do_not_move_with_the_test_data_but_with_a_calibration_set(trained, cli, tmp_path):
     def thresholds(*overrides):
-        assert cli("eval", run, *overrides).status == 0
-        return json.loads((run / "detector.json").read_text())
+        assert cli("eval", run, "detector.domain_score=msp", *overrides).status == 0
+        saved = json.loads((run / "detector.json").read_text())
+        return saved["upper"], saved["lower"]
 
     run = shutil.copytree(trained, tmp_path / "run")
     before = thresholds()
-    assert thresholds("data.test=train.beton", "data.ood={}") == before
+    assert thresholds("data.test=train.beton", "data.keep_copies=true", "data.ood={}") == before
     after = thresholds(f"detector.calibration={write_images(tmp_path / 'more.beton', random_images(9, 8))}")
-    assert after["upper"] == before["upper"] and after["lower"] != before["lower"]
+    assert after[0] == before[0] and after[1] != before[1]
 
 
 def test_score_gives_every_score_of_the_evaluation(trained, cli, tmp_path):
@@ -56,7 +58,14 @@ def test_score_gives_every_score_of_the_evaluation(trained, cli, tmp_path):
     shutil.rmtree(run / "features")
     detector, table = fastood.Detector.load(run), np.load(run / "scores.npz")
     scores = detector.score(random_images(23, 4))
-    assert detector.classes == KNOWN and list(scores) == ["odin", "knn+cos", "rmds", "energy", "msp"]
+    assert detector.classes == KNOWN and list(scores) == [
+        "odin",
+        "knn+cos",
+        "rmds",
+        "energy",
+        "msp",
+        "domain_knn",
+    ]
     for name in ("odin", "knn+cos", "rmds", "energy"):
         np.testing.assert_allclose(scores[name], table[name][table["set"] == "noise"], rtol=100 * TOLERANCE)
     with pytest.raises(fastood.InputError, match="Expected uint8 images"):
@@ -71,14 +80,14 @@ def test_predict_prepares_files_as_conversion_did_and_needs_only_the_run(data, c
     beton = tmp_path / "set.beton"
     cli("convert", "folder", tmp_path / "images", beton, "--size", 12, "--fit", fit)
     files = f"data.train={beton}", f"data.test={beton}", "data.holdout={}", "data.ood={}"
-    fastood.fit(toy_recipe(data, *files, f"output={tmp_path}/run"))
+    fastood.fit(toy_recipe(data, *files, "data.keep_copies=true", f"output={tmp_path}/run"))
     beton.unlink()
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     lines = [
         json.loads(line) for line in cli("predict", moved, tmp_path / "images", "--json").out.splitlines()
     ]
     table = np.load(moved / "scores.npz")
-    assert list(lines[0]) == ["path", "class", "score", "verdict", "probability"]
+    assert list(lines[0]) == ["path", "class", "score", "verdict", "domain_score", "probability"]
     assert lines[0]["path"] == str(tmp_path / "images/cat/000.png")
     assert [line["class"] for line in lines] == table["prediction"].tolist()
     np.testing.assert_allclose([line["score"] for line in lines], table["msp"], atol=TOLERANCE)

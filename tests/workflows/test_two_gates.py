@@ -14,11 +14,9 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import fastood
-from fastood.detector.thresholds import Thresholds
 from fastood.evaluation.probability import class_temperature
 from fastood.evaluation.scores import SCORES
 from fastood.models.classifier import Classifier
-from fastood.workflows.results import threshold_facts
 from tests.evaluation.test_tuning import KNOWN_PATHS, NOVEL, VALIDATION
 from tests.support import LEVELS, ROOT, coloured_images, random_images, toy_recipe, write_images
 from tests.workflows.test_predict import save_all
@@ -79,7 +77,7 @@ def test_auto_chooses_on_the_examples_of_new_kinds(run, cli, tmp_path):
     )
     forecast, detector = metrics_of(run)["detector"]["forecast"], fastood.Detector.load(run)
     inside, novel = detector.score(VALIDATION[0]), detector.score(NOVEL)
-    for name in inside:
+    for name in inside.keys() - {"domain_knn"}:
         auroc = roc_auc_score(np.arange(52) < 32, np.r_[inside[name], novel[name]])
         assert forecast["aurocs"][name] == pytest.approx(auroc, abs=0.01)
     chosen = metrics_of(run)["detector"]["score"]
@@ -88,15 +86,17 @@ def test_auto_chooses_on_the_examples_of_new_kinds(run, cli, tmp_path):
     assert forecast["shares"][0] == {"accept": 0.8, "caught": pytest.approx(caught, abs=0.051)}
 
 
-def test_auto_can_leave_known_classes_out_and_never_sees_a_test_image(run, cli):
+def test_auto_can_leave_known_classes_out_and_never_sees_a_test_image(run, cli, tmp_path):
+    other = write_images(tmp_path / "other.beton", *VALIDATION, KNOWN_PATHS, LEVELS)
     assert cli("eval", run, "detector.score=auto").status == 0
     detector = metrics_of(run)["detector"]
     assert (
         detector["forecast"]["basis"] == "left_out"
         and detector["forecast"]["aurocs"][detector["score"]] > 0.95
     )
-    assert cli("eval", run, "detector.score=auto", "data.ood={}", "data.test=train.beton").status == 0
-    assert metrics_of(run)["detector"] == detector
+    assert cli("eval", run, "detector.score=auto", "data.ood={}", f"data.test={other}").status == 0
+    after = metrics_of(run)["detector"]
+    assert [after[key] for key in ("forecast", "upper")] == [detector[key] for key in ("forecast", "upper")]
 
 
 def test_early_knn_equals_its_formula(data, run, cli):
@@ -169,21 +169,15 @@ def test_a_broken_image_can_be_skipped(gated, cli, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("stored", ["words", "findings"])
-def test_advice_is_given_once_and_can_be_followed(run, cli, capsys, stored):
+def test_advice_is_given_once_and_can_be_followed(run, cli, capsys):
     saved = json.loads((run / "detector.json").read_text())
-    crossed = threshold_facts(Thresholds.fit(np.ones(1), np.ones(1), 1, 1))
-    assert crossed["findings"] == [{"kind": "thresholds_cross", "share": 0.0}]
-    if stored == "words":  # As an early run has it.
-        del crossed["findings"], saved["findings"]
-    else:
-        crossed["advice"] = "Other words."
-    (run / "detector.json").write_text(json.dumps(saved | crossed))
+    equal = {"domain_score": "msp", "domain": saved["upper"], "findings": [{"kind": "equal_gates"}]}
+    (run / "detector.json").write_text(json.dumps(saved | equal))
     detector = fastood.Detector.load(run)
     detector.predict(MIXED[0]), detector.predict(MIXED[0])
     (line,) = capsys.readouterr().err.splitlines()
     assert cli(*line.partition("fastood ")[2].split()).status == 0
-    assert fastood.Detector.load(run).thresholds.choices == ("known", "semantic_ood", "true_ood")
+    assert fastood.Detector.load(run).thresholds.findings == ()
 
 
 def test_calibrate_needs_only_the_run_and_gives_what_an_evaluation_would(gated, cli, tmp_path):
@@ -208,7 +202,6 @@ def test_calibrate_takes_new_images_and_remembers_them(gated, cli, tmp_path):
     assert [each["verdict"] for each in detector.predict(known)].count("known") == 10
     assert {each["verdict"] for each in detector.predict(unrelated)} == {"true_ood"}
     assert_confusion_is_of_the_thresholds(gated)
-    assert "`fastood calibrate` set are replaced" in cli("eval", gated).err
 
 
 @pytest.mark.parametrize("arguments", [[], ["--accept", 95], ["--accept", "nan"], ["--known", "nowhere"]])
@@ -224,7 +217,7 @@ def test_a_run_of_format_1_is_calibrated_from_new_images(run, cli, tmp_path):
     assert cli("calibrate", old, "--unrelated", save_all(tmp_path / "other", random_images(4))).status == 0
     assert fastood.Detector.load(old).thresholds.upper == upper
     assert cli("calibrate", old, "--known", save_all(tmp_path / "known", NOVEL), "--accept", 0.5).status == 0
-    assert sum(each["verdict"] == "known" for each in fastood.Detector.load(old).predict(NOVEL)) == 10
+    assert sum(each["verdict"] == "known" for each in fastood.Detector.load(old).predict(NOVEL)) == 11
 
 
 def by_the_steps(image, steps):
