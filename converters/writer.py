@@ -53,8 +53,8 @@ def write_beton(
 ) -> int:
     """Write `path` whole or not at all. The same images and settings give the same bytes.
 
-    With `near_copies`, true or a rule, those join the samples' groups. `sides` may tie images to a side of the
-    split. If `preparation` has no range and an image needs one, it is chosen. Returns how many sources
+    With `near_copies`, true or a rule, those join the samples' groups. `sides` may tie images to a side of
+    the split. If `preparation` has no range and an image needs one, it is chosen. Returns how many sources
     were elongated.
     """
     class_paths = tuple(tuple(map(canonical, class_path)) for class_path in images.paths)

@@ -55,7 +55,7 @@ def assignment(recipe: Recipe, files: DataFiles, imported: bool) -> Assignment:
 
 
 def near_copies(squares: np.ndarray, classes: Iterable[np.ndarray]) -> np.ndarray:
-    """The pairs that formats 3 and 4 grouped. Only these give such a built run the beton that it had again."""
+    """The pairs that formats 3 and 4 grouped. Only these give such a built run its beton again."""
 
     def similarities(members: np.ndarray) -> np.ndarray:
         own = squares[members].astype(np.float32)

@@ -71,7 +71,7 @@ def calibrate(
             else calibration
         )
         thresholds = completed.thresholds(settings["accept"], settings["reject"])
-        facts: dict[str, Any] = {"calibrated": True, "fixed": False}
+        facts: dict[str, Any] = {"calibrated": True}
         facts["other_unrelated_images"] = bool(unrelated or saved.get("other_unrelated_images"))
         if known:  # The forecast was made for images that were taken as the first ones were.
             facts |= {"forecast": None, "other_known_images": True}
@@ -79,6 +79,8 @@ def calibrate(
         confusion = verdict_counts(thresholds, tested, result.members, result.is_judged)
         facts |= threshold_facts(thresholds, calibration, confusion, saved | facts, result.is_judged)
         metrics["confusion"] = confusion
+        for each in (saved, metrics["detector"]):
+            each.pop("fixed", None)
         metrics["detector"] |= facts
         metrics["settings"]["detector"] = settings
         with run.replacing_results() as replacement:

@@ -1,6 +1,7 @@
 """Evaluation by itself: of a finished run, or of a network that was trained elsewhere."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +51,20 @@ def evaluate(
     names = output_names(splits, classifier.head.out_features, classes, "`classes`")
     if save:
         network = network_like(model, classifier, card_for(recipe, names, splits.preprocessing))
-        return save_imported(recipe, splits, network, device)
+        return save_imported(recipe, splits, replace(network, guessed_order=not classes), device)
     check_evaluable(recipe, splits, classifier, device)
     warnings = data_warnings(splits)
-    return evaluate_into(None, recipe, splits, classifier, names, Sources(device), warnings, foreign=True)
+    return evaluate_into(
+        None,
+        recipe,
+        splits,
+        classifier,
+        names,
+        Sources(device),
+        warnings,
+        foreign=True,
+        guessed_order=not classes,
+    )
 
 
 def evaluate_runs(

@@ -18,6 +18,7 @@ from fastood.reporting.page import write_run_page
 from fastood.runs.folder import Run
 from fastood.scores.registry import extra_activations
 from fastood.scores.trial import try_scores
+from fastood.system.errors import InputError
 from fastood.system.ranks import Ranks
 from fastood.system.terminal import note
 from fastood.workflows.class_names import order_warnings
@@ -53,6 +54,7 @@ def evaluate_into(
     warnings: list[str],
     *,
     foreign: bool = False,
+    guessed_order: bool = False,
     fresh_thresholds: bool = False,
     ranks: Ranks = ONE_PROCESS,
     log: Log | None = None,
@@ -60,7 +62,8 @@ def evaluate_into(
 ) -> dict[str, Any]:
     """Returns what metrics.json holds. The caller has the lock of `run`; without one, nothing is written.
 
-    A `foreign` network was trained elsewhere, and its classes or its input may be other than we think.
+    A `foreign` network was trained elsewhere, and its classes or its input may be other than we think. With
+    `guessed_order`, nobody has named its classes, so results that another order fits far better are refused.
     """
     scores = score_sets(recipe, splits, classifier, classes, sources, ranks, run)
 
@@ -70,7 +73,10 @@ def evaluate_into(
         if foreign:
             labels, given = (scores.test[key][scores.test["set"] == ID] for key in ("label", "prediction"))
             metrics["warnings"] += _chance_warnings(metrics["accuracy"], len(classes))
-            metrics["warnings"] += order_warnings(classes, labels, given)
+            better = order_warnings(classes, labels, given)
+            if better and guessed_order:
+                raise InputError(f"{better[0]} To keep the present order, list that.")
+            metrics["warnings"] += better
         if run:
             is_moved = kept.facts.get("other_known_images") and run.examples_file.exists()
             examples = run.examples() if is_moved else examples_of(splits, classifier, scores)

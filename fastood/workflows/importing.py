@@ -50,6 +50,7 @@ class Imported:
     source: str  # A file, a pretrained model's name, or a module's class.
     digest: str  # Of the weights.
     warnings: Sequence[str] = ()
+    guessed_order: bool = False  # Of its classes.
 
     @classmethod
     def of(cls, classifier: Classifier, card: ModelCard, source: str) -> "Imported":
@@ -90,7 +91,7 @@ def import_checkpoint(
         outputs = network.classifier.head.out_features
         classes = classes or _recorded_classes(source, splits, outputs)
         network = network.with_card(classes=tuple(output_names(splits, outputs, classes, "--classes")))
-        network = replace(network, warnings=normalisation_warnings(recipe, source))
+        network = replace(network, warnings=normalisation_warnings(recipe, source), guessed_order=not classes)
     metrics = save_imported(recipe, splits, network, best_device())
     note(f"Saved in {recipe.output}.")
     return metrics
@@ -182,6 +183,7 @@ def save_imported(
             return evaluate_into(
                 *(run, recipe, splits, classifier, card.classes, Sources(device), warnings),
                 foreign=not recipe.model.zero_shot,
+                guessed_order=network.guessed_order,
                 # A finished run stays as it is until its new results are ready.
                 before_saving=record if is_saved else None,
             )

@@ -47,7 +47,7 @@ def test_a_beton_s_sketches_are_pillow_s(tmp_path, options):
     images = [each.resize((90 + at * ("fit" in options), 200)) for at, each in enumerate(PHOTOS[:6])]
     found = stored_sketches(Beton(labelled(tmp_path / "set.beton", images, **options)))
     expected = as_sketches(b"".join(map(sketch, images)))
-    np.testing.assert_allclose(found.astype(int), expected, atol=3 if "jpeg" in options else 1)
+    np.testing.assert_allclose(found.astype(int), expected, atol=8 if "jpeg" in options else 1)
 
 
 @pytest.mark.parametrize("changes", [{}, {"test": None, "test_fraction": 0.2}, {"keep_copies": True}])

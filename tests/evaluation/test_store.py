@@ -32,7 +32,7 @@ def test_stretches_and_chunks_change_no_score_and_no_logits_are_kept(run, cli, m
         else:
             assert np.array_equal(values, whole[name])
     shapes = [each.shape for file in (run / "features").iterdir() for each in load_file(file).values()]
-    assert {width for _, width in shapes} == {64, 24} and max(rows for rows, _ in shapes) == 10
+    assert {width for _, width in shapes} == {64, 16} and max(rows for rows, _ in shapes) == 10
 
 
 @pytest.mark.parametrize(("source", "resident"), [("auto", False), ("streamed", False), ("resident", True)])

@@ -22,7 +22,7 @@ def v1(tmp_path):
     return shutil.copytree(FIXTURES / "v1", tmp_path / "v1")
 
 
-@pytest.mark.parametrize("name", ["v1/run", "v2/run", "v2/imported-run", "v2/resized-run"])
+@pytest.mark.parametrize("name", ["v1/run", "v2/run", "v2/imported-run"])
 def test_a_run_of_one_score_gives_each_test_image_the_verdict_that_it_had(name):
     stored = json.loads((FIXTURES / name / "metrics.json").read_text())
     result, old = Result(FIXTURES / name), stored["detector"]

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import simplejpeg
 import torch
+from PIL import Image
 from scipy.spatial.distance import cdist
 
+from fastood.images.photo_crops import photo_crops
 from fastood.models.image_statistics import image_statistics
 from fastood.scores.keys import eval_settings
 from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
@@ -12,10 +15,10 @@ def slow_statistics(image):
     found = [*image.mean((1, 2)), *np.log(image.std((1, 2)) + 0.02)]
     red, green, blue = image
     planes = np.array([image.mean(0), red - blue, green - (red + blue) / 2])
-    for _ in range(3):
+    for count in (1, 1, 3):
         if min(planes.shape[1:]) > 1:
             for axis in (1, 2):
-                found += [*np.log(np.abs(np.diff(planes, axis=axis)).mean((1, 2)) + 0.002)]
+                found += [*np.log(np.abs(np.diff(planes[:count], axis=axis)).mean((1, 2)) + 0.01)]
             height, width = planes.shape[1] // 2, planes.shape[2] // 2
             planes = planes[:, : 2 * height, : 2 * width].reshape(3, height, 2, width, 2).mean((2, 4))
     return found
@@ -31,6 +34,18 @@ def domain_knn(known, others):
 def test_the_image_statistics_equal_their_formula(shape):
     images = torch.randn(3, 3, *shape).double()
     np.testing.assert_allclose(image_statistics(images), [slow_statistics(each.numpy()) for each in images])
+
+
+def test_a_jpeg_has_the_statistics_of_its_source():
+    def statistics(images):
+        return image_statistics(torch.tensor(np.stack(images)).permute(0, 3, 1, 2) / 64).numpy()
+
+    sources = [np.asarray(Image.fromarray(each).resize((32, 32))) for each in photo_crops(60, range(60, 200))]
+    stored = [
+        simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(each, 90, colorsubsampling="420")) for each in sources
+    ]
+    moved = np.abs(statistics(stored) - statistics(sources)).mean(0)
+    assert (moved < 0.15 * statistics(sources).std(0)).all()
 
 
 def test_domain_knn_equals_its_formula():

@@ -72,7 +72,7 @@ def test_one_image_classes_and_awkward_batches(data, tmp_path, batch_size):
     )
     metrics = fastood.fit(toy_recipe(data, f"output={tmp_path}/run", *settings))
     assert json.loads((tmp_path / "run/run.json").read_text())["steps"] == 2 * max(1, 13 // batch_size)
-    assert metrics["confusion"] == {} and "data.val_fraction" in metrics["detector"]["advice"]
+    assert metrics["detector"]["acceptance"]["from_test"]  # No image is left to validate on.
 
 
 def test_bfloat16_keeps_the_weights_and_logits_in_float32(data, tmp_path):

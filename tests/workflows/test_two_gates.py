@@ -243,7 +243,8 @@ def test_the_onnx_file_gives_the_detector_s_answers(run, cli, tmp_path, gates):
     assert outcome.status == 0, outcome.err
     session = onnxruntime.InferenceSession(tmp_path / "out.onnx")
     facts = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
-    images = [Image.fromarray(each).resize((31, 17)) for each in MIXED]
+    images = [Image.fromarray(each).resize((31, 17)) for each in MIXED[::2]]
+    images += map(Image.fromarray, MIXED[1::2])  # Not blurred, so that some pass the domain gate.
     pixels = np.stack([by_the_steps(image, facts["resize"]) for image in images])
     labels, verdicts, scores, _ = session.run(
         ["class", "verdict", "score", "domain_score"], {"images": pixels}
