@@ -7,7 +7,8 @@ from itertools import zip_longest
 from pathlib import Path
 
 from fastood.beton.catalog import ClassPath
-from fastood.converters.csv_rows import PANDAS_NAMES, Rows, as_it_reads, read_rows
+from fastood.converters.csv_rows import PANDAS_NAMES, Rows, as_it_reads, loose_spelling, read_rows
+from fastood.converters.labels import without_decimals
 from fastood.system.errors import InputError, listing
 
 ID_NAMES = re.compile(r"#|id|idx|no\.?|nr\.?|number|row", re.IGNORECASE)
@@ -48,7 +49,7 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
             )
         # A slip in a group's name would split the group, and so change the levels of held-out classes.
         for depth, name in enumerate(path[:-1]):
-            loosely = _bare(unicodedata.normalize("NFKC", name)).casefold().rstrip(".")
+            loosely = loose_spelling(_bare(name))
             if (first := spellings.setdefault((*path[:depth], loosely), name)) != name:
                 raise InputError(f"{table}, line {line}: {name!r} is {first!r} further up. Spell it one way.")
     by_class = {_bare(name): path for name, path in by_class.items()} | by_class
@@ -66,8 +67,8 @@ def read_hierarchy(table: Path, classes: Sequence[str]) -> tuple[ClassPath, list
 
 
 def _bare(name: str) -> str:
-    """Also without the joiners that some scripts need."""
-    return as_it_reads("".join(char for char in name if unicodedata.category(char) != "Cf"))
+    """Also drop the joiners that some scripts need, and a whole number's decimals."""
+    return without_decimals(as_it_reads("".join(char for char in name if unicodedata.category(char) != "Cf")))
 
 
 def _without_row_numbers(rows: Rows) -> Rows:

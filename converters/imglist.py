@@ -6,11 +6,12 @@ from pathlib import Path
 
 from fastood.beton.catalog import UNLABELLED
 from fastood.converters.encoding import Sample
+from fastood.converters.labels import NO_CLASS, without_decimals
 from fastood.converters.writer import ImageSet
 from fastood.system.errors import InputError
 from fastood.system.files import read_text
 
-LABEL = re.compile(r"-1|[0-9]{1,18}")
+LABEL = re.compile(NO_CLASS + "|[0-9]{1,18}")
 
 
 def imglist_images(image_list: Path, source: Path) -> ImageSet:
@@ -29,6 +30,7 @@ def list_entries(image_list: Path, source: Path) -> list[tuple[str, int]]:
     entries = []
     for origin, line in list_lines(image_list):
         *name, label = line.rsplit(maxsplit=1)  # From the right, since a path may hold spaces.
+        label = without_decimals(label)
         if not name or not LABEL.fullmatch(label):
             raise InputError(
                 f"{origin}: expected a path, a space and a label (0, 1, ..., or -1 for none), "
@@ -41,7 +43,7 @@ def list_entries(image_list: Path, source: Path) -> list[tuple[str, int]]:
 
 
 def listed_images(entries: list[tuple[str, int]], source: Path) -> ImageSet:
-    numbers = sorted({number for _, number in entries} - {-1})
+    numbers = sorted({number for _, number in entries} - {int(NO_CLASS)})
     labels = {number: label for label, number in enumerate(numbers)}
     samples = (Sample(name, source / name, labels.get(number, UNLABELLED)) for name, number in entries)
     return ImageSet(samples, len(entries), [(str(number),) for number in numbers])

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,36 +11,54 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from fastood.converters.shards import Choice, Shard, distinct_names, find_shards, sharded_images
+from fastood.converters.columns import (
+    Columns,
+    check_no_labels,
+    heading_word,
+    label_column,
+    named_column,
+)
+from fastood.converters.labels import BadLabel, class_name, group_name, label_text
+from fastood.converters.shard_files import find_shards, partition_values
+from fastood.converters.shards import (
+    NAMES_FILE,
+    Choice,
+    Shard,
+    distinct_names,
+    listed_class_names,
+    sharded_images,
+)
 from fastood.converters.writer import ImageSet
 from fastood.images.opening import ImageSource
 from fastood.system.errors import InputError, first_line, listing, suggestion
-from fastood.system.terminal import note
+from fastood.system.faults import is_out_of_memory
 
-LABEL_COLUMNS = ("label", "labels", "class", "cls")
-BATCH_ROWS = 64
+BATCH_BYTES = 4 << 20
+MOST_BATCH_ROWS = 64
 BUFFER_BYTES = 1 << 20  # Without it a whole row group is read at once.
+BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def parquet_images(
-    source: Path, image: str | None, label: str | None, split: str | None, choice: Choice
-) -> ImageSet:
-    """`image` and `label` name columns. Without them the first shard's schema decides."""
-    files, shards, order = find_shards(source, (".parquet",), split), list[Shard](), []
-    for name, path in files.items():
+def parquet_images(source: Path, columns: Columns, choice: Choice) -> ImageSet:
+    files = find_shards(source, (".parquet",), choice.split)
+    shards = []
+    damaged = []
+    for name, path in files.paths.items():
         with _opened(path) as file:
-            schema = file.schema_arrow
-            names = _class_names(schema)
-            image = _image_column(path, schema, image)
-            if label or not shards:
-                label = _label_column(path, schema, names, label)
-            if label:
-                classes = _classes(path, file.read([label])[label], label, names.get(label))
-                order += names.get(label, [])
-            else:
-                classes = [None] * file.metadata.num_rows
-        shards.append(Shard(classes, partial(_images, name, path, image)))
-    return sharded_images(source, shards, order, choice)
+            names = _class_names(file.schema_arrow)
+            shards.append(_shard(name, path, file, columns, names or {}))
+        if names is None and any(label.isdecimal() for label in shards[-1].labels):
+            damaged.append(path)
+    # A shard that pandas has rewritten has lost the names that the others keep.
+    known = next((shard.names for shard in shards if shard.names), None) or listed_class_names(files)
+    if damaged and not known:
+        raise InputError(
+            f"{damaged[0]}: its 'huggingface' metadata, which names the classes, cannot be read. "
+            f"Download it again, or put the names in a {NAMES_FILE} beside it."
+        )
+    shards = [replace(shard, names=shard.names or known) for shard in shards]
+    return sharded_images(source, files, shards, choice)
 
 
 @contextmanager
@@ -47,79 +66,104 @@ def _opened(path: Path) -> Iterator[ParquetFile]:
     with path.open("rb") as content:
         try:
             yield ParquetFile(content, buffer_size=BUFFER_BYTES, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise InputError(
+                    f"Memory ran out while reading {path}. Free some, or write the shard again "
+                    "with smaller row groups, such as row_group_size=100."
+                ) from None
             raise InputError(
                 f"{path} is cut short, damaged or no Parquet file: {first_line(error)} Download it again."
             ) from None
 
 
-def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """Of each column that `datasets` has marked as a ClassLabel."""
-    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
-    return {
-        column: distinct_names(list(map(str, facts["names"])))
-        for column, facts in (features or {}).items()
-        if isinstance(facts, dict) and facts.get("names")
-    }
+def _shard(name: str, path: Path, file: ParquetFile, columns: Columns, names: dict[str, list[str]]) -> Shard:
+    schema = file.schema_arrow
+    image = _image_column(path, schema, columns.image)
+    partitions = partition_values(name)
+    headings = [each for each in dict.fromkeys([*schema.names, *partitions]) if each != image]
+
+    def values(heading: str | None) -> list[object]:
+        if heading in schema.names:
+            return file.read([heading], use_threads=False)[heading].to_pylist()
+        value = partitions.get(heading or "", NULL_PARTITION)
+        return [None if value == NULL_PARTITION else value] * file.metadata.num_rows
+
+    group = columns.group and named_column(path, headings, columns.group, "--group")
+    split = next((each for each in headings if heading_word(each) == "split"), None)
+    label = columns.label and named_column(path, headings, columns.label, "--label")
+    if not label and not columns.unlabelled:
+        others = [
+            each for each in headings if each not in (group, split) and not _holds_pictures(schema, each)
+        ]
+        label = label_column(path, others, names)
+        if not label:
+            check_no_labels(path, others, values)
+    if label in schema.names and label not in names and pa.types.is_nested(schema.field(label).type):
+        raise InputError(
+            f"{path}: column {label!r} holds {schema.field(label).type}, not one class a row. "
+            "Name another with --label, or pass --unlabelled."
+        )
+    try:
+        labels = list(map(label_text, values(label)))
+    except BadLabel as fault:
+        raise InputError(f"{path}, column {label!r}: {fault}") from None
+    groups = list(map(group_name, values(group)))
+    splits = ["" if value is None else str(value) for value in values(split)]
+    if split in names:
+        splits = [class_name(each, names[split]) or "" for each in splits]
+    return Shard(
+        path, labels, groups, splits, names.get(label or "", []), partial(_images, name, path, image)
+    )
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]] | None:
+    """Give the names of each column that `datasets` has marked as a ClassLabel. None stands for damage."""
+    names = {}
+    try:
+        metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        features = metadata.get("info", {}).get("features") or {}
+        for column, feature in features.items():
+            if isinstance(feature, list):  # Older releases describe a list of values in this way.
+                feature = feature[0]
+            feature = feature.get("feature", feature)
+            if isinstance(feature.get("names"), list):
+                names[column] = distinct_names(list(map(str, feature["names"])))
+            elif not isinstance(feature.get("names"), dict | None):  # A struct may have a field `names`.
+                return None
+    except (ValueError, AttributeError, IndexError):
+        return None
+    return names
+
+
+def _is_image_struct(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
+
+
+def _holds_pictures(schema: pa.Schema, heading: str) -> bool:
+    return any(each.name == heading and _is_image_struct(each.type) for each in schema)
 
 
 def _image_column(path: Path, schema: pa.Schema, wanted: str | None) -> str:
-    columns = [
-        each.name
-        for each in schema
-        if each.type in (pa.binary(), pa.large_binary())
-        or (pa.types.is_struct(each.type) and each.type.get_field_index("bytes") >= 0)
-    ]
+    columns = [each.name for each in schema if each.type in BINARY_TYPES or _is_image_struct(each.type)]
     if not columns:
-        raise InputError(f"{path} has no column of images, only {listing(schema.names)}.")
+        raise InputError(
+            f"{path} has no column of images, only {listing(schema.names)}. "
+            "If one holds their paths, save the shard as CSV for `fastood convert table`."
+        )
     if wanted is None and len(columns) > 1:
         raise InputError(f"{path} has images in {listing(columns)}. Choose one with --image.")
-    if wanted not in (None, *columns):
-        raise InputError(f"{path} has no images in a column {wanted!r}. {suggestion(str(wanted), columns)}")
-    return wanted or columns[0]
-
-
-def _label_column(
-    path: Path, schema: pa.Schema, names: dict[str, list[str]], wanted: str | None
-) -> str | None:
-    if wanted:
-        if wanted not in schema.names:
-            raise InputError(f"{path} has no column {wanted!r}. {suggestion(wanted, schema.names)}")
-        return wanted
-    columns = [each for each in schema.names if each.lower() in LABEL_COLUMNS]
-    columns = columns or [each for each in schema.names if each in names]
-    if len(columns) > 1:
-        raise InputError(f"{path} has labels in {listing(columns)}. Choose one with --label.")
-    if not columns and len(schema.names) > 1:
-        note(f"None of the columns {listing(schema.names)} is taken for labels. --label names one.")
-    return columns[0] if columns else None
-
-
-def _classes(path: Path, column: pa.ChunkedArray, title: str, names: list[str] | None) -> list[str | None]:
-    if pa.types.is_nested(column.type):
-        raise InputError(f"{path}: column {title!r} holds {column.type}, not one class a row. Use --label.")
-
-    def class_of(value: object) -> str | None:
-        if isinstance(value, float) and value.is_integer():  # As pandas leaves a column that has gaps.
-            value = int(value)
-        if value in (None, -1, "") or value != value:
-            return None
-        if isinstance(value, float | bytes):
-            raise InputError(f"{path}: column {title!r} holds {value!r:.40}, which is no class. Use --label.")
-        if not (names and isinstance(value, int)):
-            return str(value)
-        if not 0 <= value < len(names):
-            raise InputError(f"{path} has the label {value}, but names only {len(names):,} classes.")
-        return names[value]
-
-    return list(map(class_of, column.to_pylist()))
+    if wanted is None:
+        return columns[0]
+    column = named_column(path, schema.names, wanted, "--image")
+    if column not in columns:
+        raise InputError(f"{path} has no images in column {column!r}. {suggestion(column, columns)}")
+    return column
 
 
 def _images(shard: str, path: Path, column: str, is_kept: np.ndarray) -> Iterator[tuple[str, ImageSource]]:
-    if not is_kept.any():
-        return
     with _opened(path) as file:
-        batches = file.iter_batches(BATCH_ROWS, columns=[column], use_threads=False)
+        batches = file.iter_batches(_batch_rows(file), columns=[column], use_threads=False)
         for row, cell in enumerate(cell for batch in batches for cell in batch[0].to_pylist()):
             if not is_kept[row]:
                 continue
@@ -127,3 +171,10 @@ def _images(shard: str, path: Path, column: str, is_kept: np.ndarray) -> Iterato
             name = f"{shard}/{row}" + (f"/{Path(own).name}" if own else "")
             # `datasets` can leave an image in a file of its own.
             yield name, path.parent / own if own and content is None else content or b""
+
+
+def _batch_rows(file: ParquetFile) -> int:
+    """A batch is held several times over while it is decoded, so large images come one at a time."""
+    groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+    row_bytes = max(group.total_byte_size // max(group.num_rows, 1) for group in groups)
+    return max(1, min(BATCH_BYTES // max(row_bytes, 1), MOST_BATCH_ROWS))

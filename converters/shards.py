@@ -1,94 +1,97 @@
-"""What the converters of sharded data share: finding one split's files, and choosing among their rows."""
+"""What the converters of sharded data share: naming the classes, and choosing among the rows."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
 from fastood.beton.catalog import UNLABELLED
+from fastood.converters.classes import check_spellings, class_tree, drawn, excluded, note_classless
 from fastood.converters.encoding import Sample
-from fastood.converters.folder import SPLIT_WORD, SPLITS, class_tree, drawn, excluded
+from fastood.converters.labels import BadLabel, check_labels, class_name
+from fastood.converters.shard_files import ShardFiles
+from fastood.converters.split_names import ALL, check_groups_apart, chosen_splits
 from fastood.converters.writer import ImageSet
-from fastood.images.finding import is_passed_over
 from fastood.images.opening import ImageSource
-from fastood.system.errors import InputError, listing, suggestion
+from fastood.system.errors import InputError
+from fastood.system.files import read_text
 from fastood.system.names import canonical
 from fastood.system.terminal import note
 
-HUB_SHARD = re.compile(r"(?P<split>.+)-\d{5}-of-(?P<count>\d{5})")
+NAMES_FILE = "classnames.txt"
 
 
 @dataclass(frozen=True)
 class Shard:
-    classes: Sequence[str | None]  # Of each row.
+    """Each of the three lists has a text for each row, which is "" where the row has no such value."""
+
+    path: Path
+    labels: list[str]
+    groups: list[str]
+    splits: list[str]
+    names: Sequence[str]  # The classes that the labels' numbers stand for, if the source names them.
     read: Callable[[np.ndarray], Iterable[tuple[str, ImageSource]]]  # The rows that a mask keeps, by name.
 
 
 @dataclass(frozen=True)
 class Choice:
-    """As `convert folder` has them."""
+    """The options that choose among a source's images."""
 
+    split: str | None = None
     hierarchy: Path | None = None
     exclude: Sequence[str] = ()
     sample: int | None = None
     seed: int = 0
 
 
-def find_shards(source: Path, suffixes: tuple[str, ...], split: str | None) -> dict[str, Path]:
-    """By their names below `source`, with shard 2 before shard 10."""
-    if source.is_file():
-        return {source.name: source}
-    if not source.is_dir():
-        raise InputError(f"{source} is no file or folder. Check the path.")
-    below = (each.relative_to(source) for each in source.rglob("*") if each.name.lower().endswith(suffixes))
-    by_split: dict[str, list[Path]] = {}
-    for path in sorted(below, key=_natural):
-        if not any(map(is_passed_over, path.parts)) and not (source / path).is_dir():
-            by_split.setdefault(_split_of(path), []).append(path)
-    if not by_split:
-        raise InputError(f"{source} holds no {suffixes[0]} file. Check the path.")
-    if split is None and len(by_split) > 1:
-        raise InputError(f"{source} holds the splits {listing(by_split)}. Choose one with --split.")
-    alike = [name for name in by_split if split is None or _usual(name) == _usual(split)]
-    if not alike:
-        raise InputError(f"--split: {source} has no split {split!r}. {suggestion(str(split), by_split)}")
-    paths = by_split[split if split in by_split else alike[0]]
-    if series := [match for path in paths if (match := HUB_SHARD.match(path.name))]:
-        if len(folders := sorted({path.parent for path in paths})) > 1:
-            raise InputError(f"{source} holds several data sets. Name one: {listing(folders)}.")
-        if len(series) != (count := int(series[0]["count"])):
-            note(f"Warning: {source} has {len(series):,} shards of a split that is in {count:,}.")
-    return {path.as_posix(): source / path for path in paths}
+def sharded_images(source: Path, files: ShardFiles, shards: Sequence[Shard], choice: Choice) -> ImageSet:
+    rows = [name for shard in shards for name in _classes_of_rows(shard)]
+    groups = [group for shard in shards for group in shard.groups]
+    in_split = _in_split(source, files, shards, groups, choice.split)
+    declared = list(dict.fromkeys(name for shard in shards for name in shard.names))
+    if not declared:
+        check_labels(source, [label for shard in shards for label in shard.labels])
 
-
-def sharded_images(source: Path, shards: Sequence[Shard], order: Iterable[str], choice: Choice) -> ImageSet:
-    """`order` is the source's own order of classes. Any others follow, by number or else by name."""
-    rows = [each for shard in shards for each in shard.classes]
-    present = {name for name in set(rows) if name is not None}
-    numbered = all(name.isdecimal() for name in present)
-    names = [*(name for name in order if name in present), *sorted(present, key=int if numbered else str)]
-    classes = list(dict.fromkeys(map(canonical, names)))
+    present = {name for name in compress(rows, in_split) if name is not None}
+    classes = _ordered(present, declared)
     left_out = excluded(source, choice.exclude, classes)
     classes = [name for name in classes if name not in left_out]
-    if choice.hierarchy and not classes:
-        raise InputError(f"{source} has no labels, so --hierarchy does not apply.")
-    levels, paths = class_tree(classes, choice.hierarchy)
+    if not choice.hierarchy and not present <= set(declared):  # ImageNet declares Cardigan and cardigan.
+        check_spellings(source, classes)
+    levels, paths = class_tree(source, classes, choice.hierarchy)
 
     numbers = {name: label for label, name in enumerate(classes)}
-    label_of = {name: numbers.get(canonical(name)) for name in present} | {None: UNLABELLED}
-    allowed = np.flatnonzero([label_of[name] is not None for name in rows])
+    labels: dict[str | None, int] = {None: UNLABELLED}
+    labels.update({name: numbers[canonical(name)] for name in present if canonical(name) in numbers})
+    allowed = np.flatnonzero(in_split & np.array([name in labels for name in rows], bool))
     is_kept = np.zeros(len(rows), bool)
     is_kept[allowed[drawn(source, len(allowed), choice.sample, choice.seed)]] = True
 
+    note_classless(list(compress(rows, is_kept)))
+
     def samples() -> Iterator[Sample]:
-        ends = np.cumsum([len(shard.classes) for shard in shards])
-        for shard, mask in zip(shards, np.split(is_kept, ends[:-1]), strict=True):
-            for row, (name, image) in zip(np.flatnonzero(mask).tolist(), shard.read(mask), strict=True):
-                yield Sample(name, image, label_of[shard.classes[row]] or 0)
+        start = 0
+        for shard in shards:
+            mask = is_kept[start : start + len(shard.labels)]
+            if mask.any():
+                kept = (start + np.flatnonzero(mask)).tolist()
+                for row, (name, image) in zip(kept, shard.read(mask), strict=True):
+                    yield Sample(name, image, labels[rows[row]], group=groups[row])
+            start += len(mask)
 
     return ImageSet(samples(), int(is_kept.sum()), paths, levels)
+
+
+def listed_class_names(files: ShardFiles) -> list[str]:
+    """Read the names beside the shards, or above each split's folder, where CLIP Benchmark keeps them."""
+    folder = next(iter(files.paths.values())).absolute().parent
+    for file in (folder / NAMES_FILE, folder.parent / NAMES_FILE):
+        if file.is_file():
+            note(f"The classes are named by {file}.")
+            return distinct_names([line.strip() for line in read_text(file).rstrip().splitlines()])
+    return []
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
@@ -97,16 +100,30 @@ def distinct_names(names: Sequence[str]) -> list[str]:
     return [name if first.setdefault(name, at) == at else f"{name} ({at})" for at, name in enumerate(names)]
 
 
-def _split_of(path: Path) -> str:
-    if match := HUB_SHARD.match(path.name):
-        return match["split"]
-    words = [word[0] for word in SPLIT_WORD.finditer(path.as_posix())]
-    return words[-1] if words else "other"
+def _classes_of_rows(shard: Shard) -> list[str | None]:
+    try:
+        classes = {label: class_name(label, shard.names) for label in dict.fromkeys(shard.labels)}
+    except BadLabel as fault:
+        raise InputError(f"{shard.path}: {fault}") from None
+    return [classes[label] for label in shard.labels]
 
 
-def _usual(split: str) -> str:
-    return SPLITS.get(split.lower(), split.lower())
+def _in_split(
+    source: Path, files: ShardFiles, shards: Sequence[Shard], groups: list[str], wanted: str | None
+) -> np.ndarray:
+    """Mark the rows that --split takes. A split column counts unless the shards' names show several."""
+    if files.split is None:
+        return np.ones(len(groups), bool)
+    splits = [split or files.split for shard in shards for split in shard.splits]
+    chosen = chosen_splits(source, splits or [files.split], wanted)
+    if wanted != ALL:
+        check_groups_apart(source, groups, splits)
+    return np.array([split in chosen for split in splits], bool)
 
 
-def _natural(path: Path) -> list[str | int]:
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", path.as_posix()))]
+def _ordered(present: set[str], declared: Sequence[str]) -> list[str]:
+    """Put the classes in the source's own order. Any others follow, by number or else by name."""
+    is_numbered = all(name.isdecimal() for name in present)
+    names = [name for name in declared if name in present]
+    names += sorted(present, key=int if is_numbered else str)
+    return list(dict.fromkeys(map(canonical, names)))

@@ -1,37 +1,30 @@
 """A table of labels: a row for each image, with its file and class, and perhaps its group and split."""
 
-import os
-import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
 from typing import NamedTuple
 
-from fastood.converters.csv_rows import PANDAS_NAMES, Rows, as_it_reads, read_rows
+from fastood.beton.catalog import UNLABELLED
+from fastood.converters.classes import check_spellings, class_tree, note_classless
+from fastood.converters.columns import Columns
+from fastood.converters.csv_rows import Rows, as_it_reads
 from fastood.converters.encoding import Sample
-from fastood.converters.folder import SPLITS, class_tree
+from fastood.converters.labels import BadLabel, check_labels, class_name, group_name, label_text
+from fastood.converters.locating import Locator, is_one_path
+from fastood.converters.one_hot import one_hot_labels
+from fastood.converters.split_names import SPLITS, check_groups_apart, chosen_splits, usual_split
+from fastood.converters.table_columns import Layout, find_layout, header_and_rows
 from fastood.converters.writer import ImageSet
-from fastood.images.finding import find_images
-from fastood.images.opening import SUFFIXES
-from fastood.system.errors import InputError, listing
-from fastood.system.names import canonical
-from fastood.system.terminal import note
-
-# Matched against a heading in lower case, without spaces and underscores.
-HEADINGS = {
-    "file": re.compile("(file|image|img|photo|picture)s?(file|name|path|id)?|path"),
-    "class": re.compile("(class|label|category)(name)?|classes|labels|target"),
-    "group": re.compile("groups?(id|name)?"),
-    "split": re.compile("split|subset|set"),
-}
-NOTHING = {"", "na", "n/a", "nan", "null", "#n/a"}  # As R, pandas and spreadsheets write an empty group.
+from fastood.system.errors import InputError
 
 
 class Entry(NamedTuple):
     line: int
+    cell: str
     name: str
-    file: Path
-    label: str
+    label: str | None
     group: str
     split: str
 
@@ -39,118 +32,94 @@ class Entry(NamedTuple):
 def table_images(
     table: Path, root: Path, hierarchy: Path | None = None
 ) -> tuple[ImageSet, dict[str, ImageSet]]:
-    """All the images in the table's order, and those of each split that it names."""
-    entries = _entries(table, root)
-    classes = sorted({entry.label for entry in entries})
-    if missing := [name for name in classes if name.casefold() in NOTHING]:
-        note(
-            f"Warning: {listing(missing)} counts as a class. If it marks a missing label, remove those rows."
-        )
-    levels, paths = class_tree(classes, hierarchy)
-    labels = {name: at for at, name in enumerate(classes)}
-
-    def images(own: list[Entry]) -> ImageSet:
-        samples = [Sample(each.name, each.file, labels[each.label], group=each.group) for each in own]
-        return ImageSet(samples, len(samples), paths, levels)
-
-    splits = dict.fromkeys(entry.split for entry in entries if entry.split)
-    return images(entries), {
-        name: images([each for each in entries if each.split == name]) for name in splits
-    }
-
-
-def _entries(table: Path, root: Path) -> list[Entry]:
-    if len(rows := read_rows(table)) < 2:
-        raise InputError(f"{table} has no images. It needs a header, such as file,class, and a row for each.")
-    (_, header), *rows = rows
-    if all(len(cells) == len(header) + 1 for _, cells in rows):  # R gives its row names no heading.
-        header = ("", *header)
-    columns, locate = _columns(table, header, rows), _locator(root)
-    by_file: dict[Path, Entry] = {}
-    for line, cells in rows:
-        where = f"{table}, line {line}"
-        if len(cells) > len(header):
+    """Give all the images of a labelled table in its order, and those of its train, val and test rows."""
+    entries = _entries(table, root, Columns())
+    if all(entry.label is None for entry in entries):
+        raise InputError(f"{table} gives no image a class. Add a column headed 'class'.")
+    for entry in entries:
+        if entry.split and entry.split.casefold() not in SPLITS:
             raise InputError(
-                f"{where} has more cells than the header. Put quotes around a name with a comma."
+                f"{table}, line {entry.line}: the split is {entry.split!r}, but should be train, val or test."
             )
-        own = dict.fromkeys(HEADINGS, "") | {key: cells[at] for key, at in columns.items() if at < len(cells)}
-        label, group, split = (as_it_reads(own[key]) for key in ("class", "group", "split"))
-        if not own["file"] or not label:
-            raise InputError(f"{where} lacks its file or its class. Fill it in, or remove the row.")
-        if "split" in columns and split.casefold() not in SPLITS:
-            raise InputError(f"{where}: the split is {split!r}, but should be train, val or test.")
-        group = "" if group.casefold() in NOTHING else group
-        entry = Entry(line, *locate(own["file"], where), label, group, SPLITS.get(split.casefold(), ""))
-        if (first := by_file.setdefault(entry.file, entry))[3:] != entry[3:]:
+    everything = _image_set(table, root, entries, hierarchy)
+    splits = [usual_split(entry.split) for entry in entries]
+    names = dict.fromkeys(filter(None, splits))
+    return everything, {name: _subset(everything, [each == name for each in splits]) for name in names}
+
+
+def table_split(
+    table: Path, root: Path, columns: Columns, split: str | None, hierarchy: Path | None = None
+) -> ImageSet:
+    """Give the images that `--split` takes. They are numbered by the classes of the whole table."""
+    entries = _entries(table, root, columns)
+    chosen = chosen_splits(table, (entry.split for entry in entries), split)
+    return _subset(_image_set(table, root, entries, hierarchy), [entry.split in chosen for entry in entries])
+
+
+def _image_set(table: Path, root: Path, entries: list[Entry], hierarchy: Path | None) -> ImageSet:
+    classes = sorted({entry.label for entry in entries if entry.label is not None})
+    if not hierarchy:
+        check_spellings(table, classes)
+    note_classless([entry.label for entry in entries])
+    levels, paths = class_tree(table, classes, hierarchy)
+    numbers = {name: at for at, name in enumerate(classes)} | {None: UNLABELLED}
+    samples = [Sample(each.name, root / each.name, numbers[each.label], group=each.group) for each in entries]
+    return ImageSet(samples, len(samples), paths, levels)
+
+
+def _subset(images: ImageSet, is_kept: list[bool]) -> ImageSet:
+    samples = list(compress(images.samples, is_kept))
+    return replace(images, samples=samples, count=len(samples))
+
+
+def _entries(table: Path, root: Path, columns: Columns) -> list[Entry]:
+    header, rows = header_and_rows(table)
+    layout = find_layout(table, header, rows, columns)
+    labels = _labels(table, header, rows, layout)
+    locator = Locator(root, [cells[layout.file] for _, cells in rows])
+    by_file: dict[Path, Entry] = {}
+    for (line, cells), label in zip(rows, labels, strict=True):
+        where = f"{table}, line {line}"
+        cell = cells[layout.file]
+        if not cell:
+            raise InputError(f"{where} lacks its file. Fill it in, or remove the row.")
+        split = "" if layout.split is None else as_it_reads(cells[layout.split])
+        if layout.split is not None and not split:
+            raise InputError(f"{where} lacks its split. Fill it in, or remove the row.")
+        group = "" if layout.group is None else group_name(cells[layout.group])
+        entry = Entry(line, cell, locator.locate(cell, where), label, group, split)
+        first = by_file.setdefault(root / entry.name, entry)
+        if first is entry:
+            continue
+        if not is_one_path(first.cell, cell):
+            raise InputError(
+                f"{where}: {cell!r} and line {first.line}'s {first.cell!r} both lead to {entry.name}. "
+                "Give each image's own path, or remove one of the rows."
+            )
+        if (first.label, first.group, usual_split(first.split)) != (label, group, usual_split(split)):
             raise InputError(
                 f"{where}: line {first.line} says otherwise of {entry.name}. Keep one of the two."
             )
-    _check_groups(table, list(by_file.values()))
-    return list(by_file.values())
+    entries = list(by_file.values())
+    check_groups_apart(table, [entry.group for entry in entries], [entry.split for entry in entries])
+    return entries
 
 
-def _columns(table: Path, header: Sequence[str], rows: Rows) -> dict[str, int]:
-    if any(map(_is_image, header)):
-        raise InputError(f"{table} begins with an image's row. Put a header above it, such as file,class.")
-    words = [re.sub(r"[\W_]", "", as_it_reads(each).casefold()) for each in header]
-    found = {
-        key: [at for at, word in enumerate(words) if like.fullmatch(word)] for key, like in HEADINGS.items()
-    }
-    if len(with_images := [at for at, cell in enumerate(rows[0][1]) if _is_image(cell)]) == 1:
-        found["file"] = with_images
-    taken = {at for places in found.values() for at in places}
-    others = [at for at, each in enumerate(header) if at not in taken and not PANDAS_NAMES.fullmatch(each)]
-    for key in ("class", "file"):
-        if not found[key] and len(others) == 1:
-            found[key], others = others, []
-    for key, places in found.items():
-        if len(places) > 1 or (not places and key in ("file", "class")):
-            raise InputError(
-                f"{table} needs one column headed {key!r}, and no other like it, but has {listing(header)}."
-            )
-    if others:
-        note(
-            f"Passed over in {table}: {listing(header[at] for at in others)}. If a column names the object "
-            "that an image shows, head it 'group'."
+def _labels(table: Path, header: Sequence[str], rows: Rows, layout: Layout) -> Sequence[str | None]:
+    if not layout.labels:
+        return [None] * len(rows)
+    if len(layout.labels) > 1:
+        return [name or None for name in one_hot_labels(table, header, rows, layout.labels)]
+    texts = []
+    for line, cells in rows:
+        try:
+            texts.append(label_text(as_it_reads(cells[layout.labels[0]])))
+        except BadLabel as fault:
+            raise InputError(f"{table}, line {line}: {fault}") from None
+    if not any(texts):
+        raise InputError(
+            f"{table}, line {rows[0][0]} lacks its file or its class, and no row has a class. "
+            "Name the column of classes with --label, or pass --unlabelled."
         )
-    return {key: places[0] for key, places in found.items() if places}
-
-
-def _is_image(cell: str) -> bool:
-    return PurePosixPath(cell).suffix.lower() in SUFFIXES
-
-
-def _locator(root: Path) -> Callable[[str, str], tuple[str, Path]]:
-    """Finds a cell's name and file. The cell may leave out the folders or the suffix."""
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder. Check the path.")
-    by_ending: dict[str, set[str]] = defaultdict(set)
-
-    def locate(cell: str, where: str) -> tuple[str, Path]:
-        name = os.path.normpath(cell.replace("\\", "/"))
-        if os.path.isfile(root / name):  # noqa: PTH113 (it bears a name that is too long)
-            return name, root / name
-        if not by_ending:
-            for each in find_images(root):
-                path = PurePosixPath(canonical(each).casefold())
-                for ending in (path, path.with_suffix(""), path.name, path.stem):
-                    by_ending[str(ending)].add(each)
-        matches = sorted(by_ending.get(canonical(as_it_reads(name)).casefold(), ()))
-        if not matches:
-            raise InputError(f"{where}: {root} has no {cell!r}. Correct the row, or name the images' folder.")
-        if len(matches) > 1:
-            raise InputError(f"{where}: {cell!r} could be {listing(matches, 3)}. Give its whole path.")
-        return matches[0], root / matches[0]
-
-    return locate
-
-
-def _check_groups(table: Path, entries: list[Entry]) -> None:
-    firsts: dict[str, Entry] = {}
-    for entry in entries:
-        if entry.group and (first := firsts.setdefault(entry.group, entry)).split != entry.split:
-            raise InputError(
-                f"{table}, lines {first.line} and {entry.line}: group {entry.group!r} is in both "
-                f"{first.split} and {entry.split}. Keep it in one, or remove the split column to have the "
-                "groups split for you."
-            )
+    check_labels(table, texts)
+    return list(map(class_name, texts))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fastood.cli.arguments import BenchmarkName, DataRoot, SkipBad, Without
-from fastood.system.errors import InputError, listing
+from fastood.system.errors import InputError
 
 if TYPE_CHECKING:
     from fastood.converters.writer import ImageSet
@@ -59,8 +59,18 @@ Exclude = Annotated[
 ]
 SampleSize = Annotated[int | None, typer.Option(min=1, metavar="N", help="Take N images at random.")]
 Split = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Which split, where a folder has several, such as train.")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Take this split, such as train. train+val takes two, and all every one."
+    ),
 ]
+ImageColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="Take the images from this column.")]
+LabelColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="Take the classes from this column.")]
+GroupColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Images with one value in this column stay together in every split."),
+]
+Unlabelled = Annotated[bool, typer.Option("--unlabelled", help="Store no labels, whatever the source has.")]
 Raw = Annotated[bool, typer.Option("--raw", help="Store raw pixels and not JPEGs.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The seed of the random draw.")]
 
@@ -97,9 +107,11 @@ def table(
         Path | None,
         typer.Option(metavar="FOLDER", help="Where the file names start.  [default: the table's]"),
     ] = None,
-    split: Annotated[
-        Literal["train", "val", "test"] | None, typer.Option(help="Take only the rows of this split.")
-    ] = None,
+    image: ImageColumn = None,
+    label: LabelColumn = None,
+    group: GroupColumn = None,
+    unlabelled: Unlabelled = False,
+    split: Split = None,
     size: Size = None,
     fit: Fit = "stretch",
     jpeg: Jpeg = None,
@@ -108,16 +120,12 @@ def table(
     skip_bad: SkipBad = False,
 ) -> None:
     """Convert the images of a table of labels, in its order."""
-    from fastood.converters.table import table_images
+    from fastood.converters.columns import Columns
+    from fastood.converters.table import table_split
     from fastood.system.preparation import Preparation
-    from fastood.system.terminal import note
 
-    everything, splits = table_images(labels, root or labels.parent, hierarchy)
-    if split and split not in splits:
-        raise InputError(f"{labels} has no row whose split is {split}.")
-    if len(splits) > 1 and not split:
-        note(f"Warning: the splits {listing(splits)} all go into one file. --split takes one of them.")
-    images = splits[split] if split else everything
+    columns = Columns(image, label, group, unlabelled)
+    images = table_split(labels, root or labels.parent, columns, split, hierarchy)
     _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
 
 
@@ -125,8 +133,10 @@ def table(
 def parquet(
     source: Annotated[Path, typer.Argument(metavar="FILE_OR_FOLDER", help="A shard, or a folder of them.")],
     output: Output,
-    image: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of images.")] = None,
-    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of classes.")] = None,
+    image: ImageColumn = None,
+    label: LabelColumn = None,
+    group: GroupColumn = None,
+    unlabelled: Unlabelled = False,
     split: Split = None,
     size: Size = None,
     fit: Fit = "stretch",
@@ -139,11 +149,13 @@ def parquet(
     skip_bad: SkipBad = False,
 ) -> None:
     """Convert Parquet shards, as the Hugging Face hub has them, in their order."""
+    from fastood.converters.columns import Columns
     from fastood.converters.parquet import parquet_images
     from fastood.converters.shards import Choice
     from fastood.system.preparation import Preparation
 
-    images = parquet_images(source, image, label, split, Choice(hierarchy, exclude or [], sample, seed))
+    columns = Columns(image, label, group, unlabelled)
+    images = parquet_images(source, columns, Choice(split, hierarchy, exclude or [], sample, seed))
     _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
 
 
@@ -151,6 +163,10 @@ def parquet(
 def webdataset(
     source: Annotated[Path, typer.Argument(metavar="TAR_OR_FOLDER", help="A shard, or a folder of them.")],
     output: Output,
+    image: ImageColumn = None,
+    label: LabelColumn = None,
+    group: GroupColumn = None,
+    unlabelled: Unlabelled = False,
     split: Split = None,
     size: Size = None,
     fit: Fit = "stretch",
@@ -162,12 +178,14 @@ def webdataset(
     group_copies: GroupCopies = False,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Convert WebDataset's tar shards, in their order."""
+    """Convert WebDataset's tar shards, in their order. A sample's suffixes and JSON keys are its columns."""
+    from fastood.converters.columns import Columns
     from fastood.converters.shards import Choice
     from fastood.converters.webdataset import webdataset_images
     from fastood.system.preparation import Preparation
 
-    images = webdataset_images(source, split, Choice(hierarchy, exclude or [], sample, seed))
+    columns = Columns(image, label, group, unlabelled)
+    images = webdataset_images(source, columns, Choice(split, hierarchy, exclude or [], sample, seed))
     _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
 
 

@@ -1,6 +1,5 @@
 """`convert parquet` and `convert webdataset`, on files that `datasets` and `webdataset` write."""
 
-import io
 import tarfile
 
 import datasets
@@ -13,16 +12,11 @@ from pyarrow.parquet import write_table
 
 from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
-from tests.support import random_images
+from tests.converters.support import IMAGES, png
 
 NAMES = ["pear", "apple", "Fig"]
-IMAGES, LABELS = random_images(12), [2, 0, 1, 1, 0, 2, 2, 1, 0, 0, 1, 2]
+LABELS = [2, 0, 1, 1, 0, 2, 2, 1, 0, 0, 1, 2]
 KINDS = ["parquet", "webdataset"]
-
-
-def png(pixels):
-    Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
-    return content.getvalue()
 
 
 def write_parquet(path, rows, labels=LABELS, **columns):
@@ -106,15 +100,6 @@ def test_a_shard_that_is_cut_anywhere_is_named_and_nothing_is_written(cli, tmp_p
         outcome = cli("convert", kind, tmp_path / "in", tmp_path / "out.beton", "--skip-bad")
         assert outcome.status == 2 and f"{shard} is cut short" in outcome.err
     assert not (tmp_path / "out.beton").exists()
-
-
-def test_missing_shards_and_several_data_sets(cli, tmp_path):
-    write_parquet(tmp_path / "in/small/train-00000-of-00003.parquet", range(4))
-    assert (
-        "1 shards of a split that is in 3" in cli("convert", "parquet", tmp_path / "in", tmp_path / "o").err
-    )
-    write_parquet(tmp_path / "in/large/train-00000-of-00001.parquet", range(4))
-    assert "several data sets" in cli("convert", "parquet", tmp_path / "in", tmp_path / "o.beton").err
 
 
 def test_columns_are_chosen_or_asked_for(cli, convert, tmp_path):

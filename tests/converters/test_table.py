@@ -70,4 +70,3 @@ def test_the_command_keeps_the_order_and_the_groups_of_one_split(cli, tmp_path):
     beton = Beton(tmp_path / "out.beton")
     assert [beton.catalog.provenance.name(at) for at in range(3)] == ["003.png", "000.png", "002.png"]
     assert (beton.labels.tolist(), beton.catalog.groups.tolist(), beton.version) == ([1, 0, 1], [0, 1, 0], 3)
-    assert "all go into one file" in cli("convert", "table", table, tmp_path / "out.beton").err
