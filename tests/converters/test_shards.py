@@ -11,8 +11,7 @@ from PIL import Image
 from pyarrow.parquet import write_table
 
 from fastood.beton.pictures import stored_image
-from fastood.beton.reader import Beton
-from tests.converters.support import IMAGES, png
+from tests.converters.support import IMAGES, classes_of, png
 
 NAMES = ["pear", "apple", "Fig"]
 LABELS = [2, 0, 1, 1, 0, 2, 2, 1, 0, 0, 1, 2]
@@ -48,13 +47,11 @@ def write_shards(kind, folder, split="train", labels=LABELS):
 
 
 @pytest.fixture
-def convert(cli, tmp_path):
+def convert(converted):
     def call(kind, source, *options):
-        outcome = cli("convert", kind, source, tmp_path / "out.beton", *options)
-        assert outcome.status == 0, outcome.err
-        beton = Beton(tmp_path / "out.beton")
+        beton = converted(kind, source, *options)
         pixels = np.stack([stored_image(beton, at) for at in range(len(beton.labels))])
-        return pixels, [[*beton.catalog.classes, None][label] for label in beton.labels], beton
+        return pixels, classes_of(beton), beton
 
     return call
 
