@@ -377,7 +377,7 @@ def test_a_backslash_in_a_list_parts_folders_unless_a_file_is_so_named(source, o
         (b"three.png 0\n\nfour.png\n", r"list.txt, line 3: expected a path, a space and a label"),
         (b"three.png cat\n", r"line 1: .*found 'three.png cat'"),
         (b"three.png -2\n", r"line 1: "),
-        (b"three.png 1.0\n", r"line 1: "),
+        (b"three.png 1.5\n", r"line 1: "),
         (b"7\n", r"line 1: "),
         (b" \n", r"list.txt is empty"),
         ("three.png 0\n".encode("utf-16"), r"not UTF-8"),
