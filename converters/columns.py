@@ -13,6 +13,8 @@ LABEL_HEADINGS = (
     ("classes", "classname", "labelname", "category", "categoryname", "target"),
     ("choice", "classid", "labelid", "categoryid"),
 )
+# What an image shows, the widest first. A split that parted such a column's values would flatter a model.
+OBJECTS = ("patient", "subject", "participant", "specimen", "lesion")
 # Columns of these names hold no classes, so an unlabelled set may have them.
 METADATA = re.compile(
     "id|key|index|indexlevel0|url|caption|prompt|split|(original)?(width|height)|status|errormessage|exif"
@@ -62,6 +64,12 @@ def label_column(where: object, headings: Sequence[str], marked: Collection[str]
         if found:
             return found[0]
     return None
+
+
+def object_column(headings: Sequence[str]) -> str | None:
+    """Find a column such as patient_id, which groups the images even if no flag names it."""
+    by_word = {heading_word(each): each for each in headings}
+    return next((by_word[word] for name in OBJECTS if (word := f"{name}id") in by_word), None)
 
 
 def is_metadata(heading: str) -> bool:

@@ -17,6 +17,7 @@ from fastood.converters.columns import (
     heading_word,
     label_column,
     named_column,
+    object_column,
 )
 from fastood.converters.labels import BadLabel, class_name, group_name, label_text
 from fastood.converters.shard_files import find_shards, partition_values
@@ -89,7 +90,8 @@ def _shard(name: str, path: Path, file: ParquetFile, columns: Columns, names: di
         value = partitions.get(heading or "", NULL_PARTITION)
         return [None if value == NULL_PARTITION else value] * file.metadata.num_rows
 
-    group = columns.group and named_column(path, headings, columns.group, "--group")
+    free = [each for each in headings if each != columns.label]
+    group = named_column(path, headings, columns.group, "--group") if columns.group else object_column(free)
     split = next((each for each in headings if heading_word(each) == "split"), None)
     label = columns.label and named_column(path, headings, columns.label, "--label")
     if not label and not columns.unlabelled:

@@ -12,6 +12,7 @@ from fastood.converters.columns import (
     label_column,
     may_be_labels,
     named_column,
+    object_column,
 )
 from fastood.converters.csv_rows import PANDAS_NAMES, Rows, read_rows
 from fastood.converters.one_hot import binary_columns, is_one_hot
@@ -90,6 +91,8 @@ def find_layout(table: Path, header: Sequence[str], rows: Rows, columns: Columns
             f"{listing(header)}. Rename them, or name them with --image, --label and perhaps --group. "
             "If there are no classes, pass --unlabelled."
         )
+    if group is None and (heading := object_column([header[at] for at in free])):
+        group = header.index(heading)
     if free and group is None:
         note(
             f"Passed over in {table}: {listing(header[at] for at in free)}. If a column names the object "

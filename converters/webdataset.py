@@ -22,6 +22,7 @@ from fastood.converters.columns import (
     heading_word,
     label_column,
     named_column,
+    object_column,
 )
 from fastood.converters.labels import BadLabel, group_name, label_text
 from fastood.converters.shard_files import find_shards
@@ -105,7 +106,7 @@ def _index(path: Path, columns: Columns) -> Index:
             raise InputError(f"{path}, {label!r} of {sample.key}: {fault}") from None
         index.images.append((_catalog_name(sample.key, image), image.offset, image.size))
         rows.append(row)
-    index.groups = _groups(path, rows, columns.group)
+    index.groups = _groups(path, rows, columns)
     index.splits = _splits(rows)
     if not columns.unlabelled:
         _check_unlabelled_rows(path, rows, columns)
@@ -194,10 +195,13 @@ def _field(headings: Iterable[str], typed: str) -> str | None:
     return next((each for each in headings if heading_word(each) == word), None)
 
 
-def _groups(path: Path, rows: list[Row], typed: str | None) -> list[str]:
-    if not typed or not rows:
+def _groups(path: Path, rows: list[Row], columns: Columns) -> list[str]:
+    headings = _headings(rows)
+    heading = object_column([each for each in headings if each != columns.label])
+    if columns.group and rows:
+        heading = named_column(path, headings, columns.group.removeprefix("json."), "--group")
+    if not heading:
         return [""] * len(rows)
-    heading = named_column(path, _headings(rows), typed.removeprefix("json."), "--group")
     return [group_name(row.values.get(heading)) for row in rows]
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fastood.cli.arguments import BenchmarkName, DataRoot, SkipBad, Without
+from fastood.cli.arguments import BenchmarkName, DataRoot, SkipBad, ValueRange, Without
 from fastood.system.errors import InputError
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ Hierarchy = Annotated[
     typer.Option(metavar="TABLE.csv", help="A header of level names, coarsest first; a row a class."),
 ]
 GroupCopies = Annotated[
-    bool, typer.Option("--group-copies", help="Find near copies, so that no split parts them.")
+    bool,
+    typer.Option("--group-copies", help="Count near copies now, and record them. A run finds them anyway."),
 ]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="CLASS", help="Leave out this class. May be repeated.")
@@ -81,6 +82,7 @@ def folder(
     output: Output,
     size: Size = None,
     fit: Fit = "stretch",
+    value_range: ValueRange = None,
     jpeg: Jpeg = None,
     hierarchy: Hierarchy = None,
     exclude: Exclude = None,
@@ -94,7 +96,7 @@ def folder(
     from fastood.system.preparation import Preparation
 
     images = folder_images(source, hierarchy, exclude or [], sample, seed)
-    _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
+    _write_own(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad, group_copies)
 
 
 @app.command()
@@ -114,6 +116,7 @@ def table(
     split: Split = None,
     size: Size = None,
     fit: Fit = "stretch",
+    value_range: ValueRange = None,
     jpeg: Jpeg = None,
     hierarchy: Hierarchy = None,
     group_copies: GroupCopies = False,
@@ -126,7 +129,7 @@ def table(
 
     columns = Columns(image, label, group, unlabelled)
     images = table_split(labels, root or labels.parent, columns, split, hierarchy)
-    _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
+    _write_own(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad, group_copies)
 
 
 @app.command()
@@ -140,6 +143,7 @@ def parquet(
     split: Split = None,
     size: Size = None,
     fit: Fit = "stretch",
+    value_range: ValueRange = None,
     jpeg: Jpeg = None,
     hierarchy: Hierarchy = None,
     exclude: Exclude = None,
@@ -156,7 +160,7 @@ def parquet(
 
     columns = Columns(image, label, group, unlabelled)
     images = parquet_images(source, columns, Choice(split, hierarchy, exclude or [], sample, seed))
-    _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
+    _write_own(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad, group_copies)
 
 
 @app.command()
@@ -170,6 +174,7 @@ def webdataset(
     split: Split = None,
     size: Size = None,
     fit: Fit = "stretch",
+    value_range: ValueRange = None,
     jpeg: Jpeg = None,
     hierarchy: Hierarchy = None,
     exclude: Exclude = None,
@@ -186,7 +191,7 @@ def webdataset(
 
     columns = Columns(image, label, group, unlabelled)
     images = webdataset_images(source, columns, Choice(split, hierarchy, exclude or [], sample, seed))
-    _write_own(images, output, Preparation(size, fit), jpeg, skip_bad, group_copies)
+    _write_own(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad, group_copies)
 
 
 @app.command()
@@ -312,6 +317,7 @@ def imglist(
     output: Output,
     size: Size = None,
     fit: Fit = "stretch",
+    value_range: ValueRange = None,
     jpeg: Jpeg = None,
     skip_bad: SkipBad = False,
 ) -> None:
@@ -320,7 +326,9 @@ def imglist(
     from fastood.converters.writer import write_beton
     from fastood.system.preparation import Preparation
 
-    write_beton(imglist_images(image_list, source), output, Preparation(size, fit), jpeg, skip_bad)
+    write_beton(
+        imglist_images(image_list, source), output, Preparation(size, fit, range=value_range), jpeg, skip_bad
+    )
 
 
 @app.command()

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
@@ -150,3 +151,11 @@ def test_a_beton_of_version_5_opens():
     values = np.array([51400, 51500]).reshape(2, 1, 1, 1) + np.arange(256).reshape(16, 16, 1)
     assert (beton.version, beton.catalog.preparation.range) == (5, (51328, 51839))
     assert np.array_equal(stored(beton), scaled(values, 51328, 51839))
+
+
+def test_the_command_takes_a_range(converted, tmp_path):
+    (tmp_path / "deep").mkdir()
+    for at, values in enumerate(images := band(1000, 1400)):
+        Image.fromarray(values[..., 0]).save(tmp_path / f"deep/{at}.png")
+    beton = converted("folder", tmp_path / "deep", "--range", 1100, 1300)
+    assert np.array_equal(stored(beton), scaled(images, 1100, 1300))

@@ -92,6 +92,11 @@ def test_group_names_the_column(converted, source):
     assert beton.catalog.groups.tolist() == [0, 0, 2, 3, 4]
 
 
+def test_a_column_of_patients_is_the_group_unasked(converted, source):
+    beton = converted(*source(label=list("aabbb"), patient_id=[5, 5, 6, 7, 6], lesion_id=[1, 2, 3, 4, 5]))
+    assert beton.catalog.groups.tolist() == [0, 0, 2, 3, 2]
+
+
 SPLITS = {"label": list("abcde"), "split": ["train", "Training", "test", "ood_test", "validation"]}
 
 
