@@ -20,8 +20,9 @@ def image_statistics(images: Tensor) -> Tensor:
     means = images.mean((2, 3), keepdim=True)
     deviations = (images - means).square().mean((2, 3)).sqrt()
     parts = [means.flatten(1), (deviations + LEAST_DEVIATION).log()]
+    side = min(images.shape[2:])
     for scale in range(SCALES):
-        if min(images.shape[2:]) < 2 << scale:
+        if side < 2 << scale:
             break
         if scale:
             images = avg_pool2d(images, 2)

@@ -85,7 +85,11 @@ def test_a_stock_beton_of_several_sizes_opens_and_trains(ffcv, data, tmp_path, m
     images = [np.full_like(image, 60 + at % 2 * 120) for at, image in enumerate(shaped_images(40))]
     path = write_with_ffcv(ffcv, tmp_path / "stock.beton", images, np.arange(40) % 2, mode)
     assert all(np.array_equal(*pair) for pair in zip(images_of(path), images, strict=True))
-    settings = f"data={{train: {path}, test: {path}, resize: 12}}", "data.holdout={}", "optim.epochs=9"
+    settings = (
+        f"data={{train: {path}, test: {path}, resize: 12, keep_copies: true}}",
+        "data.holdout={}",
+        "optim.epochs=9",
+    )
     assert fastood.fit(toy_recipe(data, *settings, f"output={tmp_path}/run"))["accuracy"] == 1
 
 

@@ -148,7 +148,7 @@ def test_a_beton_from_ffcv_s_own_writer_works_as_it_is(ffcv, data, tmp_path, cli
     assert np.abs(pixels_of(path).mean((1, 2)) - images.mean((1, 2))).max() <= (
         0 if write_mode == "raw" else 3
     )
-    files = f"data.train={path}", f"data.test={path}", f"output={tmp_path}/run"
+    files = f"data.train={path}", f"data.test={path}", "data.keep_copies=true", f"output={tmp_path}/run"
     metrics = fastood.fit(toy_recipe(data, *files, "data.holdout={}", "data.holdout.class=[10]"))
     assert (metrics["sets"]["id"]["count"], metrics["sets"]["L1"]["count"]) == (40, 8)
     assert cli("inspect", path).status == 0

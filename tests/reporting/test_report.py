@@ -244,8 +244,8 @@ def test_the_page_stands_alone_and_opens_with_the_result(study, tmp_path):
     assert f"Its lead of {100 * abs(means['erm'] - means['oe']):.1f} points over" in page.text
     assert all(each.startswith("data:image/") for each in page.sources)
     assert not page.tags & {"script", "link", "iframe"}
-    # Two of the result, seven ROC plots and Figure 2; for each group two plots, its inputs and 32 thumbnails.
-    assert (len(page.images("svg")), len(page.images("png"))) == (2 + 7 + 1 + 2 * 2, 2 * 33)
+    # Two of the result, seven ROC plots and Figure 2; for each group three plots, its inputs and 32 thumbnails.
+    assert (len(page.images("svg")), len(page.images("png"))) == (2 + 7 + 1 + 2 * 3, 2 * 33)
     assert f"torch {Run(runs_of(study, 'oe')[0]).record()['versions']['torch']}" in page.text
 
 
@@ -268,9 +268,10 @@ def test_thumbnails_are_the_top_images_of_an_unchanged_file(cli, study, tmp_path
 
 
 def test_a_run_with_no_novel_set_and_no_thresholds(cli, data, tmp_path):
-    fastood.fit(
-        toy_recipe(data, f"output={tmp_path}", "data.holdout={}", "data.ood={}", "data.val_fraction=0")
-    )
+    images, labels = coloured_images(PATHS, [1, 0, 0, 0, 0, 0], 5)  # One test image cannot be halved.
+    test = write_images(tmp_path / "one.beton", images, labels, PATHS, LEVELS)
+    keys = f"data.test={test}", "data.holdout={}", "data.ood={}", "data.val_fraction=0"
+    fastood.fit(toy_recipe(data, f"output={tmp_path}", *keys))
     assert "There is no novel set" in cli("report", tmp_path).out
     assert (
         f"an accuracy of {100 * Run(tmp_path).metrics()['accuracy']:.1f}%"

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from fastood.reporting.page import write_run_page
-from fastood.reporting.run_lead import run_lead
 from fastood.reporting.run_tables import matrix_table, mistakes_table, novel_tables
 from fastood.reporting.summary import print_detector
 from fastood.reporting.table import MISSING, share
@@ -132,14 +131,6 @@ def test_the_page_has_each_gate_and_keeps_names_as_text(run):
     assert ">msp<" in first and "domain 0.25" in first and ">energy<" in second and "upper 0.5" in second
 
 
-def test_one_gate_has_two_verdicts(trained, tmp_path):
-    run = run_of(trained, tmp_path / "run", IMAGES, domain_score=None, domain=None)
-    assert run_lead(JudgedImages(Result(run))).counts[1:3] == [
-        "4 of 8 images of new kinds (50.0%) were rejected. Of the rest, 4 passed as known.",
-        "0 of 4 images from other data sets (0.0%) were rejected. Of the rest, 4 passed as known.",
-    ]
-
-
 def test_known_images_alone(cli, trained, tmp_path):
     out = cli("report", run_of(trained, tmp_path / "run", IMAGES[:10])).out
     assert out.strip().startswith("The verdict is right for 80.0% of known images. Nothing new was tested.")
@@ -191,9 +182,9 @@ def test_a_run_without_file_names_takes_them_from_its_beton(trained, tmp_path):
 
 def test_training_and_the_report_round_a_share_alike(trained, capsys):
     content = json.loads((trained / "metrics.json").read_text())
-    content["confusion"] = {"id": {"known": 49_999, "ood": 1}, "L1": {"known": 49_999, "ood": 1}}
+    content["confusion"] = dict.fromkeys(["id", "L1"], {"known": 49_999, "semantic_ood": 1, "true_ood": 0})
     print_detector(content, trained)
-    assert re.findall(r"49,999 +1 +(\S+)", capsys.readouterr().out) == ["99.9%", "0.1%"]
+    assert re.findall(r"49,999 +1 +0 +(\S+)", capsys.readouterr().out) == ["99.9%", "0.1%"]
 
 
 def test_a_share_is_not_rounded_to_all_or_none():

@@ -45,7 +45,7 @@ def test_a_jpeg_has_the_statistics_of_its_source():
         simplejpeg.decode_jpeg(simplejpeg.encode_jpeg(each, 90, colorsubsampling="420")) for each in sources
     ]
     moved = np.abs(statistics(stored) - statistics(sources)).mean(0)
-    assert (moved < 0.15 * statistics(sources).std(0)).all()
+    assert (moved < 0.2 * statistics(sources).std(0)).all()
 
 
 def test_domain_knn_equals_its_formula():

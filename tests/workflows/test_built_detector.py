@@ -182,12 +182,15 @@ def test_after_running_out_of_memory_smaller_settings_are_taken(
     assert build(photos, *remedy)[0]["accuracy"] == 1
 
 
-def test_near_copies_across_a_table_s_splits_are_warned_of(build, photos, tmp_path):
+def test_near_copies_across_a_table_s_splits_are_not_tested_on(build, photos, tmp_path):
     save_all(photos / "mirrored", images_of("cat", 40)[:5, :, ::-1])
     rows = [f"{name}/{at:03}.png,{name},train" for name in NAMES for at in range(40)]
     rows += [f"mirrored/{at:03}.png,cat,test" for at in range(5)]
+    save_all(photos / "fresh", images_of("cat", 43)[40:])
+    rows += [f"fresh/{at:03}.png,cat,test" for at in range(3)]
     (tmp_path / "labels.csv").write_text("\n".join(["file,class,split", *rows]))
-    assert "near copy in training, such as mirrored/" in build(photos, "--labels", tmp_path / "labels.csv")[1]
+    metrics = build(photos, "--labels", tmp_path / "labels.csv")[0]
+    assert (metrics["sets"]["id"]["count"], metrics["copies"]) == (3, {"id": 5})
 
 
 def test_three_groups_a_class_are_enough(build, photos, tmp_path):

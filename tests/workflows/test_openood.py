@@ -229,7 +229,7 @@ def test_imagenet_s_inputs_are_torchvision_s(cli, tmp_path, monkeypatch):
     assert cli("openood", data, tmp_path / "best.ckpt", *options).status == 0
     names = [each.name for each in IMAGENET.lists if each.role not in ("train", "outliers")]
     expected = [read_list(data, IMAGENET, name, 224 if name.endswith("_c") else 256)[0] for name in names]
-    assert len(torch.cat(seen)) == 3 * len(names)
+    assert len(torch.cat(seen)) == 3 * len(names) + 1  # One validation image is the domain gate's sample.
     for image in torch.cat(expected):
         assert any(
             torch.allclose(image, ours, rtol=0, atol=1e-6 * torch.cuda.is_available())

@@ -94,7 +94,7 @@ def test_report_and_predict_need_no_code(run, home, cli):
     assert shown.status == 0 and "centres" in shown.out and "weight: 0.02" in (home / "page.html").read_text()
     for trust in ([], ["--trust-code"]):
         assert cli("predict", run, "image.png", *trust).status == 0
-    assert list(fastood.Detector.load(run).score(random_images(2))) == ["msp"]
+    assert list(fastood.Detector.load(run).score(random_images(2))) == ["msp", "domain_knn"]
     assert cli("eval", run, "eval.scores=[energy]").status == 0
 
 

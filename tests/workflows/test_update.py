@@ -98,7 +98,7 @@ def test_what_cannot_be_built_on_is_refused(line, trained, cli):
     assert "tests.plugin" not in sys.modules and not Path("new").exists()
 
 
-def test_compare_counts_what_predict_says_and_warns_of_trained_images(line, cli):
+def test_compare_counts_what_predict_says_and_leaves_out_trained_images(line, cli):
     save_parts(Path("photos"), {"<i>clip": 20})
     fastood.build("photos", "new", from_run="run")
     save_parts(Path("checked"), dict.fromkeys([*CLASSES, "<i>clip", "spring"], 10), 5)
@@ -113,8 +113,8 @@ def test_compare_counts_what_predict_says_and_warns_of_trained_images(line, cli)
     shared = [path for path in old if Path(path).parent.name in CLASSES]
     right = [np.mean([said[path] == Path(path).parent.name for path in shared]) for said in (new, old)]
     assert f"new gets {right[0]:.1%} right, against {right[1]:.1%} for run" in outcome.out
-    assert "new was trained on 1 of these images, such as <i>clip/seen.png" in outcome.out
-    assert "run was trained on" not in outcome.out
+    assert "Left out 1 image that" in outcome.err and "<i>clip/seen.png" in outcome.err
+    del old["checked/<i>clip/seen.png"]
     page = Path("out.html").read_text()
     assert page.count("<figure>") == sum(old[path] != new[path] for path in old) >= 8 and "<i>" not in page
     assert "has no class folders" in cli("compare", "run", "new", "checked/nut").err
