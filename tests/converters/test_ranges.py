@@ -157,5 +157,5 @@ def test_the_command_takes_a_range(converted, tmp_path):
     (tmp_path / "deep").mkdir()
     for at, values in enumerate(images := band(1000, 1400)):
         Image.fromarray(values[..., 0]).save(tmp_path / f"deep/{at}.png")
-    beton = converted("folder", tmp_path / "deep", "--range", 1100, 1300)
-    assert np.array_equal(stored(beton), scaled(images, 1100, 1300))
+    beton = converted("folder", tmp_path / "deep", "--range", 1100, 1313)
+    assert np.array_equal(stored(beton), scaled(images, 1100, 1313))

@@ -244,7 +244,7 @@ def test_the_page_stands_alone_and_opens_with_the_result(study, tmp_path):
     assert f"Its lead of {100 * abs(means['erm'] - means['oe']):.1f} points over" in page.text
     assert all(each.startswith("data:image/") for each in page.sources)
     assert not page.tags & {"script", "link", "iframe"}
-    # Two of the result, seven ROC plots and Figure 2; for each group three plots, its inputs and 32 thumbnails.
+    # Two of the result, seven ROC plots and Figure 2; a group has three plots, its inputs and 32 thumbnails.
     assert (len(page.images("svg")), len(page.images("png"))) == (2 + 7 + 1 + 2 * 3, 2 * 33)
     assert f"torch {Run(runs_of(study, 'oe')[0]).record()['versions']['torch']}" in page.text
 

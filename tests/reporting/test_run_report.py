@@ -182,7 +182,9 @@ def test_a_run_without_file_names_takes_them_from_its_beton(trained, tmp_path):
 
 def test_training_and_the_report_round_a_share_alike(trained, capsys):
     content = json.loads((trained / "metrics.json").read_text())
-    content["confusion"] = dict.fromkeys(["id", "L1"], {"known": 49_999, "semantic_ood": 1, "true_ood": 0})
+    content["confusion"] = {
+        name: {"known": 49_999, "semantic_ood": 1, "true_ood": 0} for name in ("id", "L1")
+    }
     print_detector(content, trained)
     assert re.findall(r"49,999 +1 +0 +(\S+)", capsys.readouterr().out) == ["99.9%", "0.1%"]
 
