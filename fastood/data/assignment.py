@@ -50,7 +50,7 @@ class Assignment:
         inherited: Seen,
         copies: dict[str, np.ndarray],
     ) -> Self:
-        """`known` are the training file's images of known classes."""
+        """`known` are the training file's images of known classes. `outliers` are those to train on."""
         own = sides[known.indices]
         trained = known.hashes[own == TRAIN]
         if outliers:

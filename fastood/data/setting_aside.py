@@ -20,9 +20,7 @@ def split_labelled(file: Beton, leaders: np.ndarray, data: DataSettings, seed: i
     classes = classes_of(file)
     choose = set_aside if file.catalog.groups is None else set_groups_aside
     sides = _kept_sides(file.catalog.sides, classes, leaders)
-    is_seen = _with_their_groups(np.isin(file.hashes, seen.hashes), leaders)
-    if seen.unlisted and data.test:
-        is_seen[:] = True
+    is_seen = _with_their_groups(np.isin(file.hashes, seen.hashes), leaders) | seen.unlisted
     sides[is_seen & (sides != ANY_SIDE)] = TRAIN
     for side, share, random in (
         # Not by the run's seed, so that the runs of a study are tested on the same images.

@@ -42,6 +42,7 @@ class Splits:
         preprocessing: Preprocessing | None = None,
         earlier: Assignment | Seen | None = None,
         needs_validation: bool = False,
+        trains_on_outliers: bool = False,
         once: Once = lambda work: work(),
     ) -> None:
         if data.train is None and not imported:
@@ -59,7 +60,9 @@ class Splits:
         self.copy_counts: Counter[str] = Counter()
         self._known = Subset.of_classes(files.train, self.classes if data.train else ())
         self._copies = Copies(earlier.copies if isinstance(earlier, Assignment) else {}, once)
-        self.assignment = earlier if isinstance(earlier, Assignment) else self._assign(earlier or Seen())
+        if not isinstance(earlier, Assignment):
+            earlier = self._assign(earlier or Seen(), trains_on_outliers)
+        self.assignment = earlier
         self.train = self._on_side(TRAIN)
         self.outliers = self.reserved_outliers = None
         if files.outliers:
@@ -155,7 +158,7 @@ class Splits:
     def _all_outliers(self) -> list[Subset]:
         return [Subset.whole(self.files.outliers)] if self.files.outliers else []
 
-    def _assign(self, seen: Seen) -> Assignment:
+    def _assign(self, seen: Seen, trains_on_outliers: bool) -> Assignment:
         data, files = self.data, self.files
         is_split = data.train and (data.test_fraction or (data.val_fraction and not data.val))
         leaders = self._copies.groups(files.train) if is_split else recorded_groups(files.train)
@@ -164,7 +167,8 @@ class Splits:
             groups = self._copies.groups(file) if data.outlier_val_fraction else recorded_groups(file)
             reserved = split_outliers(file, groups, data, self.seed, seen)
         sides = split_labelled(files.train, leaders, data, self.seed, seen)
-        return Assignment.of(self._known, files.outliers, sides, leaders, reserved, seen, self._copies.found)
+        outliers = files.outliers if trains_on_outliers else None
+        return Assignment.of(self._known, outliers, sides, leaders, reserved, seen, self._copies.found)
 
     def _on_side(self, side: int) -> Subset:
         return self._known[self.assignment.sides[self._known.indices] == side]
@@ -187,7 +191,7 @@ class Splits:
 
     def _to_tune(self, key: str, file: Beton) -> Subset:
         images = Subset.whole(file)
-        is_copy = self._is_copy(images, any_class=[self._known, *self._all_outliers])
+        is_copy = self._is_copy(images, any_class=self._all_outliers, exactly=[self._known])
         if not len(kept := self._without(key, images, is_copy)):
             raise InputError(_only_copies(key))
         return kept
@@ -251,10 +255,11 @@ class Splits:
 
     def _why_no_test_share(self) -> str:
         file = self.files.train
-        if np.isin(self._known.hashes, self.assignment.inherited.hashes).mean() > 0.5:
+        seen = self.assignment.inherited
+        if seen.unlisted or np.isin(self._known.hashes, seen.hashes).mean() > 0.5:
             return (
-                f"model.init was trained on the images of {file.path}, so none can be set aside to test on. "
-                "Name images that it has not seen as data.test, and set data.test_fraction=null."
+                f"The first weights may have been trained on all of {file.path}, so none of it can be tested "
+                "on. Name images that they have not seen as data.test, and set data.test_fraction=null."
             )
         if (self.assignment.groups != np.arange(len(file))).any():
             return (

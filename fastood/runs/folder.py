@@ -105,7 +105,7 @@ class Run:
         files = files or DataFiles(recipe.data, None)
         if record["data"].get("data.train") not in (None, files.train.fingerprint):
             raise InputError(f"{files.train.path} is not the file that {self.folder} was trained with.")
-        return migrate.assignment(recipe, files, "imported" in record)
+        return migrate.assignment(recipe, files, record)
 
     def examples(self) -> "Examples":
         from fastood.scanning.examples import Examples  # Only here is torch needed.

@@ -16,6 +16,7 @@ from fastood.data.files import DataFiles
 from fastood.data.holdout import known_and_held_out
 from fastood.data.setting_aside import split_labelled, split_outliers
 from fastood.data.subset import Subset
+from fastood.data.views import needs_outliers
 from fastood.detector.calibration import Calibration, checked_acceptance
 from fastood.detector.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD, Thresholds
 from fastood.images.near_copies import close_pairs
@@ -38,9 +39,9 @@ def recipe(tree: Tree, version: int) -> Tree:
     return tree
 
 
-def assignment(recipe: Recipe, files: DataFiles, imported: bool) -> Assignment:
+def assignment(recipe: Recipe, files: DataFiles, record: dict[str, Any]) -> Assignment:
     """The split that such a run derived from its seed each time. Only `data.test_fraction` grouped copies."""
-    data, file = recipe.data, files.train
+    data, file, imported = recipe.data, files.train, "imported" in record
     is_grouped = file.catalog.groups is not None or (data.test_fraction and file.catalog.provenance)
     leaders = recorded_groups(file) if is_grouped else np.arange(len(file))
     sides = split_labelled(file, leaders, data, recipe.seed, Seen())
@@ -51,7 +52,8 @@ def assignment(recipe: Recipe, files: DataFiles, imported: bool) -> Assignment:
     known = Subset.of_classes(file, classes if data.train else ())
     groups = recorded_groups(file) if file.catalog.provenance else np.arange(len(file))
     inherited = Seen(unlisted=imported and bool(data.test) and not recipe.model.zero_shot)
-    return Assignment.of(known, files.outliers, sides, groups, reserved, inherited, {})
+    outliers = files.outliers if record.get("outliers", needs_outliers(recipe.method.views())) else None
+    return Assignment.of(known, outliers, sides, groups, reserved, inherited, {})
 
 
 def near_copies(squares: np.ndarray, classes: Iterable[np.ndarray]) -> np.ndarray:
@@ -78,6 +80,8 @@ def detector(facts: dict[str, Any]) -> dict[str, Any]:
     """
     if facts.get("calibrated") and "other_unrelated_images" not in facts:
         facts = facts | {"other_unrelated_images": True}  # It was not recorded, so they are kept in case.
+    if facts.get("format", TWO_GATES) < TWO_GATES and facts.get("domain_score") == facts.get("score"):
+        facts = facts | {"fixed": True}  # The outliers lowered its domain threshold by another rule.
     if facts.get("domain_score") or "score" not in facts:
         return facts
     upper, lower = facts.get("upper"), facts.get("lower")

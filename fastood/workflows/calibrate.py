@@ -53,7 +53,7 @@ def calibrate(
         examples = None
         detector = loaded() if known or unrelated else None
         if detector and known:
-            images = _fresh_images(detector, known, skip_bad)
+            images = _fresh_images(detector, known, skip_bad, are_known=True)
             calibration = Calibration(images.cohort.scores, calibration.unrelated, images.cohort.originals())
             examples = _examples_with(run, images, detector)
         if detector and unrelated:
@@ -65,11 +65,9 @@ def calibrate(
                 f"{folder} keeps no scores of validation images. Give known images that were not trained on: "
                 "--known FOLDER"
             )
-        completed = (
-            migrate.with_stand_ins(calibration, Thresholds.saved(saved))
-            if saved.get("fixed")
-            else calibration
-        )
+        completed = calibration
+        if not (run.calibration_file.exists() and len(calibration.known)):
+            completed = migrate.with_stand_ins(calibration, Thresholds.saved(saved))
         thresholds = completed.thresholds(settings["accept"], settings["reject"])
         facts: dict[str, Any] = {"calibrated": True}
         facts["other_unrelated_images"] = bool(unrelated or saved.get("other_unrelated_images"))
@@ -93,9 +91,9 @@ def calibrate(
     return metrics
 
 
-def _fresh_images(detector: Detector, folder: Path, skip_bad: bool) -> Survey:
+def _fresh_images(detector: Detector, folder: Path, skip_bad: bool, are_known: bool = False) -> Survey:
     files = [folder] if folder.is_file() else [folder / name for name in find_images(folder)]
-    return survey(detector, folder, skip_bad, fresh_files(detector, files, folder))
+    return survey(detector, folder, skip_bad, fresh_files(detector, files, folder, are_known))
 
 
 def _examples_with(run: Run, images: Survey, detector: Detector) -> Examples:

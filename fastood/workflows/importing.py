@@ -81,7 +81,10 @@ def import_checkpoint(
     if recipe.model.zero_shot:  # Whatever network the recipe trains otherwise.
         recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update={"name": source})})
     recipe = resolved(recipe, source)
-    splits = open_splits(recipe, imported=True)
+    home = Run(Path(source).parent)
+    splits = open_splits(
+        recipe, imported=True, source=home if Path(source) == home.model_file and home.started else None
+    )
     card = card_for(recipe, classes or splits.classes, splits.preprocessing)
     if recipe.model.zero_shot:
         names = output_names(splits, len(card.classes), card.classes, "--classes")

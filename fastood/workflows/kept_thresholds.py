@@ -14,7 +14,8 @@ from fastood.runs.folder import Run
 from fastood.scores.registry import needs_bank, parts_of
 from fastood.system.errors import InputError
 
-OWN_IMAGES = ("other_known_images", "other_unrelated_images")
+# What `calibrate` records when it is given images, and the key whose images those replace.
+OWN_IMAGES = {"other_known_images": "data.val", "other_unrelated_images": "detector.calibration"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Kept:
         """The scores of the images that `calibrate` was given take the place of the run's own."""
         if self.calibration is None:
             return fresh
-        if self.facts.get("other_known_images"):
+        if self.facts.get("other_known_images") and len(self.calibration.known):
             fresh = replace(self.calibration, unrelated=fresh.unrelated)
         if self.facts.get("other_unrelated_images") and len(self.calibration.unrelated):
             fresh = replace(fresh, unrelated=self.calibration.unrelated)
@@ -57,28 +58,26 @@ def kept_thresholds(run: Run, recipe: Recipe, splits: Splits, evaluation: Evalua
     is_same = gates.items() <= saved.items() and _gate_settings(now) == _gate_settings(saved)
     facts = {key: saved[key] for key in ("calibrated", *OWN_IMAGES) if key in saved}
     calibration = run.calibration() if facts else None
-    if not is_same:
-        if calibration and (
-            facts.get(OWN_IMAGES[0]) or (facts.get(OWN_IMAGES[1]) and len(calibration.unrelated))
-        ):
-            raise InputError(
-                f"The thresholds of {run.folder} come from the images that `fastood calibrate` was given, "
-                "and these settings change a gate's score. To give those thresholds up, pass "
-                "--fresh-thresholds to `fastood eval`; then calibrate again."
-            )
-        return Kept({"calibrated": True, OWN_IMAGES[1]: False} if facts else {})
-    wanted = recipe.detector.model_dump(mode="json", include={"accept", "reject"})
+    if calibration and not len(calibration.unrelated):
+        facts["other_unrelated_images"] = False
     then, files = run.record()["data"], splits.files.by_key
-    has_same_images = all(
-        then.get(key) == (files[key].fingerprint if key in files else None)
-        for key in ("data.val", "detector.calibration")
-    )
-    if (
-        saved.get("fixed")
-        and saved["upper"] is not None
-        and has_same_images
-        and wanted.items() <= asked.items()
-    ):
+    other_files = [
+        key
+        for key in OWN_IMAGES.values()
+        if then.get(key) != (files[key].fingerprint if key in files else None)
+    ]
+    if any(facts.get(flag) and (key in other_files or not is_same) for flag, key in OWN_IMAGES.items()):
+        cause = f"name other images as {other_files[0]}" if is_same else "change a gate's score"
+        raise InputError(
+            f"The thresholds of {run.folder} come from the images that `fastood calibrate` was given, and "
+            f"these settings {cause}. To give those thresholds up, pass --fresh-thresholds to `fastood eval`."
+        )
+    if not is_same:
+        return Kept(facts)
+    wanted = recipe.detector.model_dump(mode="json", include={"accept", "reject"})
+    has_lost_scores = facts.get("other_known_images") and not run.calibration_file.exists()
+    is_fixed = saved.get("fixed") or has_lost_scores
+    if is_fixed and saved["upper"] is not None and not other_files and wanted.items() <= asked.items():
         return Kept(facts | {"fixed": True}, calibration, Thresholds.saved(saved))
     return Kept(facts, calibration)
 

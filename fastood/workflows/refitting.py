@@ -77,7 +77,7 @@ class Refitting:
     @cached_property
     def some_images(self) -> Tensor:
         """Known ones, normalised."""
-        subset = self._splits.train if len(self._splits.train) else self._splits.validation
+        subset = self._splits.train if len(self._splits.train) else self._splits.threshold_images
         spread = subset.indices[:: max(1, len(subset) // RANGE_IMAGES)][:RANGE_IMAGES]
         batches = self._store(None).crops.batches(Streamed(subset.beton, torch.device("cpu")), spread)
         return torch.cat([each.images.clone() for each in batches]).contiguous()
@@ -91,7 +91,7 @@ class Refitting:
             key: value for name in names for key, value in detector.scorer.state.tuned.get(name, {}).items()
         }
         settings = detector.scorer.settings.model_copy(update=tuned | {"scores": names[:1], "tune": False})
-        naive = model.freeze and not model.init
+        naive = model.freeze and not (model.init or self._splits.assignment.inherited)
         evaluation = Evaluator(store, detector.classes, settings, names[0], names[1], naive).run(None)
         calibration, asked = calibration_of(evaluation), self._run.metrics()["settings"]["detector"]
         if len(self._kept.unrelated) != len(calibration.unrelated):  # Those images are not in the run.

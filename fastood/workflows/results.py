@@ -44,7 +44,8 @@ def score_sets(
     classifier.to(sources.device)
     folder, extras = run.features if run else None, extra_activations(used_scores(recipe))
     store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, extras)
-    detector, naive = recipe.detector, recipe.model.freeze and not recipe.model.init
+    detector = recipe.detector
+    naive = recipe.model.freeze and not (recipe.model.init or splits.assignment.inherited)
     evaluator = Evaluator(store, classes, recipe.eval, detector.score, detector.domain_score, naive)
     return evaluator.run(run.statistics_file if run else None)
 

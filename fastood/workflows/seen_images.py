@@ -14,7 +14,7 @@ from fastood.beton.catalog import TRAIN, VALIDATION
 from fastood.beton.reader import Beton
 from fastood.data.copies import NOVEL_RATIO
 from fastood.data.sketches import stored_sketches
-from fastood.images.near_copies import SIDE, as_sketches, near_pairs, sketch
+from fastood.images.near_copies import GAP_RATIO, SIDE, as_sketches, near_pairs, sketch
 from fastood.images.opening import BadImage, content_hash, open_rgb
 from fastood.images.resizing import resized
 from fastood.runs.folder import Run
@@ -29,10 +29,12 @@ if TYPE_CHECKING:
     from fastood.workflows.predict import Detector
 
 
-def fresh_files(detector: "Detector", files: Sequence[Path], folder: Path) -> list[Path]:
+def fresh_files(
+    detector: "Detector", files: Sequence[Path], folder: Path, are_known: bool = False
+) -> list[Path]:
     """Those of `files`, from `folder`, that it was not trained on. It finds the others too familiar."""
     try:
-        is_seen = _trained_on(detector, files)
+        is_seen = _trained_on(detector, files, GAP_RATIO if are_known else NOVEL_RATIO)
     except InputError as error:  # Only a run that stored no split needs its betons for this.
         note(f"Warning: whether {detector.folder} was trained on these images cannot be told. {error}")
         return list(files)
@@ -46,7 +48,7 @@ def fresh_files(detector: "Detector", files: Sequence[Path], folder: Path) -> li
     return list(compress(files, ~is_seen))
 
 
-def _trained_on(detector: "Detector", files: Sequence[Path]) -> np.ndarray:
+def _trained_on(detector: "Detector", files: Sequence[Path], ratio: float) -> np.ndarray:
     """A mask of `files`. Near copies are found too, while the run's training file is in its place."""
     run = Run(detector.folder)
     seen = _seen_hashes(run, with_validation=needs_kernel_head([gate.score for gate in detector.gates]))
@@ -57,7 +59,7 @@ def _trained_on(detector: "Detector", files: Sequence[Path]) -> np.ndarray:
         with suppress(InputError):
             beton = Beton(path)
             sketches = as_sketches(b"".join(each for _, each in looks))
-            pairs = near_pairs(sketches, stored_sketches(beton)[np.isin(beton.hashes, seen)], NOVEL_RATIO)
+            pairs = near_pairs(sketches, stored_sketches(beton)[np.isin(beton.hashes, seen)], ratio)
             is_seen[pairs[:, 0]] = True
     return is_seen
 

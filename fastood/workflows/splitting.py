@@ -5,6 +5,7 @@ from contextlib import suppress
 from fastood.data.assignment import Assignment, Seen
 from fastood.data.files import DataFiles
 from fastood.data.splits import Splits
+from fastood.data.views import needs_outliers
 from fastood.models.weights import read_model
 from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
@@ -26,18 +27,19 @@ def splits_of(
     preprocessing: Preprocessing | None = None,
     run: Run | None = None,
     ranks: Ranks = ONE_PROCESS,
+    source: Run | None = None,
 ) -> Splits:
-    """`run` is the recipe's output, wherever that has been moved to."""
+    """`run` is the recipe's output, wherever that lies now. `source` is a run whose weights are imported."""
     files = DataFiles(recipe.data, recipe.detector.calibration)
     fingerprints, own = files.fingerprints(ranks), run or Run(recipe.output)
 
     def earlier() -> Assignment | Seen:
         if _has_split_for(own, recipe, fingerprints, imported):
             return own.assignment(files)
-        if imported:
+        if imported and not source:
             # A share of the training file is tested on only if the weights are new to that file.
             return Seen(unlisted=bool(recipe.data.test) and not recipe.model.zero_shot)
-        return _seen_by_start(recipe, files)
+        return _seen_by(source or starting_run(recipe), files)
 
     needs_validation = recipe.eval.tune or fitted_on(used_scores(recipe), "validation")
     return Splits(
@@ -48,6 +50,7 @@ def splits_of(
         preprocessing=preprocessing,
         earlier=ranks.on_first(earlier),
         needs_validation=bool(needs_validation or (recipe.optim.keep == "best" and not imported)),
+        trains_on_outliers=not imported and needs_outliers(recipe.method.views()),
         once=ranks.on_first,
     )
 
@@ -73,8 +76,7 @@ def _has_split_for(run: Run, recipe: Recipe, fingerprints: dict[str, str], impor
     )
 
 
-def _seen_by_start(recipe: Recipe, files: DataFiles) -> Seen:
-    run = starting_run(recipe)
+def _seen_by(run: Run | None, files: DataFiles) -> Seen:
     if run is None or not run.model_file.exists():  # Starting the network says what is wrong with it.
         return Seen()
     seen = Seen(unlisted=True)

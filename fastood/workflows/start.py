@@ -44,9 +44,10 @@ def open_splits(
     steps: Preprocessing | None = None,
     run: Run | None = None,
     ranks: Ranks = ONE_PROCESS,
+    source: Run | None = None,
 ) -> Splits:
     """With `steps`, an imported network keeps its input whatever files it is now given."""
-    splits = splits_of(recipe, imported, steps, run, ranks)
+    splits = splits_of(recipe, imported, steps, run, ranks, source)
     needs_no_labels = recipe.model.freeze and needs_kernel_head(used_scores(recipe))
     if len(splits.classes) < 2 and not (imported or needs_no_labels):
         cause = "data.holdout leaves" if splits.levels else f"{splits.files.train.path} has"

@@ -30,7 +30,9 @@ from fastood.workflows.resolving import resolved
 from fastood.workflows.start import open_splits, starting_network
 
 # These follow from the new run's own folders and number of images.
-OWN_KEYS = ("output", "data.root", "data.train", "data.test_fraction", "optim.epochs")
+OWN_KEYS: tuple[str, ...] = ("output", "data.root", "data.train", "data.test_fraction", "optim.epochs")
+# An earlier format's run has these only so that it stays as it was.
+OWN_KEYS += ("data.keep_copies", "data.auto_resize")
 CODE_KEYS = ("plugins", "model.factory", "data.augment.transform", "runtime.trackers")
 OPTIONS = {"novel": "--novel", "unrelated": "--unrelated", "val": "--labels", "test": "--labels"}
 

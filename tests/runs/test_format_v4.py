@@ -51,3 +51,4 @@ def test_its_ledger_serves_a_later_build(run, cli):
     shutil.rmtree(run / "data")
     assert cli("build", save_parts(Path("photos"), {"anchor": 10}), "new", "--from", run).status == 0
     assert before.items() <= sides("new").items()
+    assert not fastood.Recipe.from_yaml("new/recipe.yaml").data.keep_copies

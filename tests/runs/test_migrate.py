@@ -13,6 +13,7 @@ from fastood.runs.folder import Run
 from fastood.studies.results import Result
 from fastood.workflows.splitting import splits_of
 from tests.support import ROOT, random_images, toy_recipe, write_images
+from tests.workflows.test_predict import save_all
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -44,6 +45,14 @@ def test_an_evaluation_leaves_such_a_run_s_thresholds_to_the_last_digit(v1, cli)
     assert (after.upper, after.domain) == (before["upper"], before["lower"])
 
 
+def test_a_run_of_format_1_can_be_calibrated_twice(v1, cli, tmp_path):
+    upper = fastood.Detector.load(v1 / "run").thresholds.upper
+    for seed in range(2):
+        unrelated = save_all(tmp_path / f"{seed}", random_images(4, 20 + seed))
+        assert cli("calibrate", v1 / "run", "--unrelated", unrelated).status == 0
+    assert fastood.Detector.load(v1 / "run").thresholds.upper == upper
+
+
 def test_such_a_run_can_be_given_the_default_domain_gate(v1, cli):
     assert cli("eval", v1 / "run", f"data.root={v1}", "detector.domain_score=domain_knn").status == 0
     assert json.loads((v1 / "run/metrics.json").read_text())["confusion"]["noise"]["known"] == 0
@@ -66,7 +75,7 @@ def test_beside_a_test_file_each_class_gave_the_images_with_the_lowest_keys(data
     images = np.concatenate([random_images(20)] * 2)
     file = write_images(tmp_path / "copies.beton", images, np.arange(40) % 2, [("a",), ("b",)])
     recipe = toy_recipe(data, f"data.train={file}", f"data.test={file}", "data.holdout={}", "seed=7")
-    found = migrate.assignment(recipe, DataFiles(recipe.data, None), imported=False)
+    found = migrate.assignment(recipe, DataFiles(recipe.data, None), {})
 
     def lowest(stream, members, count):
         keys = np.random.default_rng(np.random.SeedSequence(7, spawn_key=[stream])).random(max(members) + 1)

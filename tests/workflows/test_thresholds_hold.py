@@ -98,6 +98,33 @@ def test_that_holds_when_the_images_are_converted_again_and_through_a_chain_of_r
     )
 
 
+def test_an_import_of_a_run_s_own_weights_is_tested_only_on_what_they_have_not_seen(
+    data, trained, cli, tmp_path
+):
+    keys = f"output={tmp_path}", "data.test=null", "data.test_fraction=0.1"
+    assert cli("import", trained / "model.safetensors", data / "recipe.yaml", *keys).status == 0
+    table = np.load(tmp_path / "scores.npz")
+    assert set(table["index"][table["set"] == "id"]) < set(open_splits(toy_recipe(data)).validation.indices)
+
+
+def test_a_start_from_foreign_weights_takes_no_test_share(data, trained, cli, tmp_path):
+    recipe = toy_recipe(data, f"output={tmp_path}/foreign", "data.train=null")
+    fastood.evaluate(fastood.Detector.load(trained).classifier, recipe, KNOWN, save=True)
+    keys = (
+        f"output={tmp_path}/run",
+        f"model.init={tmp_path}/foreign",
+        "data.test=null",
+        "data.test_fraction=0.2",
+    )
+    assert "may have been trained on all of" in cli("train", data / "recipe.yaml", *keys).err
+
+
+def test_outliers_that_no_method_trained_on_can_calibrate(data, cli, tmp_path):
+    fastood.fit(toy_recipe(data, f"output={tmp_path}/run"))
+    unrelated = save_all(tmp_path / "unrelated", random_images(50, 3)[:9])
+    assert "Left out" not in cli("calibrate", tmp_path / "run", "--unrelated", unrelated).err
+
+
 def test_a_class_that_model_init_has_learnt_cannot_be_held_out(data, trained, cli, tmp_path):
     keys = f"output={tmp_path}/run", f"model.init={trained}", "data.holdout.class=[cat]"
     outcome = cli("train", data / "recipe.yaml", *keys)
@@ -127,8 +154,13 @@ def test_a_new_aim_is_met_on_the_calibration_s_images(calibrated, cli):
     ) == 11
 
 
-@pytest.mark.parametrize("override", ["detector.score=energy", "eval.knn_k=4", "detector.domain_score=knn"])
-def test_another_gate_needs_the_calibration_to_be_given_up(calibrated, cli, override):
+@pytest.mark.parametrize(
+    "override",
+    ["detector.score=energy", "eval.knn_k=4", "detector.domain_score=knn", "data.val={folder}/val.beton"],
+)
+def test_another_gate_needs_the_calibration_to_be_given_up(calibrated, cli, override, tmp_path):
+    write_images(tmp_path / "val.beton", *coloured_images(KNOWN_PATHS, 5, 6), KNOWN_PATHS, LEVELS)
+    override = override.format(folder=tmp_path)
     before = thresholds_of(calibrated)
     refused = cli("eval", calibrated, override)
     assert refused.status == 2 and "--fresh-thresholds" in refused.err
