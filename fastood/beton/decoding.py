@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,26 @@ ALL_WELL = -1
 
 
 def decoder(beton: Beton) -> Decode:
+    return _file_decoder(beton) if len(beton.parts) == 1 else _pool_decoder(beton)
+
+
+def _pool_decoder(pool: Beton) -> Decode:
+    decoders = [_file_decoder(file) for file in pool.parts]
+    firsts = np.cumsum([0, *map(len, pool.parts[:-1])])
+
+    def decode(indices: np.ndarray, out: np.ndarray) -> None:
+        files = np.searchsorted(firsts, indices, side="right") - 1
+        offsets = np.append(0, np.cumsum(3 * pool.shapes[indices].prod(1, np.int64)))
+        run_starts = np.flatnonzero(np.diff(files, prepend=-1))
+        for start, stop in pairwise([*run_starts, len(indices)]):
+            file = files[start]
+            pixels = out.reshape(-1, copy=False)[offsets[start] : offsets[stop]]
+            decoders[file](indices[start:stop] - firsts[file], pixels)
+
+    return decode
+
+
+def _file_decoder(beton: Beton) -> Decode:
     turbojpeg = _turbojpeg() if beton.has_jpeg else None
 
     def decode(indices: np.ndarray, out: np.ndarray) -> None:

@@ -52,6 +52,11 @@ class Beton:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def parts(self) -> list["Beton"]:
+        """The files that hold its images, in order. Only a `Pool` has several."""
+        return [self]
+
     def describe_sizes(self) -> str:
         if self.shape:
             return f"{self.shape[1]}x{self.shape[0]}"

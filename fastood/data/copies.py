@@ -56,7 +56,7 @@ class Copies:
         name = "-".join([kind, *(file.fingerprint[:16] for file in files)])
 
         def remembered() -> np.ndarray:
-            largest = max(files, key=lambda file: len(file.content))
+            largest = max(files, key=lambda file: sum(len(part.content) for part in file.parts))
             text = largest.remembered(f"copies {RULE} {name}", lambda: json.dumps(search().tolist()))
             return np.array(json.loads(text), np.int64).reshape(-1, 2)
 
@@ -90,4 +90,8 @@ class Copies:
 
 def recorded_groups(file: Beton) -> np.ndarray:
     """For each image, the first of the exact copies and the named group that the file itself tells of."""
+    if len(file.parts) > 1:
+        firsts = np.cumsum([0, *map(len, file.parts[:-1])])
+        within = [recorded_groups(part) + first for part, first in zip(file.parts, firsts, strict=True)]
+        return leaders_of(len(file), pairs_with(np.concatenate(within)), pairs_with(first_alike(file.hashes)))
     return first_alike(file.hashes) if file.catalog.groups is None else file.catalog.groups

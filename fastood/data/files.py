@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fastood.beton.pool import Pool
 from fastood.beton.reader import Beton
 from fastood.data.settings import DataSettings
 from fastood.system.errors import InputError
 from fastood.system.preparation import WHOLE_DEPTH, Range, range_option
+from fastood.system.settings import as_list
 
 if TYPE_CHECKING:  # Reports read splits, and need no torch.
     from fastood.system.ranks import Ranks
@@ -27,7 +29,7 @@ class DataFiles:
         self.val = self._open("data.val", data.val) if data.val else None
         self.shifted = self._open_named("data.shifted", data.shifted)
         self.labelled = dict(self.by_key)  # The files so far hold known classes.
-        self.outliers = self._open("data.outliers", data.outliers) if data.outliers else None
+        self.outliers = self._open_pool("data.outliers", as_list(data.outliers))
         self.ood = self._open_named("data.ood", data.ood)
         self.val_ood = self._open_named("data.val_ood", data.val_ood)
         self.calibration = self._open("detector.calibration", calibration) if calibration else None
@@ -35,7 +37,7 @@ class DataFiles:
 
     @property
     def distinct(self) -> list[Beton]:
-        return list(self._by_path.values())
+        return list(dict.fromkeys(self.by_key.values()))
 
     def fingerprints(self, ranks: "Ranks") -> dict[str, str]:
         """By recipe key. A beton without a catalog is read to its end for this, by the first rank alone."""
@@ -62,7 +64,7 @@ class DataFiles:
 
     def check_ranges(self, wanted: Range | None, owner: str) -> None:
         """A value must be the same grey in every file as it is in `owner`, which has the range `wanted`."""
-        for key, file in self.by_key.items():
+        for key, file in self._parts_by_key():
             own = file.catalog.preparation.range
             is_eight_bit = own is None and key not in self.labelled  # Outliers come from any camera.
             is_by_depth = None in (own, wanted) and own in BY_DEPTH and wanted in BY_DEPTH
@@ -91,10 +93,21 @@ class DataFiles:
                     )
 
     def _same_file(self, key: str, but: list[str]) -> str | None:
-        for other, file in self.by_key.items():
+        for other, file in self._parts_by_key():
             if other not in but and file.fingerprint == self.by_key[key].fingerprint:
                 return other
         return None
+
+    def _parts_by_key(self) -> list[tuple[str, Beton]]:
+        return [(key, part) for key, file in self.by_key.items() for part in file.parts]
+
+    def _open_pool(self, key: str, paths: list[Path]) -> Beton | None:
+        files = [self._open(key, path) for path in paths]
+        if len(set(files)) < len(files):
+            raise InputError(f"{key} names one file twice. List each once.")
+        if len(files) > 1:
+            self.by_key[key] = Pool(files)
+        return self.by_key.get(key)
 
     def _open(self, key: str, path: Path) -> Beton:
         try:

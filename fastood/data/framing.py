@@ -24,6 +24,8 @@ class Frames:
 
     def of(self, file: Beton) -> np.ndarray:
         """int32 [N, 4]."""
+        if file not in self._by_file and len(file.parts) > 1:
+            self._by_file[file] = np.concatenate([self.of(part) for part in file.parts])
         if file not in self._by_file:
             is_ready = file.catalog.preparation.is_cropped_to(self._preprocessing.crop)
             steps = [] if is_ready else self._preprocessing.scaling

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -28,6 +29,7 @@ from fastood.system.settings import (
     Share,
     Unit,
     absolute,
+    as_list,
     without_nulls,
 )
 
@@ -39,6 +41,14 @@ def _below_root(path: Path, info: ValidationInfo) -> Path:
     return absolute(path, info.data.get("root", Path()))
 
 
+def _one_or_several(value: Any, info: ValidationInfo) -> Path | tuple[Path, ...] | None:
+    """A list of one file is that file, so both spellings are the same recipe."""
+    if not all(isinstance(path, str | PathLike) for path in as_list(value)):
+        raise ValueError(f"{value!r} should be a path, or a list of paths.")
+    paths = tuple(_below_root(Path(path), info) for path in as_list(value))
+    return paths[0] if len(paths) == 1 else paths or None
+
+
 def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
     if len(values) not in (1, 3):
         raise ValueError("give three numbers, for red, green and blue, or one for all.")
@@ -46,6 +56,7 @@ def _per_channel(values: tuple[float, ...]) -> tuple[float, ...]:
 
 
 DataPath = Annotated[Path, AfterValidator(_below_root)]
+PooledFiles = Annotated[Path | tuple[Path, ...] | None, BeforeValidator(_one_or_several)]
 NamedFiles = Annotated[dict[str, DataPath], BeforeValidator(without_nulls)]
 SourceChoice = Literal["auto", "resident", "streamed"]
 TRAINING_FILE = Mark.FILE | Mark.REEVALUABLE  # It may move.
@@ -111,7 +122,7 @@ class DataSettings(Settings):
     val_fraction: Share = 0.1
     keep_copies: Annotated[bool, Mark.REEVALUABLE | Mark.UNGROUPED] = False
     holdout: Annotated[dict[str, Names], BeforeValidator(without_nulls)] = {}
-    outliers: Annotated[DataPath | None, TRAINING_FILE] = None
+    outliers: Annotated[PooledFiles, TRAINING_FILE] = None
     outlier_val_fraction: Share = 0.02
     ood: Annotated[NamedFiles, TEST_FILE] = {}
     ood_groups: Annotated[

@@ -17,6 +17,8 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 def stored_sketches(beton: Beton) -> np.ndarray:
     """uint8 [N, SIDE, SIDE]: what `sketch` gives for each image, but for rounding."""
+    if len(beton.parts) > 1:
+        return np.concatenate([stored_sketches(file) for file in beton.parts])
     beton.verify_once()
     chunks = np.array_split(np.arange(len(beton)), min(len(beton), 1 + beton.decoded_bytes // CHUNK_BYTES))
     sketches = np.empty((len(beton), SIDE, SIDE), np.uint8)

@@ -43,10 +43,15 @@ def make_movable(tree: Tree, schema: type[BaseModel]) -> Tree:
     data = tree.get("data")
     if isinstance(data, dict) and str(root := data.get("root")).startswith("/"):
         for key, group, name in _leaves(tree):
-            path = group[name]
-            if Mark.FILE in marks_of(schema, key) and isinstance(path, str) and path.startswith(f"{root}/"):
-                group[name] = "./" + path.removeprefix(f"{root}/")
+            if Mark.FILE in marks_of(schema, key):
+                group[name] = _relative(group[name], f"{root}/")
     return tree
+
+
+def _relative(path: Any, root: str) -> Any:
+    if isinstance(path, list):
+        return [_relative(each, root) for each in path]
+    return "./" + path.removeprefix(root) if isinstance(path, str) and path.startswith(root) else path
 
 
 def plain(value: Any) -> Any:

@@ -13,7 +13,7 @@ from fastood.recipe.schema import Recipe
 from fastood.studies.results import Result
 from fastood.system.errors import InputError, suggestion
 from fastood.system.registry import origin
-from fastood.system.settings import Mark
+from fastood.system.settings import Mark, as_list
 
 T = TypeVar("T")
 NONE = "none"
@@ -164,7 +164,7 @@ def _settings(results: Sequence[Result]) -> dict[Result, dict[str, str]]:
                 values["method.name"] = IMPORTED
         for key, fingerprint in result.record["data"].items():
             if values.get(key) and not _has(key, Mark.UNGROUPED):
-                name = Path(values[key]).name
+                name = "+".join(Path(path).name for path in as_list(values[key]))
                 names.setdefault(fingerprint, f"{name}@{fingerprint[:6]}" if name in names.values() else name)
                 values[key] = names[fingerprint]
         if values.get("model.init"):  # Each seed may go on from its own seed of an earlier sweep.

@@ -31,6 +31,13 @@ def without_nulls(values: Any) -> Any:
     return values
 
 
+def as_list(value: Any) -> list[Any]:
+    """The members of a key that takes nothing, one value or several."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]
+
+
 def as_recorded(value: Any) -> Any:
     """A value of a run's recipe whose type only a plug-in knows: a number if it reads as one."""
     if isinstance(value, list):

@@ -19,7 +19,7 @@ from fastood.runs.folder import Run
 from fastood.scores.registry import AUTO, KERNEL_DISTANCE, KERNEL_HEAD, needs_kernel_head
 from fastood.system.errors import InputError
 from fastood.system.preparation import Preparation, Range
-from fastood.system.settings import NULLS, Mark, absolute
+from fastood.system.settings import NULLS, Mark, absolute, as_list
 from fastood.system.terminal import note
 from fastood.workflows.build_data import convert_for
 from fastood.workflows.fit import fit as fit_recipe
@@ -218,6 +218,8 @@ def _adapt_defaults(tree: Tree, asked: Recipe, images: int) -> None:
 
 def _from_the_working_directory(typed: Tree) -> Iterator[str]:
     """In a recipe, a beton's path starts at data.root, which here is a folder that the user has not seen."""
-    for key, path in typed.items():
-        if Mark.FILE in marks_of(Recipe, key) and isinstance(path, str) and path not in NULLS:
-            yield f"{key}={json.dumps(str(absolute(Path(path))), ensure_ascii=False)}"
+    for key, value in typed.items():
+        paths = [path for path in as_list(value) if isinstance(path, str) and path not in NULLS]
+        if Mark.FILE in marks_of(Recipe, key) and paths:
+            placed = [str(absolute(Path(path))) for path in paths]
+            yield f"{key}={json.dumps(placed if isinstance(value, list) else placed[0], ensure_ascii=False)}"

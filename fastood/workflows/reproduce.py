@@ -17,6 +17,7 @@ from fastood.studies.reproduction import reproductions
 from fastood.studies.results import Result
 from fastood.studies.study import study_of
 from fastood.system.errors import InputError
+from fastood.system.settings import as_list
 from fastood.system.terminal import note
 from fastood.workflows.sweep import run_sweep
 from fastood.workflows.sweep_plan import plan_sweep
@@ -59,13 +60,14 @@ def _complete_data(recipes: Sequence[Recipe]) -> None:
     outliers = next((each.data.outliers for each in recipes if each.data.outliers), None)
     needed = {"data.train": data.train, "data.test": data.test, "data.outliers": outliers}
     needed |= {f"data.ood.{name}": path for name, path in data.ood.items() if name not in NOISES}
-    if missing := {key: path for key, path in needed.items() if path and not path.exists()}:
+    files = [(key, path) for key, paths in needed.items() for path in as_list(paths)]
+    if missing := [(key, path) for key, path in files if not path.exists()]:
         remedy = "Make them with `fastood convert`, as docs/datasets.md shows, or pass data.root=DIR."
-        if sets := [f"{key}=null" for key in missing if key.startswith("data.ood.")]:
+        if sets := [f"{key}=null" for key, _ in missing if key.startswith("data.ood.")]:
             remedy += f" To go on without the OOD sets, pass {' '.join(sets)}"
-        lines = [f"  {key}: {path}" for key, path in missing.items()]
+        lines = [f"  {key}: {path}" for key, path in missing]
         raise InputError("\n".join(["The study needs these files:", *lines, remedy]))
     for kind in NOISES:
         if kind in data.ood and not data.ood[kind].exists():
-            side = int(Beton(next(path for path in needed.values() if path)).shapes[0, 0])
+            side = int(Beton(files[0][1]).shapes[0, 0])
             write_beton(noise_images(kind, side, NOISE_IMAGES), data.ood[kind])

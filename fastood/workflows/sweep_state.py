@@ -10,7 +10,7 @@ from fastood.recipe import Recipe
 from fastood.recipe.keys import dotted, marks_of
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
-from fastood.system.settings import Mark
+from fastood.system.settings import Mark, as_list
 from fastood.system.user_code import import_plugin
 
 AFTER_TRAINING = ("eval", "detector")
@@ -66,8 +66,9 @@ def _check_files_exist(recipes: Sequence[Recipe]) -> None:
         path: key
         for recipe in recipes
         if not Run(recipe.output).intact  # A finished run that lacks a file must not hold up the others.
-        for key, path in dotted(recipe).items()
-        if path and Mark.FILE in marks_of(Recipe, key)
+        for key, paths in dotted(recipe).items()
+        if Mark.FILE in marks_of(Recipe, key)
+        for path in as_list(paths)
     }
     if missing := [f"  {key}: {path}" for path, key in needed.items() if not Path(path).is_file()]:
         remedy = "Make them with `fastood convert`, or correct the paths. Nothing was run."
