@@ -1,16 +1,18 @@
 """Batches for training and for evaluation: a plan, its sources and the kernel, joined."""
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fastood.data.feed import feed
-from fastood.data.plan import centred_plan
-from fastood.data.sampler import Sampler
+from fastood.data.plan import Plan, centred_plan
+from fastood.data.sampler import TRAINER_BATCHING, Batching, Sampler
 from fastood.data.sources import Source, Sources, Streamed
 from fastood.data.splits import Splits
 from fastood.data.transform import UserTransform
@@ -20,19 +22,51 @@ from fastood.kernels.mixer import Mixer
 from fastood.system.ranks import Ranks
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # Not frozen, since Lightning sets the fields of a copy to change their precision.
 class Batch:
+    """One step's images. It unpacks into `images` and `labels` or, if it has none, soft `targets`."""
+
     images: Tensor  # float32 [rows, 3, H, W], normalised, channels-last, all views together.
     targets: Tensor  # float32 [rows, classes], soft.
     views: dict[str, slice]  # Of rows, by the view's name.
+    indices: Tensor | None = None  # int64 [rows]: each row's image in its beton. Of a mix, the anchor.
+    labels: Tensor | None = None  # int64 [rows], -1 for no class. None with mixes or outliers.
+
+    def __iter__(self) -> Iterator[Tensor]:
+        yield self.images
+        yield self.targets if self.labels is None else self.labels
+
+    def __getitem__(self, position: int) -> Tensor:
+        return tuple(self)[position]
+
+    def to(self, device: str | torch.device, non_blocking: bool = False) -> Self:
+        """The same batch with every tensor on `device`."""
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        moved: dict[str, Any] = {
+            name: tensor.to(device, non_blocking=non_blocking) for name, tensor in tensors.items()
+        }
+        return replace(self, **moved)
+
+
+def _indices_and_labels(plan: Plan) -> Iterator[tuple[Tensor, Tensor]]:
+    """Of each step, on the host. They are read at once, since feeding a plan overwrites its indices."""
+    indices, labels = torch.from_numpy(plan.anchors())
+    return ((indices[start:stop], labels[start:stop]) for start, stop in pairwise(plan.bounds.tolist()))
 
 
 class TrainingBatches:
     def __init__(
-        self, splits: Splits, views: Sequence[View], batch_size: int, sources: Sources, ranks: Ranks
+        self,
+        splits: Splits,
+        views: Sequence[View],
+        batch_size: int,
+        sources: Sources,
+        ranks: Ranks,
+        batching: Batching = TRAINER_BATCHING,
     ) -> None:
         data, device, self.rank = splits.data, sources.device, ranks.rank
-        self.sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)
+        self.sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size, batching)
+        self._is_soft = any(view.mixing or view.outliers for view in views)
         self.transform, mean, std = None, data.mean, data.std
         if data.augment.transform:
             self.transform = UserTransform(data.augment.transform, mean, std, splits.seed, device)
@@ -50,11 +84,16 @@ class TrainingBatches:
         return len(self.sampler.own_sizes)
 
     def epoch(self, number: int, start: int = 0) -> Generator[Batch, None, None]:
-        with closing(feed(self.sampler.plan(number).from_step(start), self.sources, self.mixer)) as steps:
+        plan = self.sampler.plan(number).from_step(start)
+        anchors = _indices_and_labels(plan)
+        with closing(feed(plan, self.sources, self.mixer)) as steps:
             for step, (images, targets) in enumerate(steps, start):
                 if self.transform:
                     images = self.transform(images, number, step, self.rank)
-                yield Batch(images, targets, self.sampler.slices(step))
+                indices, labels = next(anchors)
+                yield Batch(
+                    images, targets, self.sampler.slices(step), indices, None if self._is_soft else labels
+                )
 
     def validation_inputs(self, positions: np.ndarray, batch_size: int) -> Callable[[], Iterable[Tensor]]:
         splits = self.sampler.splits
@@ -86,8 +125,9 @@ class CentreCrops:
     ) -> Generator[Batch, None, None]:
         frames = self.splits.frames.of(source.beton)[indices]
         plan = centred_plan(indices, frames, self.mixer.shape, self.batch_size, labels)
+        anchors = _indices_and_labels(plan)
         with closing(feed(plan, [source], self.mixer)) as steps:
             for images, targets in steps:
                 if self._late is not None:
                     images.div_(255).sub_(self._late[0]).div_(self._late[1])
-                yield Batch(images, targets, {"clean": slice(0, len(images))})
+                yield Batch(images, targets, {"clean": slice(0, len(images))}, *next(anchors))

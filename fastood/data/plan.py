@@ -19,6 +19,10 @@ class Plan:
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
+    def anchors(self) -> np.ndarray:
+        """int64 [2, R]: each row's own image in its beton, and that image's label."""
+        return np.stack([self.rows[:, col.INDEX], self.rows[:, col.LABEL]], dtype=np.int64)
+
     def from_step(self, step: int) -> "Plan":
         return Plan(self.rows[self.bounds[step] :], self.bounds[step:] - self.bounds[step])
 

@@ -1,6 +1,7 @@
 """Draws every random choice of an epoch ahead, for the global batch, and hands each rank its slice."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
@@ -25,30 +26,59 @@ QUARTER_TURNS = (
 )
 
 
-class Sampler:
-    def __init__(
-        self, splits: Splits, views: Iterable[View], batch_size: int, rank: int = 0, world_size: int = 1
-    ) -> None:
-        self.splits, self.views, self.seed = splits, tuple(views), splits.seed
-        self.names = view_names(self.views)
-        self.labels = splits.targets(splits.train)
-        count, fewest = len(self.labels), MIN_ROWS * world_size
-        if not 0 <= rank < world_size:
-            raise InputError(f"rank is {rank}, but should be from 0 to world_size - 1 = {world_size - 1}.")
+@dataclass(frozen=True)
+class Batching:
+    """How an epoch's images are put into batches."""
+
+    shuffle: bool = True
+    drop_last: bool = False
+    min_rows: int = MIN_ROWS  # For each rank in each step.
+
+    def bounds(self, count: int, batch_size: int, world_size: int) -> np.ndarray:
+        """Step `s` has the images `bounds[s]` to `bounds[s + 1]` of the epoch's order, over all ranks.
+
+        Every rank has rows in every step, since the others would wait for ever for its gradients.
+        """
+        fewest = self.min_rows * world_size
         if min(batch_size, count) < fewest:
             raise InputError(
                 f"{world_size} processes need {fewest} images a step, but optim.batch_size is {batch_size} "
                 f"and the training split has {count}. Use fewer processes, or a larger batch."
             )
+        if self.drop_last:
+            return np.arange(0, count + 1, batch_size)
         # A last batch that is too short joins the one before it.
-        self.bounds = np.append(np.arange(0, count - fewest + 1, batch_size), count)
+        return np.append(np.arange(0, count - fewest + 1, batch_size), count)
+
+
+TRAINER_BATCHING = Batching()
+
+
+class Sampler:
+    def __init__(
+        self,
+        splits: Splits,
+        views: Iterable[View],
+        batch_size: int,
+        rank: int = 0,
+        world_size: int = 1,
+        batching: Batching = TRAINER_BATCHING,
+    ) -> None:
+        self.splits, self.views, self.seed = splits, tuple(views), splits.seed
+        self.names = view_names(self.views)
+        self.labels = splits.targets(splits.train)
+        self.shuffle = batching.shuffle
+        if not 0 <= rank < world_size:
+            raise InputError(f"rank is {rank}, but should be from 0 to world_size - 1 = {world_size - 1}.")
+        self.bounds = batching.bounds(len(self.labels), batch_size, world_size)
+        self.epoch_size = int(self.bounds[-1])
         sizes = np.diff(self.bounds)
         self.own_starts = self.bounds[:-1] + sizes * rank // world_size
         self.own_sizes = sizes * (rank + 1) // world_size - sizes * rank // world_size
 
     def plan(self, epoch: int) -> Plan:
         """This rank's rows: a pure function of the recipe, the seed and the epoch."""
-        anchors = self._order(epoch)
+        anchors = self._order(epoch)[: self.epoch_size]
         anchor_draws = np.empty((len(anchors), col.DRAW), np.int32)
         self._draw_known(generator(self.seed, Stream.ANCHORS, epoch), anchors, anchor_draws)
         if self.splits.data.augment.flip == "alternate":
@@ -83,6 +113,8 @@ class Sampler:
         return slices
 
     def _order(self, epoch: int) -> np.ndarray:
+        if not self.shuffle:
+            return np.arange(len(self.labels))
         order = generator(self.seed, Stream.ORDER, epoch).permutation(len(self.labels))
         mixings = [view.mixing for view in self.views if view.mixing]
         if any(mixing.partner == "same_class" and mixing.partners == "batch" for mixing in mixings):
@@ -99,9 +131,9 @@ class Sampler:
         """[known images, outliers for each]: the epoch's stretch of an endless run of shuffled cycles."""
         per_image = sum(view.outliers_per_image for view in self.views)
         if not per_image:
-            return np.empty((len(self.labels), 0), np.int64)
+            return np.empty((self.epoch_size, 0), np.int64)
         assert self.splits.outliers is not None
-        pool, count = self.splits.outliers.indices, per_image * len(self.labels)
+        pool, count = self.splits.outliers.indices, per_image * self.epoch_size
         first, skip = divmod(epoch * count, len(pool))
         cycles = range(first, first + -(-(skip + count) // len(pool)))
         run = np.concatenate(
@@ -165,7 +197,7 @@ class Sampler:
 
     def _own_slice(self, tables: list[np.ndarray]) -> Plan:
         widths = [view.rows_per_image for view in self.views]
-        if len(tables) == 1 and self.own_sizes.sum() == len(self.labels):
+        if len(tables) == 1 and self.own_sizes.sum() == self.epoch_size:
             return Plan(tables[0], self.bounds * widths[0])
         pieces = [
             table[start * width : (start + size) * width]

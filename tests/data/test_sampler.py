@@ -7,7 +7,7 @@ from scipy import stats
 
 from fastood.beton.catalog import Buckets
 from fastood.data import draws
-from fastood.data.sampler import Sampler
+from fastood.data.sampler import Batching, Sampler
 from fastood.data.splits import Splits
 from fastood.kernels import rows as col
 from fastood.methods import METHODS
@@ -15,11 +15,10 @@ from fastood.system.errors import InputError
 from tests.support import random_images, toy_recipe, write_images
 
 
-def make_sampler(data, *overrides, rank=0, world_size=1):
+def make_sampler(data, *overrides, rank=0, world_size=1, **batching):
     recipe = toy_recipe(data, *overrides)
-    return Sampler(
-        Splits(recipe.data, recipe.seed), recipe.method.views(), recipe.optim.batch_size, rank, world_size
-    )
+    splits, views = Splits(recipe.data, recipe.seed), recipe.method.views()
+    return Sampler(splits, views, recipe.optim.batch_size, rank, world_size, Batching(**batching))
 
 
 def steps_of(sampler, view, epoch=0):
@@ -47,6 +46,25 @@ def test_each_known_image_is_the_anchor_once_an_epoch(data, method):
             rows = rows_of(sampler, view.name)
             assert sorted(rows[:, col.INDEX]) == sampler.splits.train.indices.tolist()
             assert (rows[:, col.SOURCE] == col.KNOWN).all()
+
+
+def test_without_shuffling_the_images_come_in_the_order_of_the_file(data):
+    sampler = make_sampler(data, shuffle=False)
+    assert rows_of(sampler, "clean")[:, col.INDEX].tolist() == sampler.splits.train.indices.tolist()
+
+
+@pytest.mark.parametrize("method", ["erm", "oe", "ternary_mixoe", "regmixup"])
+def test_drop_last_leaves_only_full_batches(data, method):
+    sampler = make_sampler(data, f"method.name={method}", "optim.batch_size=7", drop_last=True)
+    assert [len(rows) for rows in steps_of(sampler, "clean")] == [7] * (96 // 7)
+
+
+@pytest.mark.parametrize(
+    ("count", "world_size", "sizes"),
+    [(9, 1, [4, 4, 1]), (9, 2, [4, 5]), (10, 2, [4, 4, 2]), (3, 2, [3])],
+)
+def test_a_last_batch_stands_alone_if_it_has_an_image_for_each_rank(count, world_size, sizes):
+    assert np.diff(Batching(min_rows=1).bounds(count, 4, world_size)).tolist() == sizes
 
 
 def test_a_plan_depends_on_seed_and_epoch_alone(data):

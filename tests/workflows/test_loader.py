@@ -39,3 +39,20 @@ def test_ranks_share_out_validation_images_that_no_epoch_has(data):
     trained = joined(fastood.Loader(recipe).epoch(0))[0]
     assert torch.cdist(images.flatten(1), trained.flatten(1)).min() > 1
     assert list(fastood.Loader(toy_recipe(data, "data.val_fraction=0")).validation()) == []
+
+
+@pytest.mark.parametrize("source", ["resident", "streamed"])
+def test_a_batch_names_its_images_and_unpacks_into_them_and_their_labels(data, source):
+    recipe = toy_recipe(data, *PLAIN, "data.augment={crop: 12, pad: 0, flip: false}", f"data.source={source}")
+    pixels, classes = coloured_images(PATHS, 30, 1)
+    for batch in fastood.Loader(recipe).epoch(0):
+        images, labels = batch
+        torch.testing.assert_close(images, torch.from_numpy(pixels)[batch.indices].permute(0, 3, 1, 2) / 255)
+        assert [KNOWN[label] for label in labels] == [PATHS[each][-1] for each in classes[batch.indices]]
+
+
+@pytest.mark.parametrize("method", ["inter_mixup", "oe"])
+def test_a_batch_with_mixes_or_outliers_unpacks_into_soft_targets(data, method):
+    batch = next(fastood.Loader(toy_recipe(data, f"method.name={method}")).epoch(0))
+    _, targets = batch
+    assert targets is batch.targets
