@@ -1,7 +1,12 @@
 """The errors that reach a user as a message, and the wording that they share."""
 
+import re
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+
+WORD = re.compile(r"[^\W_]+")
+LEAST_LIKENESS = 0.65  # One wrong letter in three passes.
+MOST_CHOICES = 24
 
 
 class InputError(ValueError):
@@ -31,8 +36,21 @@ def listing(names: Iterable[object], most: int = 8) -> str:
 
 
 def suggestion(typed: str, choices: Iterable[str]) -> str:
-    """The closest choice as a question, or else the choices."""
+    """The closest choice that is likely to be meant, as a question, or else the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    if close := get_close_matches(typed.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[close[0]]!r}?"
-    return f"Choose from {listing(by_folded.values(), most=16)}."
+    for close in get_close_matches(typed.casefold(), by_folded):
+        if _is_likely(typed.casefold(), close):
+            return f"Did you mean {by_folded[close]!r}?"
+    return f"Choose from {listing(by_folded.values(), most=MOST_CHOICES)}."
+
+
+def _is_likely(typed: str, choice: str) -> bool:
+    """The words that differ must be alike too: layer_decay is no slip for ema_decay."""
+    typed_words, choice_words = WORD.findall(typed), WORD.findall(choice)
+    ours = "".join(word for word in typed_words if word not in choice_words)
+    theirs = "".join(word for word in choice_words if word not in typed_words)
+    if theirs.startswith(ours) or sorted(ours) == sorted(theirs):
+        return True
+    if not theirs:  # A word too many, as in num_epochs.
+        ours, theirs = typed, choice
+    return SequenceMatcher(None, ours, theirs).ratio() >= LEAST_LIKENESS
