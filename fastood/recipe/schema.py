@@ -57,9 +57,29 @@ class Recipe(Settings):
     checkpoint: Annotated[CheckpointSettings, Mark.RESUMABLE | Mark.INCIDENTAL] = CheckpointSettings()
     runtime: Annotated[RuntimeSettings, Mark.RESUMABLE] = RuntimeSettings()
 
+    def __init__(self, /, **keys: Any) -> None:
+        try:
+            super().__init__(**keys)
+        except ValidationError as error:
+            raise InputError(explain(error, type(self))) from None
+
+    # Otherwise pydantic would pass `model_validate` through it, and drop that call's context.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
     @classmethod
     def from_yaml(cls, path: str | Path, overrides: Iterable[str] = ()) -> Self:
-        """Read a file or a shipped recipe. Each override is a dotted key, `=` and a YAML value."""
+        """Read a recipe.
+
+        Args:
+            path: A YAML file, or the name of a shipped recipe.
+            overrides: Each is a dotted key, `=` and a YAML value.
+
+        Returns:
+            The recipe, with every key checked. A wrong one raises `InputError`.
+
+        Example:
+            >>> recipe = fastood.Recipe.from_yaml("cifar10/erm", ["optim.epochs=10"])
+        """
         return cls._checked(apply_overrides(make_movable(read_recipe(path), cls), overrides))
 
     def to_yaml(self) -> str:

@@ -192,3 +192,8 @@ def test_what_is_not_text_is_refused(read, line):
         read(MINIMAL.replace("output: runs/a", line))
     with pytest.raises(InputError, match="not UTF-8"):
         read(MINIMAL, "output=\udce9")
+
+
+def test_a_recipe_that_is_made_in_python_is_refused_in_the_same_words():
+    with pytest.raises(InputError, match=r"^Unknown key 'optim\.epoch'\. Did you mean 'epochs'"):
+        Recipe(output="run", data={"train": "a", "test": "b"}, optim={"epoch": 1})
