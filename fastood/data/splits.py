@@ -54,11 +54,11 @@ class Splits:
         self.preprocessing = preprocessing or preprocessing_for(data, files.train)
         self.input_shape = self.preprocessing.crop
         self.frames = Frames(self.preprocessing, files.distinct)
-        self.classes, self.levels = known_and_held_out(files, data.holdout, imported)
+        self.classes, self.levels = self._classes_and_levels(imported)
         files.check_apart()
         # By the name of a set: its copies of other sets' images.
         self.copy_counts: Counter[str] = Counter()
-        self._known = Subset.of_classes(files.train, self.classes if data.train else ())
+        self._known = self._known_images()
         self._copies = Copies(earlier.copies if isinstance(earlier, Assignment) else {}, once)
         if not isinstance(earlier, Assignment):
             earlier = self._assign(earlier or Seen(), trains_on_outliers)
@@ -157,6 +157,12 @@ class Splits:
     @property
     def _all_outliers(self) -> list[Subset]:
         return [Subset.whole(self.files.outliers)] if self.files.outliers else []
+
+    def _classes_and_levels(self, imported: bool) -> tuple[list[str], dict[str, int]]:
+        return known_and_held_out(self.files, self.data.holdout, imported)
+
+    def _known_images(self) -> Subset:
+        return Subset.of_classes(self.files.train, self.classes if self.data.train else ())
 
     def _assign(self, seen: Seen, trains_on_outliers: bool) -> Assignment:
         data, files = self.data, self.files

@@ -32,7 +32,10 @@ def free_memory(device: torch.device) -> int:
 
 def best_device(wanted: str | torch.device | None = None) -> torch.device:
     """`wanted`, or else the GPU if there is one."""
-    device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
+    try:
+        device = torch.device(wanted or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except (RuntimeError, TypeError):
+        raise InputError(f"There is no device {wanted!r}. Use 'cpu', or 'cuda' with a GPU.") from None
     if device.type == "cpu":
         return device
     if device.type != "cuda" or not torch.cuda.is_available():

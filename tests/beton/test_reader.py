@@ -145,6 +145,7 @@ def test_a_beton_from_ffcv_s_own_writer_works_as_it_is(ffcv, data, tmp_path, cli
     images, labels = coloured_images(PATHS, 8, 0)
     path = write_with_ffcv(ffcv, tmp_path / "stock.beton", images, labels * 5, write_mode)
     assert Beton(path).catalog.classes == ("0", "5", "10", "15", "20", "25")
+    assert next(iter(fastood.Loader(path, shuffle=False))).labels.tolist() == (labels * 5).tolist()
     assert np.abs(pixels_of(path).mean((1, 2)) - images.mean((1, 2))).max() <= (
         0 if write_mode == "raw" else 3
     )

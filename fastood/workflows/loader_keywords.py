@@ -1,0 +1,51 @@
+"""The keywords of a beton's loader, checked as the recipe keys that they stand for."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fastood.recipe.schema import Recipe, training_recipe
+from fastood.system.errors import InputError
+
+RECIPE_SUFFIXES = (".yaml", ".yml")
+DATA_KEYWORDS = ("resize", "mean", "std", "source", "augment", "outliers")
+DATA_KEY = re.compile(rf"(?<![\w/.])data\.(?={'|'.join(DATA_KEYWORDS)})|^data\.train: ")
+
+
+def is_recipe(source: object) -> bool:
+    """A beton may have any suffix, as FFCV's often do. A shipped recipe's name is no file."""
+    if isinstance(source, Recipe):
+        return True
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"Loader takes a beton's path or a recipe, not a {type(source).__name__}. "
+            "Make a beton with fastood.convert."
+        )
+    path = Path(source).expanduser()
+    return path.suffix in RECIPE_SUFFIXES or not (path.suffix or path.exists())
+
+
+def recipe_for(beton: Path, keywords: Mapping[str, Any]) -> Recipe:
+    """Its output and its test set are never used, but every recipe names them."""
+    data = {key: keywords.get(key) for key in DATA_KEYWORDS}
+    method = keywords.get("method")
+    return training_recipe(
+        {
+            "output": "unused",
+            "seed": keywords.get("seed"),
+            "data": {"train": beton, "test": beton, **data},
+            "method": {"name": method} if isinstance(method, str) else method,
+        }
+    )
+
+
+@contextmanager
+def naming_keywords() -> Iterator[None]:
+    """A message then says `resize`, as the caller did, and not `data.resize`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(DATA_KEY.sub("", str(error))) from None
