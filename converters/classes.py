@@ -16,7 +16,7 @@ from fastood.system.terminal import note
 
 
 def class_tree(
-    source: Path, classes: Sequence[str], hierarchy: Path | None
+    source: Path | str, classes: Sequence[str], hierarchy: Path | None
 ) -> tuple[ClassPath, list[ClassPath]]:
     """Give the level names, and the path of each class."""
     if not hierarchy:
@@ -26,7 +26,21 @@ def class_tree(
     return read_hierarchy(hierarchy, classes)
 
 
-def check_spellings(source: Path, classes: Iterable[str]) -> None:
+def ordered_classes(present: set[str], declared: Sequence[str]) -> list[str]:
+    """Put the classes in the source's own order. Any others follow, by number or else by name."""
+    is_numbered = all(name.isdecimal() for name in present)
+    names = [name for name in declared if name in present]
+    names += sorted(present, key=int if is_numbered else str)
+    return list(dict.fromkeys(map(canonical, names)))
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """ImageNet has two classes named crane."""
+    first: dict[str, int] = {}
+    return [name if first.setdefault(name, at) == at else f"{name} ({at})" for at, name in enumerate(names)]
+
+
+def check_spellings(source: Path | str, classes: Iterable[str]) -> None:
     """Refuse classes whose names differ only in case or spacing, since a slip would split one class."""
     spellings = defaultdict(list)
     for name in classes:

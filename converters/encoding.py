@@ -14,7 +14,7 @@ from fastood.beton import reader
 from fastood.beton.catalog import UNLABELLED
 from fastood.images.faults import NeedsRange
 from fastood.images.near_copies import sketch
-from fastood.images.opening import BadImage, ImageSource, content_hash, open_rgb
+from fastood.images.opening import BadImage, ImageSource, content_hash, open_rgb, pixels_hash
 from fastood.images.ranges import Span
 from fastood.images.rendering import EXTRA_BAND, SPANS
 from fastood.images.resizing import resized
@@ -60,6 +60,8 @@ class Encoder:
     sketches: bool = False
 
     def encode(self, sample: Sample) -> Encoded | Unscaled:
+        if isinstance(sample.image, np.ndarray) and not sample.box and self._stores_as_it_is(sample.image):
+            return _copied(sample.image)
         try:
             image = (_open_plain if self.preparation.plain else open_rgb)(sample.image, self.preparation)
         except NeedsRange as fault:
@@ -71,9 +73,15 @@ class Encoder:
         has_extra_band = bool(image.info.get(EXTRA_BAND))
         return self._encode(sample, image)._replace(
             has_extra_band=has_extra_band,
-            is_elongated=max(image.size) > ELONGATED * min(image.size),
+            is_elongated=_is_elongated(image.height, image.width),
             sketch=sketch(image) if self.sketches else b"",
         )
+
+    def _stores_as_it_is(self, pixels: np.ndarray) -> bool:
+        is_plain = not (
+            self.preparation.steps or self.preparation.plain or self.jpeg_quality or self.sketches
+        )
+        return is_plain and pixels.shape[2:] == (3,) and max(pixels.shape) <= MAX_SIDE
 
     def _encode(self, sample: Sample, image: Image.Image) -> Encoded:
         if sample.box:
@@ -113,6 +121,18 @@ class Encoder:
             except BadImage as fault:
                 results.append(fault)
         return results
+
+
+def _copied(pixels: np.ndarray) -> Encoded:
+    """For a small image, the way through Pillow would take most of a conversion's time."""
+    height, width = pixels.shape[:2]
+    content = pixels.tobytes()
+    digest = pixels_hash(height, width, content)
+    return Encoded(content, height, width, digest, is_elongated=_is_elongated(height, width))
+
+
+def _is_elongated(height: int, width: int) -> bool:
+    return max(height, width) > ELONGATED * min(height, width)
 
 
 def _open_plain(source: ImageSource, preparation: Preparation) -> Image.Image:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
 from fastood.converters.encoding import Encoded, Encoder, Sample, Unscaled
-from fastood.converters.workers import Workers
+from fastood.converters.workers import Threads
 from fastood.images.opening import BadImage
 from fastood.system.errors import InputError
 from fastood.system.files import read_npz, write_npz
@@ -29,10 +29,8 @@ class SourceFiles:
     is_elongated: np.ndarray
 
 
-class Reusing(Workers):
-    """For one set of files that are stored as pixels. It works in threads, since a spawned process would run
-    a user's script again.
-    """
+class Reusing(Threads):
+    """For one set of files that are stored as pixels."""
 
     def __init__(self, earlier: Path | None) -> None:
         super().__init__()
@@ -73,9 +71,6 @@ class Reusing(Workers):
             np.array([each.is_elongated for each in images]),
         )
         write_npz(_sources_file(path), asdict(sources))
-
-    def _new_pool(self, workers: int) -> Executor:
-        return ThreadPoolExecutor(workers)
 
     def _open_earlier(self, encoder: Encoder) -> tuple[Beton, SourceFiles] | None:
         if self._earlier:

@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from fastood.beton.catalog import UNLABELLED
-from fastood.converters.classes import check_spellings, class_tree, drawn, excluded, note_classless
+from fastood.converters.classes import (
+    check_spellings,
+    class_tree,
+    distinct_names,
+    drawn,
+    excluded,
+    note_classless,
+    ordered_classes,
+)
 from fastood.converters.encoding import Sample
 from fastood.converters.labels import BadLabel, check_labels, class_name
 from fastood.converters.shard_files import ShardFiles
@@ -55,7 +63,7 @@ def sharded_images(source: Path, files: ShardFiles, shards: Sequence[Shard], cho
         check_labels(source, [label for shard in shards for label in shard.labels])
 
     present = {name for name in compress(rows, in_split) if name is not None}
-    classes = _ordered(present, declared)
+    classes = ordered_classes(present, declared)
     left_out = excluded(source, choice.exclude, classes)
     classes = [name for name in classes if name not in left_out]
     if not choice.hierarchy and not present <= set(declared):  # ImageNet declares Cardigan and cardigan.
@@ -94,12 +102,6 @@ def listed_class_names(files: ShardFiles) -> list[str]:
     return []
 
 
-def distinct_names(names: Sequence[str]) -> list[str]:
-    """ImageNet has two classes named crane."""
-    first: dict[str, int] = {}
-    return [name if first.setdefault(name, at) == at else f"{name} ({at})" for at, name in enumerate(names)]
-
-
 def _classes_of_rows(shard: Shard) -> list[str | None]:
     try:
         classes = {label: class_name(label, shard.names) for label in dict.fromkeys(shard.labels)}
@@ -119,11 +121,3 @@ def _in_split(
     if wanted != ALL:
         check_groups_apart(source, groups, splits)
     return np.array([split in chosen for split in splits], bool)
-
-
-def _ordered(present: set[str], declared: Sequence[str]) -> list[str]:
-    """Put the classes in the source's own order. Any others follow, by number or else by name."""
-    is_numbered = all(name.isdecimal() for name in present)
-    names = [name for name in declared if name in present]
-    names += sorted(present, key=int if is_numbered else str)
-    return list(dict.fromkeys(map(canonical, names)))

@@ -4,14 +4,16 @@ import multiprocessing
 import signal
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 
+import numpy as np
 from joblib import cpu_count
 
 from fastood.converters.encoding import Encoded, Encoder, Sample, Unscaled
-from fastood.images.opening import BadImage
+from fastood.images.opening import BadImage, ImageSource
 from fastood.system.children import follow_parent
 
 CHUNK_BYTES = 4 << 20
@@ -23,13 +25,14 @@ MIN_POOLED = 32
 class Workers:
     """Its processes start when they are first needed, and serve any number of sets until it is closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int | None = None) -> None:
+        self._count = count or cpu_count()
         self._pool: Executor | None = None
 
     def encode_all(
         self, encoder: Encoder, samples: Iterable[Sample], count: int
     ) -> Iterator[tuple[Sample, Encoded | Unscaled | BadImage]]:
-        remaining, workers = iter(samples), cpu_count()
+        remaining, workers = iter(samples), self._count
         if workers == 1 or count < MIN_POOLED:
             for sample in remaining:
                 yield sample, encoder.encode_chunk([sample])[0]
@@ -59,6 +62,13 @@ class Workers:
             self._pool.shutdown(cancel_futures=True)
 
 
+class Threads(Workers):
+    """For a call from Python: a spawned process would run the user's script again."""
+
+    def _new_pool(self, workers: int) -> Executor:
+        return ThreadPoolExecutor(workers)
+
+
 @contextmanager
 def _interrupts_put_off() -> Iterator[None]:
     """A worker that starts meanwhile inherits this, so Ctrl-C cannot hit it before it ignores that."""
@@ -70,10 +80,19 @@ def _interrupts_put_off() -> Iterator[None]:
 
 
 def _chunk(samples: Iterator[Sample], most: int) -> list[Sample]:
-    """Files that are held in memory count too: a large photograph may be stored small."""
+    """Sources that are held in memory count too: a large photograph may be stored small."""
     chunk, held = [], 0
     for sample in islice(samples, most):
         chunk.append(sample)
-        if isinstance(sample.image, bytes) and (held := held + len(sample.image)) > CHUNK_BYTES:
+        held += _held_bytes(sample.image)
+        if held > CHUNK_BYTES:
             break
     return chunk
+
+
+def _held_bytes(image: ImageSource) -> int:
+    if isinstance(image, Path):
+        return 0
+    if isinstance(image, bytes):
+        return len(image)
+    return image.nbytes if isinstance(image, np.ndarray) else 3 * image.width * image.height

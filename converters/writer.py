@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -32,12 +32,20 @@ INDEX_BYTES = 200  # About, of an image's records and name.
 Sides = Callable[[Provenance], np.ndarray | None]
 
 
+class Labelling(NamedTuple):
+    paths: Sequence[ClassPath]
+    levels: Sequence[str]
+    labels: np.ndarray  # By the label that a sample had for the time being.
+
+
 @dataclass(frozen=True)
 class ImageSet:
     samples: Iterable[Sample]  # Read once, in order.
     count: int
     paths: Sequence[ClassPath] = ()  # By label; none in an unlabelled set.
     levels: Sequence[str] = ("class",)
+    # For a source whose classes are known only once its samples have been read.
+    labelling: Callable[[], Labelling] | None = None
 
 
 def write_beton(
@@ -57,8 +65,8 @@ def write_beton(
     the split. If `preparation` has no range and an image needs one, it is chosen. Returns how many sources
     were elongated.
     """
-    class_paths = tuple(tuple(map(canonical, class_path)) for class_path in images.paths)
-    _check(images, class_paths, path)
+    _check(images, path)
+    class_paths, levels = _checked_classes(images.paths, path), images.levels
     with (
         nullcontext(workers) if workers else closing(Workers()) as pool,
         atomic_write(path) as file,
@@ -91,8 +99,13 @@ def write_beton(
             preparation = ranging.encoder.preparation
         if not pages.count:
             raise InputError(f"None of the images for {path} can be used.")
-        buckets = Buckets.of(pages.samples["label"][: pages.count], len(class_paths))
-        levels = tuple(map(canonical, images.levels))
+        labels = pages.samples["label"][: pages.count]
+        if images.labelling:
+            late = images.labelling()
+            class_paths, levels = _checked_classes(late.paths, path), late.levels
+            labels[:] = late.labels[labels]
+        buckets = Buckets.of(labels, len(class_paths))
+        levels = tuple(map(canonical, levels))
         catalog = Catalog(levels, class_paths, buckets, preparation, jpeg_quality, pages.provenance())
         pages.finish(replace(catalog, groups=grouping.leaders(catalog), sides=sides(pages.provenance())))
     left_out = f", {images.count - pages.count:,} left out" if pages.count < images.count else ""
@@ -124,16 +137,21 @@ def _origin(sample: Sample) -> str:
     return str(sample.image) if isinstance(sample.image, Path) else sample.name
 
 
-def _check(images: ImageSet, class_paths: Sequence[ClassPath], path: Path) -> None:
+def _check(images: ImageSet, path: Path) -> None:
     if path.suffix != ".beton" and path.is_file():
         raise InputError(f"{path} exists and is not a .beton file. Choose another name for the output.")
     if not 0 < images.count <= MAX_IMAGES:
         raise InputError(f"{path} would hold {images.count:,} images; a beton holds 1 to {MAX_IMAGES:,}.")
+
+
+def _checked_classes(paths: Sequence[ClassPath], path: Path) -> tuple[ClassPath, ...]:
+    class_paths = tuple(tuple(map(canonical, class_path)) for class_path in paths)
     if len(class_paths) > MAX_CLASSES:
         raise InputError(f"{path} would have {len(class_paths):,} classes; the limit is {MAX_CLASSES:,}.")
     uses = Counter(class_path[-1] for class_path in class_paths)
     if repeated := [name for name, count in uses.items() if count > 1]:
         raise InputError(f"Two classes are named {listing(repeated)}. Give each class a name of its own.")
+    return class_paths
 
 
 class _Pages:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fastood.scores.registry import register_score
     from fastood.system.errors import InputError
     from fastood.workflows.build import build
+    from fastood.workflows.convert import convert
     from fastood.workflows.evaluate import evaluate
     from fastood.workflows.fit import fit
     from fastood.workflows.loader import Loader
@@ -29,6 +30,7 @@ __all__ = [
     "Recipe",
     "View",
     "build",
+    "convert",
     "evaluate",
     "fit",
     "register_method",
@@ -45,6 +47,7 @@ _MODULES = {
     "Recipe": "fastood.recipe",
     "View": "fastood.data.views",
     "build": "fastood.workflows.build",
+    "convert": "fastood.workflows.convert",
     "evaluate": "fastood.workflows.evaluate",
     "fit": "fastood.workflows.fit",
     "register_method": "fastood.methods.registry",

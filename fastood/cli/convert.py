@@ -100,6 +100,36 @@ def folder(
 
 
 @app.command()
+def array(
+    source: Annotated[
+        Path, typer.Argument(metavar="IMAGES.npy", help="uint8 pixels [N, H, W, 3], or greys [N, H, W].")
+    ],
+    output: Output,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="LABELS.npy", help="A number or a name for each image.")
+    ] = None,
+    size: Size = None,
+    fit: Fit = "stretch",
+    jpeg: Jpeg = None,
+    hierarchy: Hierarchy = None,
+    group_copies: GroupCopies = False,
+) -> None:
+    """Convert the images of a NumPy file, in their order."""
+    from fastood.converters.arrays import npy_images
+    from fastood.converters.workers import Workers
+    from fastood.converters.writer import note_cropping, write_beton
+    from fastood.system.preparation import Preparation
+
+    images, preparation = npy_images(source, labels, hierarchy), Preparation(size, fit)
+    # To copy pixels takes less time than to send them to a worker.
+    workers = None if size or jpeg or group_copies else Workers(1)
+    elongated = write_beton(
+        images, output, preparation, jpeg, workers=workers, remedy="Correct it.", near_copies=group_copies
+    )
+    note_cropping(elongated, preparation)
+
+
+@app.command()
 def table(
     labels: Annotated[
         Path, typer.Argument(metavar="TABLE.csv", help="Columns file and class, and perhaps group and split.")

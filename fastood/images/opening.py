@@ -89,8 +89,11 @@ def is_dicom(source: Path | bytes) -> bool:
 
 def content_hash(image: Image.Image) -> bytes:
     """Of an opened image, so that it is recognised in a file of any format or name."""
-    shown = struct.pack("<II", image.height, image.width) + image.tobytes()
-    return hashlib.blake2b(shown, digest_size=HASH_BYTES).digest()
+    return pixels_hash(image.height, image.width, image.tobytes())
+
+
+def pixels_hash(height: int, width: int, pixels: bytes) -> bytes:
+    return hashlib.blake2b(struct.pack("<II", height, width) + pixels, digest_size=HASH_BYTES).digest()
 
 
 def _start(source: Path | bytes) -> bytes:
