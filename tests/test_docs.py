@@ -110,6 +110,18 @@ def test_the_upkeep_of_a_detector(tmp_path, cli, monkeypatch):
     assert script["found"]["finding"] == "nothing" and "leaf_mold" in script["facts"]["classes"]
 
 
+def test_the_loader_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["train/apple", "train/pear", "test/pear"]):
+        save_images(Path("photos", name), seed, 60)
+    for page in ("../README.md", "loader.md", "converting.md"):
+        script = {}
+        for _, code in blocks(page, "python"):
+            # At a smaller size, the network trains in a moment.
+            exec(code.replace("224", "16"), script)
+    assert fastood.Loader("pairs.beton").classes == ["cat", "dog"]
+
+
 def test_every_recipe_key_is_documented():
     pages = "".join((DOCS / page).read_text() for page in ("recipes.md", "methods.md", "scores.md"))
     keys = [*dotted(Recipe(output="run", data={"train": "a", "test": "b"}))]
