@@ -1,19 +1,20 @@
 """A torch `Dataset`, a list, or anything else whose items are images with their labels."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from PIL.ImageFile import ImageFile
 
 from fastood.converters.arrays import as_numpy, as_source, channel_axis, labelled_images
 from fastood.converters.classes import distinct_names
 from fastood.converters.encoding import Sample
 from fastood.converters.label_values import labelling, text_of
 from fastood.converters.writer import ImageSet
-from fastood.images.opening import ImageSource
+from fastood.images.opening import FORMATS, ImageSource
 from fastood.system.errors import InputError, listing
 
 WHERE = "the dataset"
@@ -94,9 +95,11 @@ def _parts(item: Any, index: int) -> tuple[Any, Any]:
 
 
 def _image(image: Any, index: int) -> ImageSource:
-    if isinstance(image, Image.Image | bytes):
+    if isinstance(image, Image.Image):
+        return _from_pillow(image)
+    if isinstance(image, bytes):
         return image
-    if isinstance(image, str | PathLike):
+    if isinstance(image, str | os.PathLike):
         return Path(image)
     subject = f"Image {index} of the dataset"
     if not hasattr(image, "shape"):
@@ -115,6 +118,15 @@ def _image(image: Any, index: int) -> ImageSource:
     elif pixels.dtype != np.uint8 and not is_deep_grey:
         raise InputError(f"{subject} holds {pixels.dtype}. Give uint8, or floats from 0 to 1.")
     return as_source(np.ascontiguousarray(pixels))
+
+
+def _from_pillow(image: Image.Image) -> ImageSource:
+    if isinstance(image, ImageFile):
+        # Hundreds of images may wait for a thread, and a process may hold only so many open files.
+        is_unread = image.tile and not image.tell() and image.format in FORMATS
+        return Path(os.fsdecode(image.filename)) if is_unread and image.filename else image
+    # Without metadata there is nothing to turn or to correct, and an array is stored sooner.
+    return np.asarray(image) if image.mode == "RGB" and not image.info else image
 
 
 def _from_floats(pixels: np.ndarray, subject: str) -> np.ndarray:

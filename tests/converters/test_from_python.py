@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -72,7 +73,8 @@ def test_every_kind_of_source_keeps_its_pixels_and_its_numbers(out, source, labe
 
 
 def test_an_array_gives_the_same_file_as_its_pil_images(out):
-    through_pillow = fastood.convert([Image.fromarray(pixels) for pixels in PIXELS], out).read_bytes()
+    images = [Image.fromarray(pixels).convert("RGBA") for pixels in PIXELS]
+    through_pillow = fastood.convert(images, out).read_bytes()
     assert fastood.convert(PIXELS, out).read_bytes() == through_pillow
 
 
@@ -96,6 +98,12 @@ def test_a_torchvision_set_keeps_its_classes_and_labels(photos, out):
     beton = Beton(fastood.convert(dataset, out))
     assert list(beton.catalog.classes) == dataset.classes
     assert beton.labels.tolist() == dataset.targets
+
+
+def test_opened_files_are_stored_as_they_decode(photos, out):
+    with ExitStack() as stack:
+        images = [stack.enter_context(Image.open(path)) for path in sorted(photos.glob("cat/*"))]
+        assert np.array_equal(stored(fastood.convert(images, out)), np.stack(images))
 
 
 @pytest.mark.slow
