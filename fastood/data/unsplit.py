@@ -8,6 +8,7 @@ import numpy as np
 from fastood.beton.catalog import MAX_CLASSES, TRAIN
 from fastood.beton.reader import Beton
 from fastood.data.assignment import Assignment, Seen
+from fastood.data.files import DataFiles
 from fastood.data.framing import centre_corners
 from fastood.data.plan import Plan
 from fastood.data.sampler import Sampler
@@ -28,7 +29,10 @@ class Unsplit(Splits):
 
     def __init__(self, data: DataSettings, seed: int, classes: Sequence[str] | None = None) -> None:
         self._given_classes = classes
-        super().__init__(data, seed)
+        files = DataFiles(data, None)
+        if not (files.train.shape or data.resize or data.augment.crop):  # A batch needs one size.
+            data = data.model_copy(update={"resize": files.train.catalog.preparation.size})
+        super().__init__(data, seed, files)
 
     @cached_property
     def test_sets(self) -> dict[str, list[Subset]]:

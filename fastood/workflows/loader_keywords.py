@@ -30,6 +30,8 @@ def is_recipe(source: object) -> bool:
 
 def recipe_for(beton: Path, keywords: Mapping[str, Any]) -> Recipe:
     """Its output and its test set are never used, but every recipe names them."""
+    # A mean is often an array or a tensor.
+    keywords = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in keywords.items()}
     data = {key: keywords.get(key) for key in DATA_KEYWORDS}
     method = keywords.get("method")
     return training_recipe(
@@ -48,4 +50,5 @@ def naming_keywords() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(DATA_KEY.sub("", str(error))) from None
+        message = DATA_KEY.sub("", str(error)).replace("a group of indented keys", "a dictionary")
+        raise InputError(message) from None

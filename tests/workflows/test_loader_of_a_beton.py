@@ -7,7 +7,7 @@ import torch
 from torchvision.transforms.v2.functional import center_crop
 
 import fastood
-from tests.support import random_images, toy_recipe, write_images
+from tests.support import random_images, shaped_images, toy_recipe, write_images
 
 COUNT = 21
 PIXELS = random_images(COUNT)
@@ -32,7 +32,7 @@ def images_of(batches):
 
 @pytest.mark.parametrize("source", ["resident", "streamed"])
 def test_kept_batches_hold_every_image_once_with_its_label(beton, source):
-    loader = fastood.Loader(str(beton), batch_size=4, mean=0.5, std=0.25, source=source)
+    loader = fastood.Loader(str(beton), batch_size=4, mean=np.full(3, 0.5), std=0.25, source=source)
     batches = list(loader)
     list(loader)
     order = np.argsort(indices_of(batches))
@@ -118,6 +118,11 @@ def test_in_order_a_crop_alone_is_central(beton):
     loader = fastood.Loader(beton, shuffle=False, mean=0, std=1, augment={"crop": 8})
     expected = center_crop(torch.from_numpy(PIXELS).permute(0, 3, 1, 2), [8, 8]) / 255
     torch.testing.assert_close(images_of(loader), expected)
+
+
+def test_images_of_several_shapes_come_as_squares_of_their_stored_size(tmp_path):
+    path = write_images(tmp_path / "a.beton", shaped_images(5), fit="keep", size=16)
+    assert images_of(fastood.Loader(path)).shape == (5, 3, 16, 16)
 
 
 def test_keywords_give_the_batches_of_the_same_recipe(data):
