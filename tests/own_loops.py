@@ -90,6 +90,10 @@ def main(beton, folder):
     seen["accelerate resumed"] = seen["accelerate"][:1] + train(
         model, optimizer, loader, accelerator.backward
     )
+    loader.set_epoch(0)
+    seen["gathered"] = [
+        accelerator.gather_for_metrics(batch.indices.tolist(), use_gather_object=True) for batch in loader
+    ]
 
     (folder / f"rank-{os.environ['RANK']}.json").write_text(json.dumps(seen))
     dist.destroy_process_group()

@@ -77,3 +77,9 @@ def test_a_run_knows_its_pool_after_a_move_and_refuses_another(folder, cli):
     assert cli("report", folder / "run").status == 0
     write_images(moved / "second.beton", random_images(25, 9))
     assert "data.outliers is not the file" in cli("eval", folder / "run", f"data.root={moved}").err
+
+
+def test_a_sweep_takes_a_pool_as_one_value_and_names_its_missing_file(folder, cli):
+    pool = "data.outliers=[first.beton,third.beton]"
+    outcome = cli("sweep", folder / "recipe.yaml", f"data.root={folder}", f"output={folder}/study", pool)
+    assert f"do not exist:\n  data.outliers: {folder}/third.beton\n" in outcome.err

@@ -89,3 +89,8 @@ def test_two_processes_share_each_step_of_each_epoch(beton, seen_by_ranks, loop)
     steps = [first + second for first, second in zip(*(seen[loop] for seen in seen_by_ranks), strict=True)]
     order = np.concatenate(epochs_of(beton, 2)).tolist()
     assert steps == [order[:8], order[8:17], order[17:25], order[25:]]
+
+
+@pytest.mark.slow
+def test_accelerate_gathers_each_image_once_from_uneven_shares(seen_by_ranks):
+    assert sorted(np.concatenate(seen_by_ranks[0]["gathered"])) == list(range(COUNT))

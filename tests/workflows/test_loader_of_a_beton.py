@@ -7,6 +7,7 @@ import torch
 from torchvision.transforms.v2.functional import center_crop
 
 import fastood
+from tests.simulated_gpu import simulated_gpu
 from tests.support import random_images, shaped_images, toy_recipe, write_images
 
 COUNT = 21
@@ -112,6 +113,13 @@ def test_a_pickled_loader_goes_on_without_carrying_its_images(beton):
     content = pickle.dumps(loader)
     assert len(content) < PIXELS.nbytes
     assert torch.equal(images_of(pickle.loads(content)), images_of(loader))
+
+
+@pytest.mark.cpu
+def test_a_whole_batch_lies_on_the_loader_s_device(beton):
+    with simulated_gpu():
+        batch = next(iter(fastood.Loader(beton, "cuda")))
+        assert {tensor.device.type for tensor in (*batch, batch.targets, batch.indices)} == {"cuda"}
 
 
 def test_in_order_a_crop_alone_is_central(beton):
