@@ -97,18 +97,18 @@ def _turn(source: int, flips: int, height: int, width: int, destination: int) ->
 
 
 @njit(inline="always")
-def _place(draw: Any, packs: Any, height: int, width: int, frames: int) -> Any:
+def _place(draw: Any, packs: Any, height: int, width: int, bicubic: bool, frames: int) -> Any:
     """Where `_crop` finds a draw's pixels: in its pack, or resized and turned in one of the two `frames`."""
     pack = packs[draw[col.SOURCE]]
     entry = carray(pointer(pack + ENTRY_BYTES * draw[col.INDEX]), 3, np.int64)
     place = pack + entry[0], entry[1], entry[2], wide(draw[col.TOP]), wide(draw[col.LEFT])
     if draw[col.WINDOW] or draw[col.FLIP] > col.MIRRORED:
-        place = _redrawn(draw, place, height, width, frames)
+        place = _redrawn(draw, place, height, width, bicubic, frames)
     return place
 
 
 @helper
-def _redrawn(draw: Any, place: Any, height: int, width: int, frames: int) -> Any:
+def _redrawn(draw: Any, place: Any, height: int, width: int, bicubic: bool, frames: int) -> Any:
     image, _, stored_width, top, left = place
     if draw[col.WINDOW]:
         y, x = divmod(draw[col.WINDOW_CORNER], col.PAIR)
@@ -119,7 +119,8 @@ def _redrawn(draw: Any, place: Any, height: int, width: int, frames: int) -> Any
             max(min(left + width, resized[1]) - corner[1], 0),
         )
         window = image + 3 * (y * stored_width + x)
-        resample(window, 3 * stored_width, divmod(draw[col.WINDOW], col.PAIR), resized, corner, seen, frames)
+        old = divmod(draw[col.WINDOW], col.PAIR)
+        resample(window, 3 * stored_width, old, resized, corner, seen, bicubic, frames)
         place = frames, seen[0], seen[1], top - corner[0], left - corner[1]
     if draw[col.FLIP] > col.MIRRORED:
         upright = frames + _frame_bytes(height, width)
@@ -134,6 +135,18 @@ def _redrawn(draw: Any, place: Any, height: int, width: int, frames: int) -> Any
 @helper
 def _frame_bytes(height: int, width: int) -> int:
     return 3 * height * width + OVERRUN
+
+
+@helper
+def cropping_bytes(height: int, width: int) -> int:
+    return 2 * _frame_bytes(height, width)
+
+
+@helper
+def write_crop(draw: Any, pack: int, height: int, width: int, bicubic: bool, scratch: int, out: int) -> None:
+    """A draw's bytes, resized, cropped and turned. `scratch` has `cropping_bytes`."""
+    place = _place(draw, (pack, pack), height, width, bicubic, scratch)
+    _crop(place, draw[col.FLIP] & col.MIRRORED != 0, wide(0), height, width, out)
 
 
 @helper
@@ -180,7 +193,9 @@ def _finish_band(anchor: Any, partner: Any, weight: Any, box: Any, width: int, a
 
 
 @helper
-def _make_image(row: Any, factors: Any, packs: Any, affine: Any, scratch: Any, out: Any) -> None:
+def _make_image(
+    row: Any, factors: Any, packs: Any, affine: Any, bicubic: bool, scratch: Any, out: Any
+) -> None:
     height, width, _ = out.shape
     band_size = affine.shape[1]
     band_lines = band_size // (3 * width)
@@ -191,9 +206,9 @@ def _make_image(row: Any, factors: Any, packs: Any, affine: Any, scratch: Any, o
     for draw in (col.ANCHOR, col.PARTNER):
         jittered |= factors[draw + col.BRIGHTNESS] != ONE or factors[draw + col.SATURATION] != ONE
     weight, frames = factors[col.BLEND], scratch + 12 * band_size
-    anchor_place = partner_place = _place(anchor, packs, height, width, frames)
+    anchor_place = partner_place = _place(anchor, packs, height, width, bicubic, frames)
     if weight < ONE or row[col.BOX_TOP] < row[col.BOX_BOTTOM]:
-        partner_place = _place(partner, packs, height, width, frames + 2 * _frame_bytes(height, width))
+        partner_place = _place(partner, packs, height, width, bicubic, frames + cropping_bytes(height, width))
 
     for first in range(0, height, band_lines):
         lines = min(band_lines, height - first)
@@ -247,6 +262,7 @@ def mix_rows(
     known: int,
     outliers: int,
     affine: np.ndarray,
+    bicubic: bool,
     images: np.ndarray,
     targets: np.ndarray,
     threads: int,
@@ -257,7 +273,7 @@ def mix_rows(
     """
     for thread in prange(threads):
         scratch = np.empty(
-            12 * affine.shape[1] + 4 * _frame_bytes(images.shape[1], images.shape[2]), np.uint8
+            12 * affine.shape[1] + 2 * cropping_bytes(images.shape[1], images.shape[2]), np.uint8
         )
         scale_and_shift = carray(pointer(affine.ctypes.data), affine.shape, np.float32)
         table = carray(pointer(rows.ctypes.data), rows.shape, np.int32)
@@ -273,6 +289,7 @@ def mix_rows(
                 factors[at],
                 (known, outliers),
                 scale_and_shift,
+                bicubic,
                 np.int64(scratch.ctypes.data),
                 out[at],
             )

@@ -39,13 +39,33 @@ def _by_channel(channel: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.t
 
 
 @triton.jit
-def _taps(at: tl.tensor, old: tl.tensor, new: tl.tensor) -> tuple[tl.tensor, ...]:
-    """Pillow's filter for the pixels `at` of a resized line: first tap, its distance, reach, most taps."""
+def _taps(at: tl.tensor, old: tl.tensor, new: tl.tensor, REACH: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """Pillow's filter for the pixels `at` of a resized line: first tap, its distance, stretch, most taps."""
     scale = old.to(tl.float32) / new.to(tl.float32)
-    reach = tl.maximum(scale, 1.0)
+    stretch = tl.maximum(scale, 1.0)
+    reach = REACH * stretch
     centre = (at.to(tl.float32) + 0.5) * scale
     first = tl.maximum((centre - reach + 0.5).to(tl.int32), 0)
-    return first, first.to(tl.float32) + 0.5 - centre, reach, tl.ceil(2 * reach).to(tl.int32)
+    return first, first.to(tl.float32) + 0.5 - centre, stretch, tl.ceil(2 * reach).to(tl.int32)
+
+
+@triton.jit
+def _weight(distance: tl.tensor, REACH: tl.constexpr) -> tl.tensor:
+    x = tl.abs(distance)
+    if REACH == 1:
+        weight = tl.maximum(1 - x, 0.0)
+    else:
+        far = tl.where(x < 2, (((x - 5) * x + 8) * x - 4) * -0.5, 0.0)
+        weight = tl.where(x < 1, (1.5 * x - 2.5) * x * x + 1, far)
+    return weight
+
+
+@triton.jit
+def _rounded(total: tl.tensor, weights: tl.tensor, REACH: tl.constexpr) -> tl.tensor:
+    level = tl.floor(total / tl.maximum(weights, 1e-9) + 0.5)
+    if REACH > 1:  # Negative weights overshoot.
+        level = tl.minimum(tl.maximum(level, 0.0), 255.0)
+    return level
 
 
 @triton.jit
@@ -60,10 +80,11 @@ def _filtered(
     outer_old: tl.tensor,
     outer_new: tl.tensor,
     outer_step: tl.tensor,
+    REACH: tl.constexpr,
 ) -> tl.tensor:
     """The inner direction is filtered first. Each has positions, old and new lengths, and a step in bytes."""
-    inner_first, inner_distance, inner_reach, inner_taps = _taps(inner_at, inner_old, inner_new)
-    outer_first, outer_distance, outer_reach, outer_taps = _taps(outer_at, outer_old, outer_new)
+    inner_first, inner_distance, inner_stretch, inner_taps = _taps(inner_at, inner_old, inner_new, REACH)
+    outer_first, outer_distance, outer_stretch, outer_taps = _taps(outer_at, outer_old, outer_new, REACH)
     values += inner_first * inner_step + outer_first * outer_step
     total, shares = tl.zeros(inside.shape, tl.float32), tl.zeros(inside.shape, tl.float32)
     outer = 0
@@ -73,16 +94,16 @@ def _filtered(
         inner = 0
         while inner < inner_taps:
             there = in_line & (inner_first + inner < inner_old)
-            weight = tl.where(there, tl.maximum(1 - tl.abs(inner_distance + inner) / inner_reach, 0.0), 0.0)
+            weight = tl.where(there, _weight((inner_distance + inner) / inner_stretch, REACH), 0.0)
             value = tl.load(values + outer * outer_step + inner * inner_step, mask=there, other=0)
             line += weight * value.to(tl.float32)
             weights += weight
             inner += 1
-        share = tl.where(in_line, tl.maximum(1 - tl.abs(outer_distance + outer) / outer_reach, 0.0), 0.0)
-        total += share * tl.floor(line / tl.maximum(weights, 1e-9) + 0.5)
+        share = tl.where(in_line, _weight((outer_distance + outer) / outer_stretch, REACH), 0.0)
+        total += share * _rounded(line, weights, REACH)
         shares += share
         outer += 1
-    return tl.floor(total / tl.maximum(shares, 1e-9) + 0.5)
+    return _rounded(total, shares, REACH)
 
 
 @triton.jit
@@ -93,7 +114,13 @@ def _reflected(draw: tl.tensor, at: tl.tensor, length: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _resampled(
-    draw: tl.tensor, values: tl.tensor, pitch: tl.tensor, y: tl.tensor, x: tl.tensor, wanted: tl.tensor
+    draw: tl.tensor,
+    values: tl.tensor,
+    pitch: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    wanted: tl.tensor,
+    REACH: tl.constexpr,
 ) -> tl.tensor:
     """As Pillow: one direction, rounded, then the other. In float32, so a level may round the other way."""
     corner, window = tl.load(draw + WINDOW_CORNER), tl.load(draw + WINDOW)
@@ -103,9 +130,9 @@ def _resampled(
     inside = wanted & (y >= 0) & (y < new_height) & (x >= 0) & (x < new_width)
     values += corner // PAIR * pitch + corner % PAIR * 3
     if height - new_height > tl.maximum(0, 2 * (width - new_width)):
-        level = _filtered(values, inside, y, height, new_height, pitch, x, width, new_width, 3)
+        level = _filtered(values, inside, y, height, new_height, pitch, x, width, new_width, 3, REACH)
     else:
-        level = _filtered(values, inside, x, width, new_width, 3, y, height, new_height, pitch)
+        level = _filtered(values, inside, x, width, new_width, 3, y, height, new_height, pitch, REACH)
     return level
 
 
@@ -117,7 +144,7 @@ def _levels(
     x: tl.tensor,
     channel: tl.tensor,
     wanted: tl.tensor,
-    RESIZES: tl.constexpr,
+    REACH: tl.constexpr,
 ) -> tl.tensor:
     """One draw's values at these places of its resized window."""
     # In 64 bits, since a resident set can pass 2 GiB.
@@ -126,12 +153,12 @@ def _levels(
     height, width = tl.load(entry + 1).to(tl.int32), tl.load(entry + 2).to(tl.int32)
     line, column = _reflected(draw, y, height), _reflected(draw, x, width)
     inside = wanted & (line >= 0) & (line < height) & (column >= 0) & (column < width)
-    if RESIZES:
+    if REACH > 0:
         inside = inside & (tl.load(draw + WINDOW) == 0)
     level = tl.load(values + (line * width + column) * 3, mask=inside, other=0).to(tl.float32)
-    if RESIZES:  # noqa: SIM102 (one is decided as it compiles, the other as it runs)
+    if REACH > 0:  # noqa: SIM102 (one is decided as it compiles, the other as it runs)
         if tl.load(draw + WINDOW) != 0:
-            level = _resampled(draw, values, 3 * width, y, x, wanted)
+            level = _resampled(draw, values, 3 * width, y, x, wanted, REACH)
     return level
 
 
@@ -147,7 +174,7 @@ def _augmented(
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     JITTER: tl.constexpr,
-    RESIZES: tl.constexpr,
+    REACH: tl.constexpr,
 ) -> tl.tensor:
     """One draw's values, from 0 to 255, at the output positions that are `wanted`."""
     if tl.load(draw + SOURCE) == KNOWN:  # noqa: SIM108 (Triton has no conditional expression for pointers)
@@ -166,14 +193,14 @@ def _augmented(
             tl.where(saturation_first, 1.0, brightness),
             tl.where(saturation_first, brightness, 1.0),
         )
-        red = tl.minimum(_levels(draw, pack, y, x, 0, wanted, RESIZES) * before, 255.0)
-        green = tl.minimum(_levels(draw, pack, y, x, 1, wanted, RESIZES) * before, 255.0)
-        blue = tl.minimum(_levels(draw, pack, y, x, 2, wanted, RESIZES) * before, 255.0)
+        red = tl.minimum(_levels(draw, pack, y, x, 0, wanted, REACH) * before, 255.0)
+        green = tl.minimum(_levels(draw, pack, y, x, 1, wanted, REACH) * before, 255.0)
+        blue = tl.minimum(_levels(draw, pack, y, x, 2, wanted, REACH) * before, 255.0)
         grey = (1.0 - saturation) * (RED * red + GREEN * green + BLUE * blue)
         value = saturation * _by_channel(channel, red, green, blue) + grey
         value = tl.minimum(tl.minimum(tl.maximum(value, 0.0), 255.0) * after, 255.0)
     else:
-        value = _levels(draw, pack, y, x, channel, wanted, RESIZES)
+        value = _levels(draw, pack, y, x, channel, wanted, REACH)
     return value
 
 
@@ -194,7 +221,7 @@ def mix_rows(
     WIDTH: tl.constexpr,
     CLASSES: tl.constexpr,
     JITTER: tl.constexpr,
-    RESIZES: tl.constexpr,
+    REACH: tl.constexpr,  # Of the filter: 1 is bilinear, 2 is bicubic, and with 0 no row may be resized.
     BLOCK: tl.constexpr,
 ) -> None:
     """The grid is (rows, blocks of an image). A program writes consecutive values, so stores coalesce."""
@@ -209,12 +236,12 @@ def mix_rows(
     blend = _load_float(row + BLEND)
     weight = tl.where(boxed, 0.0, blend)
     value = _augmented(
-        row, known, outliers, y, x, channel, valid & (weight > 0), HEIGHT, WIDTH, JITTER, RESIZES
+        row, known, outliers, y, x, channel, valid & (weight > 0), HEIGHT, WIDTH, JITTER, REACH
     )
     if (blend < 1) | (tl.load(row + BOX_TOP) < tl.load(row + BOX_BOTTOM)):
         wanted = valid & (weight < 1)
         other = _augmented(
-            row + PARTNER, known, outliers, y, x, channel, wanted, HEIGHT, WIDTH, JITTER, RESIZES
+            row + PARTNER, known, outliers, y, x, channel, wanted, HEIGHT, WIDTH, JITTER, REACH
         )
         value = other + weight * (value - other)
     scale = _by_channel(channel, tl.load(affine), tl.load(affine + 1), tl.load(affine + 2))

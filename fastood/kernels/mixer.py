@@ -34,9 +34,10 @@ class Mixer:
         jitter: bool,
         device: torch.device,
         resizes: bool = True,
+        bicubic: bool = False,
     ) -> None:
         """Without `jitter` or `resizes`, the GPU's kernel is compiled without them, and no row may ask."""
-        self.resizes = resizes
+        self.resizes, self.bicubic = resizes, bicubic
         self.shape, self.classes, self.jitter, self.device = shape, classes, jitter, device
         affine = np.array([1 / (255 * np.array(std)), -np.array(mean) / std], np.float32)
         self._band_affine = cpu.band_affine(affine, shape[1])
@@ -56,7 +57,9 @@ class Mixer:
         images = self._host_images(len(rows))
         targets = np.empty((len(rows), self.classes), np.float32)
         addresses = known.data_ptr(), outliers.data_ptr()
-        cpu.mix_rows(rows.numpy(), *addresses, self._band_affine, images, targets, kernel_threads())
+        cpu.mix_rows(
+            rows.numpy(), *addresses, self._band_affine, self.bicubic, images, targets, kernel_threads()
+        )
         return torch.from_numpy(images), torch.from_numpy(targets)
 
     def _host_images(self, count: int) -> np.ndarray:
@@ -74,6 +77,7 @@ class Mixer:
         images = torch.empty((len(rows), *self.shape, 3), dtype=torch.float32, device=self.device)
         targets = torch.empty((len(rows), self.classes), dtype=torch.float32, device=self.device)
         grid = len(rows), -(-self.shape[0] * self.shape[1] * 3 // cuda.BLOCK)
-        constants = *self.shape, self.classes, self.jitter, self.resizes, cuda.BLOCK
+        reach = self.resizes * (2 if self.bicubic else 1)
+        constants = *self.shape, self.classes, self.jitter, reach, cuda.BLOCK
         cuda.mix_rows[grid](rows, known, outliers, self._affine, images, targets, *constants)
         return images, targets

@@ -1,4 +1,4 @@
-"""Pillow's antialiased bilinear resize in numba, byte for byte: one direction, rounded, then the other.
+"""Pillow's antialiased bilinear and bicubic resize, byte for byte: one direction, rounded, then the other.
 
 A *tap* is one of the neighbouring pixels whose weighted sum makes a new one.
 """
@@ -8,21 +8,30 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from fastood.kernels.vectors import ACROSS, DOWN, WEIGHT_BITS, filter_across, filter_down, helper
-from fastood.system.jit import cached_jit
+from fastood.kernels.vectors import ACROSS, DOWN, WEIGHT_BITS, exact, filter_across, filter_down, helper
 
 OVERRUN = DOWN  # Bytes that may be written past the result.
 
 inlined = njit(inline="always")
 
 
-# Said outright, since fast math would be inherited, and the weights must round as Pillow's do.
-@cached_jit(nogil=True, fastmath=False, error_model="numpy")
-def _filter(old: int, new: int, first: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+@inlined
+def _weight(distance: float, bicubic: bool) -> float:
+    """A triangle, or Keys's cubic with a = -0.5."""
+    x = abs(distance)
+    if not bicubic:
+        return max(0.0, 1.0 - x)
+    if x < 1.0:
+        return (1.5 * x - 2.5) * x * x + 1
+    return (((x - 5) * x + 8) * x - 4) * -0.5 if x < 2.0 else 0.0
+
+
+@exact
+def _filter(old: int, new: int, first: int, count: int, bicubic: bool) -> tuple[np.ndarray, np.ndarray]:
     """For `count` pixels from `first` of a line resized from `old` to `new`: first taps, and weights."""
     scale = old / new
-    reach = max(scale, 1.0)
-    inverse, spans, taps = 1.0 / reach, np.empty((count, 2), np.int64), 1
+    reach = max(scale, 1.0) * (2 if bicubic else 1)
+    inverse, spans, taps = 1.0 / max(scale, 1.0), np.empty((count, 2), np.int64), 1
     for at in range(count):
         centre = (first + at + 0.5) * scale
         spans[at, 0], spans[at, 1] = max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), old)
@@ -32,10 +41,10 @@ def _filter(old: int, new: int, first: int, count: int) -> tuple[np.ndarray, np.
         centre, total = (first + at + 0.5) * scale, 0.0
         starts[at] = min(spans[at, 0], old - taps)  # So that the taps of no weight are in the line too.
         for x in range(spans[at, 0], spans[at, 1]):
-            total += max(0.0, 1.0 - abs((x - centre + 0.5) * inverse))
+            total += _weight((x - centre + 0.5) * inverse, bicubic)
         for x in range(spans[at, 0], spans[at, 1]):
-            weight = max(0.0, 1.0 - abs((x - centre + 0.5) * inverse)) / total
-            weights[at, x - starts[at]] = int(0.5 + weight * (1 << WEIGHT_BITS))
+            weight = _weight((x - centre + 0.5) * inverse, bicubic) / total
+            weights[at, x - starts[at]] = int((0.5 if weight >= 0 else -0.5) + weight * (1 << WEIGHT_BITS))
     return starts, weights
 
 
@@ -67,11 +76,13 @@ def _down(lines: int, weights: int, span: Any, taps: int, out: int) -> None:
 
 @helper
 def _line_across(line: int, offsets: int, weights: int, groups: int, taps: int, out: int) -> None:
-    """With a constant count the taps are unrolled. Enlarging has two, and shrinking by a little three."""
+    """With a constant count the taps are unrolled. Enlarging has two, or four if bicubic."""
     if taps == 2:
         _across(line, offsets, weights, groups, 2, out)
     elif taps == 3:
         _across(line, offsets, weights, groups, 3, out)
+    elif taps == 4:
+        _across(line, offsets, weights, groups, 4, out)
     else:
         _across(line, offsets, weights, groups, taps, out)
 
@@ -82,18 +93,22 @@ def _line_down(lines: int, weights: int, span: Any, taps: int, out: int) -> None
         _down(lines, weights, span, 2, out)
     elif taps == 3:
         _down(lines, weights, span, 3, out)
+    elif taps == 4:
+        _down(lines, weights, span, 4, out)
     else:
         _down(lines, weights, span, taps, out)
 
 
 @helper
-def resample(window: int, pitch: int, old: Any, new: Any, corner: Any, shape: Any, out: int) -> None:
+def resample(
+    window: int, pitch: int, old: Any, new: Any, corner: Any, shape: Any, bicubic: bool, out: int
+) -> None:
     """Write the part `shape` at `corner` of a window resized from `old` to `new`; all are (rows, columns).
 
     `window` and `out` are addresses, and `pitch` is the bytes from one stored line to the next.
     """
-    first_lines, weights_down = _filter(old[0], new[0], corner[0], shape[0])
-    starts, weights_across = _filter(old[1], new[1], corner[1], shape[1])
+    first_lines, weights_down = _filter(old[0], new[0], corner[0], shape[0], bicubic)
+    starts, weights_across = _filter(old[1], new[1], corner[1], shape[1], bicubic)
     offsets, spread = _in_groups(starts, weights_across)
     taps, size, lines = weights_down.shape[1], 3 * shape[1], np.empty(weights_down.shape[1], np.int64)
     # Pillow 13's choice of the cheaper order. Earlier ones always go across first, and may differ by a level.

@@ -11,6 +11,8 @@ LABEL = 2  # A column of the targets, or UNIFORM.
 TOP, LEFT = 3, 4  # The crop's corner in the resized window. What lies outside that is black.
 FLIP = 5  # REFLECTED, TRANSPOSED, UPSIDE_DOWN and MIRRORED, applied in that order.
 SATURATION_FIRST = 6  # The order of the two jitters, which matters where they clip.
+# In its place, in a run with operations, which then do all the jitter: what chooses them, or 0 for none.
+SEED = 6
 BRIGHTNESS, SATURATION = 7, 8  # Float factors; 1 changes nothing.
 # Each a pair, to keep an epoch's plan small. A WINDOW of 0 is the whole image, as it is stored.
 WINDOW_CORNER, WINDOW = 9, 10  # Top and left; height and width.

@@ -17,6 +17,8 @@ BYTE, INT, LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 llvm_function: Any = intrinsic  # Callers leave out the first argument, which mypy cannot know.
 helper = cached_jit(nogil=True, fastmath=True, error_model="numpy")
+# Said outright, since fast math would be inherited, and some results must round as Pillow's do.
+exact = cached_jit(nogil=True, fastmath=False, error_model="numpy")
 
 
 @llvm_function
@@ -37,6 +39,18 @@ def prefetch(_: Any, address: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64), generate
+
+
+@llvm_function
+def copy_bytes(_: Any, source: Any, destination: Any, count: Any) -> Any:
+    """The two must not overlap."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        old, new = (builder.inttoptr(each, BYTE.as_pointer()) for each in arguments[:2])
+        cgutils.raw_memcpy(builder, new, old, arguments[2], 1)
+        return context.get_dummy_value()
+
+    return types.void(*[types.int64] * 3), generate
 
 
 @llvm_function

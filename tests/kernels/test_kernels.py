@@ -69,12 +69,12 @@ def reflecting_case(seed, shape):
     return rows, sources
 
 
-def levels_off(launch, device, shape, jitter, rows, sources):
-    mixer = Mixer(shape, (0,) * 3, (1,) * 3, 3, jitter, torch.device(device))
+def levels_off(launch, device, shape, jitter, rows, sources, filter="bilinear"):
+    mixer = Mixer(shape, (0,) * 3, (1,) * 3, 3, jitter, torch.device(device), bicubic=filter == "bicubic")
     images, _ = launch(
         mixer, torch.from_numpy(rows).to(device), *(packed(each).to(device) for each in sources)
     )
-    expected = oracle.mix(rows, sources, shape, (0,) * 3, (1,) * 3, 3)[0]
+    expected = oracle.mix(rows, sources, shape, (0,) * 3, (1,) * 3, 3, filter)[0]
     return 255 * (images.cpu().permute(0, 3, 1, 2) - expected).abs()
 
 
@@ -99,6 +99,9 @@ def check_triton(device):
         assert off.max() < (8.01 if jitter else 2.01) and off.mean() < 0.05
     off = levels_off(Mixer.with_triton, device, (12, 12), False, *reflecting_case(0, (12, 12)))
     assert off.max() < 2.01 and off.mean() < 0.05
+    case = resizing_case(1, (9, 11), False, 24, count=8)
+    off = levels_off(Mixer.with_triton, device, (9, 11), False, *case, "bicubic")
+    assert off.max() < 2.01 and off.mean() < 0.05
 
 
 @pytest.mark.parametrize("jitter", [False, True])
@@ -115,13 +118,14 @@ def test_numba_matches_the_oracle_at_random_sizes():
         check(Mixer.with_numba, "cpu", seed, stored, shape, 4, bool(seed % 2))
 
 
-def test_numba_resizes_to_pillow_s_very_levels():
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic"])
+def test_numba_resizes_to_pillow_s_very_levels(filter):
     random = np.random.default_rng(0)
     for seed in range(60):
         shape, jitter = tuple(random.integers(1, 40, 2).tolist()), seed % 3 == 0
         shape = (shape[0], shape[0]) if seed % 2 else shape
         case = resizing_case(seed, shape, jitter, most=(6, 60, 300, 60)[seed % 4])
-        assert levels_off(Mixer.with_numba, "cpu", shape, jitter, *case).max() < 0.01
+        assert levels_off(Mixer.with_numba, "cpu", shape, jitter, *case, filter).max() < 0.01
 
 
 def test_numba_reflects_as_torchvision_pads():
@@ -161,9 +165,8 @@ def test_triton_reaches_past_two_gibibytes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("resizes", [False, True])
-@pytest.mark.parametrize("jitter", [False, True])
-def test_triton_compiles_for_sm_90(jitter, resizes):
+@pytest.mark.parametrize(("jitter", "reach"), [(False, 0), (False, 1), (False, 2), (True, 0), (True, 1)])
+def test_triton_compiles_for_sm_90(jitter, reach):
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -171,9 +174,7 @@ def test_triton_compiles_for_sm_90(jitter, resizes):
 
     pointers = {"plan": "*i32", "known": "*u8", "outliers": "*u8"}
     pointers |= dict.fromkeys(["affine", "images", "targets"], "*fp32")
-    constants = dict(
-        zip(cuda.mix_rows.arg_names[6:], (448, 448, 79, jitter, resizes, cuda.BLOCK), strict=True)
-    )
+    constants = dict(zip(cuda.mix_rows.arg_names[6:], (448, 448, 79, jitter, reach, cuda.BLOCK), strict=True))
     source = triton.compiler.ASTSource(
         cuda.mix_rows, pointers | dict.fromkeys(constants, "constexpr"), constants
     )
