@@ -148,7 +148,7 @@ class Mode(TorchFunctionMode):
 
 @contextmanager
 def simulated_gpu():
-    from fastood.data.sources import upload_stream
+    from fastood.data.reading_ahead import upload_stream
 
     simulator, run_thread, autocast = Simulator(), threading.Thread.run, torch.autocast
 

@@ -11,7 +11,9 @@ from safetensors.torch import load_file
 from fastood import Recipe
 from fastood.converters.encoding import Sample
 from fastood.converters.writer import ImageSet, write_beton
+from fastood.kernels import operations as op
 from fastood.kernels.pack import pack_table
+from fastood.kernels.warping import OVERRUN
 from fastood.system.preparation import Preparation
 
 ROOT = Path(__file__).parent.parent
@@ -72,6 +74,18 @@ def shaped_images(count, seed=0, least=8, most=40):
 def packed(images):
     table = pack_table(np.array([image.shape[:2] for image in images]))
     return torch.from_numpy(np.concatenate([table, *(image.ravel() for image in images)]))
+
+
+def after_our_operations(operations, image, fill):
+    """Also checks that nothing is written outside the memory that was promised."""
+    height, width = image.shape[:2]
+    memory = np.full(64 + image.size + OVERRUN + 64, 7, np.uint8)
+    scratch = np.full(op.scratch_bytes(height, width) + 64, 7, np.uint8)
+    memory[64 : 64 + image.size] = image.ravel()
+    fill = np.array(fill, np.uint8)
+    op.apply_operations(operations, memory.ctypes.data + 64, height, width, fill, scratch.ctypes.data)
+    assert (np.concatenate([memory[:64], memory[-64:], scratch[-64:]]) == 7).all()
+    return memory[64 : 64 + image.size].reshape(image.shape)
 
 
 def coloured_images(paths, per_class, seed):

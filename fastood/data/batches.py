@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastood.data.augmenter import Augmenter
 from fastood.data.feed import feed
 from fastood.data.plan import Plan, centred_plan
 from fastood.data.sampler import TRAINER_BATCHING, Batching, Sampler
@@ -19,6 +20,7 @@ from fastood.data.transform import UserTransform
 from fastood.data.views import View, needs_outliers
 from fastood.kernels import rows as col
 from fastood.kernels.mixer import Mixer
+from fastood.system.preparation import Shape
 from fastood.system.ranks import Ranks
 
 
@@ -63,22 +65,36 @@ class TrainingBatches:
         sources: Sources,
         ranks: Ranks,
         batching: Batching = TRAINER_BATCHING,
+        epochs: int | None = None,
     ) -> None:
+        """Only an input that grows needs the run's `epochs`."""
         data, device, self.rank = splits.data, sources.device, ranks.rank
-        self.sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size, batching)
+        self.sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size, batching, epochs)
         self._is_soft = any(view.mixing or view.outliers for view in views)
-        self.transform, mean, std = None, data.mean, data.std
+        shapes, on_host = self.sampler.input_sizes.shapes, data.augment.has_operations
+        self.transform = None
         if data.augment.transform:
-            self.transform = UserTransform(data.augment.transform, mean, std, splits.seed, device)
-            self.transform(torch.zeros(2, 3, *splits.input_shape, device=device))  # Fails before any work.
-            mean, std = (0.0,) * 3, (1.0,) * 3  # It is given pixels from 0 to 1.
-        self.sources = [sources.for_training(splits.files.train, data.source)]
+            self.transform = UserTransform(data, views, splits.seed, device)
+            self.transform.try_out(shapes[-1], len(splits.classes))
+        self._augmenters = {shape: Augmenter(data, shape) for shape in shapes} if on_host else {}
+        self.sources = [sources.for_training(splits.files.train, data.source, on_host)]
         if splits.files.outliers and needs_outliers(views):
-            self.sources.append(sources.for_training(splits.files.outliers, data.source))
+            self.sources.append(sources.for_training(splits.files.outliers, data.source, on_host))
         self._validation_source = Streamed(splits.files.val, device) if splits.files.val else self.sources[0]
-        jitter = bool(data.augment.brightness or data.augment.saturation)
-        resizes = splits.frames.resizes or data.augment.resized_crop is not None
-        self.mixer = Mixer(splits.input_shape, mean, std, len(splits.classes), jitter, device, resizes)
+        self._mixers = {shape: self._mixer_for(shape, device) for shape in shapes}
+        self.mixer = self._mixers[shapes[-1]]
+
+    def _mixer_for(self, shape: Shape, device: torch.device) -> Mixer:
+        splits = self.sampler.splits
+        data, augment, classes = splits.data, splits.data.augment, len(splits.classes)
+        # A user's transform is given pixels from 0 to 1.
+        mean, std = ((0.0,) * 3, (1.0,) * 3) if self.transform else (data.mean, data.std)
+        if augment.has_operations:
+            return Mixer(shape, mean, std, classes, False, device, resizes=False)
+        jitter = bool(augment.brightness or augment.saturation)
+        is_shrunk = shape != self.sampler.input_sizes.last
+        resizes = splits.frames.resizes or augment.resized_crop is not None or is_shrunk
+        return Mixer(shape, mean, std, classes, jitter, device, resizes, data.interpolation == "bicubic")
 
     def __len__(self) -> int:
         return len(self.sampler.own_sizes)
@@ -86,14 +102,15 @@ class TrainingBatches:
     def epoch(self, number: int, start: int = 0) -> Generator[Batch, None, None]:
         plan = self.sampler.plan(number).from_step(start)
         anchors = _indices_and_labels(plan)
-        with closing(feed(plan, self.sources, self.mixer)) as steps:
+        shape = self.sampler.input_sizes.of(number)
+        run = self._augmenters[shape].feed if self._augmenters else feed
+        with closing(run(plan, self.sources, self._mixers[shape])) as steps:
             for step, (images, targets) in enumerate(steps, start):
-                if self.transform:
-                    images = self.transform(images, number, step, self.rank)
                 indices, labels = next(anchors)
-                yield Batch(
-                    images, targets, self.sampler.slices(step), indices, None if self._is_soft else labels
-                )
+                views = self.sampler.slices(step)
+                if self.transform:
+                    images = self.transform(images, targets, labels, views, (number, step, self.rank))
+                yield Batch(images, targets, views, indices, None if self._is_soft else labels)
 
     def validation_inputs(self, positions: np.ndarray, batch_size: int) -> Callable[[], Iterable[Tensor]]:
         splits = self.sampler.splits
@@ -118,7 +135,8 @@ class CentreCrops:
         if splits.preprocessing.preparation.plain:
             self._late = torch.tensor([mean, std], device=device)[..., None, None]
             mean, std = (0.0,) * 3, (1 / 255,) * 3
-        self.mixer = Mixer(splits.input_shape, mean, std, classes, False, device, splits.frames.resizes)
+        resizes, bicubic = splits.frames.resizes, splits.preprocessing.interpolation == "bicubic"
+        self.mixer = Mixer(splits.input_shape, mean, std, classes, False, device, resizes, bicubic)
 
     def batches(
         self, source: Source, indices: np.ndarray, labels: np.ndarray | int = col.UNIFORM

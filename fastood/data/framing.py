@@ -42,7 +42,7 @@ class Frames:
             return ""
         facts = self._preprocessing
         framing = f"Framing(preparation={facts.preparation}, stored={facts.stored}, resize={facts.resize})"
-        return framing + ", enlarged" * facts.enlarges
+        return framing + ", enlarged" * facts.enlarges + ", bicubic" * (facts.interpolation == "bicubic")
 
 
 def _frame(steps: list[Step], shape: Shape) -> tuple[int, int, int, int]:
@@ -63,10 +63,13 @@ def preprocessing_for(data: DataSettings, file: Beton) -> Preprocessing:
     """Of a network that trains on `file`."""
     preparation = file.catalog.preparation
     stored = None if preparation.fit == "keep" else file.shape
-    crop = _input_shape(data, file)
+    crop = training_shape(data, file)
+    if side := data.augment.test_crop:
+        _check_side("test_crop", side, 0, data, file)
+        crop = side, side
     resize = data.resize or (_usual_side(data, file, max(crop)) if data.auto_resize else None)
     enlarges = data.auto_resize and not (resize or stored)
-    return Preprocessing(preparation, stored, crop, data.mean, data.std, resize, enlarges)
+    return Preprocessing(preparation, stored, crop, data.mean, data.std, resize, enlarges, data.interpolation)
 
 
 def _usual_side(data: DataSettings, file: Beton, crop: int) -> int | None:
@@ -81,9 +84,9 @@ def _usual_side(data: DataSettings, file: Beton, crop: int) -> int | None:
     return None
 
 
-def _input_shape(data: DataSettings, file: Beton) -> Shape:
-    augment, resize = data.augment, data.resize
-    side = augment.crop or resize
+def training_shape(data: DataSettings, file: Beton) -> Shape:
+    augment = data.augment
+    side = augment.crop or data.resize
     if (shape := (side, side) if side else file.shape) is None:
         raise InputError(
             f"{file.path} holds images of several sizes. Set data.augment.crop to the network's input "
@@ -96,16 +99,21 @@ def _input_shape(data: DataSettings, file: Beton) -> Shape:
         )
     if augment.quarter_turns and shape[0] != shape[1]:
         raise InputError("data.augment.quarter_turns needs a square input. Set data.augment.crop.")
-    if side and resize and side > resize + 2 * augment.pad:
-        raise InputError(f"data.augment.crop is {side}, but data.resize is only {resize}. Raise that.")
+    if side:
+        _check_side("crop", side, augment.pad, data, file)
+    return shape
+
+
+def _check_side(key: str, side: int, pad: int, data: DataSettings, file: Beton) -> None:
+    if data.resize and side > data.resize + 2 * pad:
+        raise InputError(f"data.augment.{key} is {side}, but data.resize is only {data.resize}. Raise that.")
     height, width = file.shapes[file.shapes.min(1).argmax()]
-    if side and not resize and side > min(height, width) + 2 * augment.pad:
+    if not data.resize and side > min(height, width) + 2 * pad:
         raise InputError(
-            f"data.augment.crop is {side}, but {file.path} holds {width}x{height} images"
+            f"data.augment.{key} is {side}, but {file.path} holds {width}x{height} images"
             f"{'' if file.shape else ' at most'}. Lower it, convert with --size {side} or more, "
             "or enlarge them with data.resize."
         )
-    return shape
 
 
 def centre_corners(shapes: np.ndarray, crop: Shape) -> np.ndarray:

@@ -19,6 +19,11 @@ class Plan:
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
+    @property
+    def draws(self) -> np.ndarray:
+        """A view [R, 2, DRAW] of each row's anchor and partner."""
+        return self.rows[:, : 2 * col.DRAW].reshape(-1, 2, col.DRAW, copy=False)
+
     def anchors(self) -> np.ndarray:
         """int64 [2, R]: each row's own image in its beton, and that image's label."""
         return np.stack([self.rows[:, col.INDEX], self.rows[:, col.LABEL]], dtype=np.int64)

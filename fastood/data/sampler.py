@@ -7,12 +7,15 @@ import numpy as np
 from numpy.random import Generator
 
 from fastood.beton.catalog import Buckets
+from fastood.beton.reader import Beton
 from fastood.data import draws
+from fastood.data.growing import InputSizes, shrunk_frames
 from fastood.data.plan import Plan, centred_plan, leave_unmixed
 from fastood.data.splits import Splits
 from fastood.data.views import Mixing, View, view_names
 from fastood.kernels import rows as col
 from fastood.system.errors import InputError
+from fastood.system.preparation import Shape
 from fastood.system.seeds import Stream, generator
 
 # BatchNorm has no statistics of a single row.
@@ -63,7 +66,10 @@ class Sampler:
         rank: int = 0,
         world_size: int = 1,
         batching: Batching = TRAINER_BATCHING,
+        epochs: int | None = None,
     ) -> None:
+        """Only an input that grows needs the run's `epochs`."""
+        self.input_sizes = InputSizes(splits, epochs)
         self.splits, self.views, self.seed = splits, tuple(views), splits.seed
         self.names = view_names(self.views)
         self.labels = splits.targets(splits.train)
@@ -79,8 +85,9 @@ class Sampler:
     def plan(self, epoch: int) -> Plan:
         """This rank's rows: a pure function of the recipe, the seed and the epoch."""
         anchors = self._order(epoch)[: self.epoch_size]
+        shape = self.input_sizes.of(epoch)
         anchor_draws = np.empty((len(anchors), col.DRAW), np.int32)
-        self._draw_known(generator(self.seed, Stream.ANCHORS, epoch), anchors, anchor_draws)
+        self._draw_known(generator(self.seed, Stream.ANCHORS, epoch), shape, anchors, anchor_draws)
         if self.splits.data.augment.flip == "alternate":
             self._alternate_flips(epoch, anchors, anchor_draws)
         outliers, tables = self._outliers(epoch), []
@@ -93,13 +100,13 @@ class Sampler:
                 outliers[:, view.outliers_per_image :],
             )
             if view.outliers:
-                self._draw_outliers(random, own_outliers.ravel(), rows[:, : col.DRAW])
+                self._draw_outliers(random, shape, own_outliers.ravel(), rows[:, : col.DRAW])
             elif view in plain[1:]:  # With the shared crop, it would be a copy of the first.
-                self._draw_known(random, anchors, rows[:, : col.DRAW])
+                self._draw_known(random, shape, anchors, rows[:, : col.DRAW])
             else:
                 rows[:, : col.DRAW] = anchor_draws  # As in the papers' code, the views share one crop.
             if view.mixing:
-                self._mix(random, view.mixing, anchors, own_outliers.ravel(), rows)
+                self._mix(random, shape, view.mixing, anchors, own_outliers.ravel(), rows)
             else:
                 leave_unmixed(rows)
             tables.append(rows)
@@ -142,11 +149,17 @@ class Sampler:
         return run[skip : skip + count].reshape(-1, per_image)
 
     def _mix(
-        self, random: Generator, mixing: Mixing, anchors: np.ndarray, outliers: np.ndarray, rows: np.ndarray
+        self,
+        random: Generator,
+        shape: Shape,
+        mixing: Mixing,
+        anchors: np.ndarray,
+        outliers: np.ndarray,
+        rows: np.ndarray,
     ) -> None:
         partner_draws = rows[:, col.PARTNER : col.PARTNER + col.DRAW]
         if mixing.partner == "outlier":
-            self._draw_outliers(random, outliers, partner_draws)
+            self._draw_outliers(random, shape, outliers, partner_draws)
         else:
             groups, buckets = self.labels, self.splits.train_buckets
             if mixing.partner == "any_class":
@@ -155,45 +168,61 @@ class Sampler:
             partners = draws.independent_partners(random, anchors, groups, buckets.offsets, buckets.members)
             if mixing.partners == "batch":
                 draws.batch_partners(anchors, groups, self.bounds, partners)
-            self._draw_known(random, partners, partner_draws)
+            self._draw_known(random, shape, partners, partner_draws)
         runs = self.bounds if mixing.lambda_per == "batch" else np.arange(len(rows) + 1)
         alphas = (
             max(float(mixing.alpha), LEAST_ALPHA),
             max(float(mixing.partner_alpha or mixing.alpha), LEAST_ALPHA),
         )
-        draws.draw_mixes(random, runs, alphas, mixing.mix == "cut", self.splits.input_shape, rows)
+        draws.draw_mixes(random, runs, alphas, mixing.mix == "cut", shape, rows)
 
-    def _draw_known(self, random: Generator, positions: np.ndarray, out: np.ndarray) -> None:
-        self._draw(random, col.KNOWN, self.splits.train.indices[positions], self.labels[positions], out)
+    def _draw_known(self, random: Generator, shape: Shape, positions: np.ndarray, out: np.ndarray) -> None:
+        self._draw(
+            random, shape, col.KNOWN, self.splits.train.indices[positions], self.labels[positions], out
+        )
 
-    def _draw_outliers(self, random: Generator, indices: np.ndarray, out: np.ndarray) -> None:
+    def _draw_outliers(self, random: Generator, shape: Shape, indices: np.ndarray, out: np.ndarray) -> None:
         splits = self.splits
         if splits.data.augment.outliers:
-            self._draw(random, col.OUTLIER, indices, np.full(len(indices), col.UNIFORM), out)
+            self._draw(random, shape, col.OUTLIER, indices, np.full(len(indices), col.UNIFORM), out)
         else:
             assert splits.files.outliers is not None
-            frames = splits.frames.of(splits.files.outliers)[indices]
-            out[:] = centred_plan(indices, frames, splits.input_shape, len(indices)).rows[:, : col.DRAW]
+            frames = self._frames(splits.files.outliers, shape)[indices]
+            out[:] = centred_plan(indices, frames, shape, len(indices)).rows[:, : col.DRAW]
             out[:, col.SOURCE] = col.OUTLIER
 
     def _draw(
-        self, random: Generator, source: int, indices: np.ndarray, labels: np.ndarray, out: np.ndarray
+        self,
+        random: Generator,
+        shape: Shape,
+        source: int,
+        indices: np.ndarray,
+        labels: np.ndarray,
+        out: np.ndarray,
     ) -> None:
-        splits, augment, crop = self.splits, self.splits.data.augment, self.splits.input_shape
+        splits, augment = self.splits, self.splits.data.augment
         file = splits.files.train if source == col.KNOWN else splits.files.outliers
         assert file is not None
-        frames, jitter = splits.frames.of(file), (augment.brightness, augment.saturation)
+        frames = self._frames(file, shape)
+        pad = augment.pad * shape[0] // self.input_sizes.last[0]
+        jitter = (0.0, 0.0) if augment.has_operations else (augment.brightness, augment.saturation)
         draws.draw_images(
-            random, source, indices, labels, frames, crop, augment.pad, bool(augment.flip), jitter, out
+            random, source, indices, labels, frames, shape, pad, bool(augment.flip), jitter, out
         )
         if resized := augment.resized_crop:
-            draws.draw_resized_crops(random, file.shapes, resized.scale, resized.ratio, crop, out)
+            draws.draw_resized_crops(random, file.shapes, resized.scale, resized.ratio, shape, out)
         if augment.reflect:
             out[:, col.FLIP] |= col.REFLECTED
         if augment.quarter_turns:
             out[:, col.FLIP] ^= random.choice(QUARTER_TURNS, len(out))
         if augment.vertical_flip:
             out[:, col.FLIP] ^= random.choice([0, col.UPSIDE_DOWN], len(out))
+        if augment.has_operations:
+            out[:, col.SEED] = random.integers(1, 2**31, len(out))
+
+    def _frames(self, file: Beton, shape: Shape) -> np.ndarray:
+        frames, last = self.splits.frames.of(file), self.input_sizes.last
+        return frames if shape == last else shrunk_frames(frames, shape[0], last[0])
 
     def _own_slice(self, tables: list[np.ndarray]) -> Plan:
         widths = [view.rows_per_image for view in self.views]

@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from fastood.system.preparation import Filter
 from fastood.system.settings import (
     AbsolutePath,
     Mark,
@@ -33,6 +34,8 @@ from fastood.system.settings import (
     without_nulls,
 )
 
+# The policy that each key belongs to, and torchvision's default.
+POLICY_KEYS = {"operations": ("rand", 2), "magnitude": ("rand", 9), "severity": ("augmix", 3)}
 LEVEL = re.compile(r"L\d+")
 RESERVED_SET_NAMES = re.compile(f"id|semantic_ood|true_ood|{LEVEL.pattern}|")
 
@@ -91,16 +94,46 @@ def _one_complaint(value: Any, check: Callable[[Any], Any]) -> Any:
 
 class AugmentSettings(Settings):
     crop: PositiveInt | None = None
+    first_crop: PositiveInt | None = None
+    test_crop: PositiveInt | None = None
     resized_crop: Annotated[ResizedCrop | None, BeforeValidator(_switch)] = None
     pad: int = Field(default=0, ge=0, le=1024)
     reflect: bool = False
     flip: Annotated[bool | Literal["alternate"], WrapValidator(_one_complaint)] = False
     vertical_flip: bool = False
     quarter_turns: bool = False
+    rotate: float = Field(default=0.0, ge=0, le=180)
+    policy: Literal["rand", "trivial", "augmix"] | None = None
+    operations: int | None = Field(default=None, ge=0, le=64)
+    magnitude: int | None = Field(default=None, ge=0, le=30)
+    severity: int | None = Field(default=None, ge=1, le=10)
     brightness: NonNegativeFloat = 0.0
+    contrast: float = Field(default=0.0, ge=0, le=255)
     saturation: NonNegativeFloat = 0.0
+    hue: float = Field(default=0.0, ge=0, le=0.5)
+    greyscale: Unit = 0.0
+    erase: Unit = 0.0
     outliers: bool = True
     transform: str | None = None
+
+    @property
+    def has_operations(self) -> bool:
+        """Whether it asks for more than the kernel does."""
+        return any((self.rotate, self.policy, self.contrast, self.hue, self.greyscale, self.erase))
+
+    def policy_setting(self, key: str) -> int:
+        value = getattr(self, key)
+        return POLICY_KEYS[key][1] if value is None else value
+
+    @model_validator(mode="after")
+    def _check_policy_keys(self) -> Self:
+        for key, (policy, default) in POLICY_KEYS.items():
+            if self.policy != policy and self.policy_setting(key) != default:
+                raise ValueError(
+                    f"data.augment.{key} applies only to data.augment.policy={policy}. Set that, or set "
+                    f"data.augment.{key}=null."
+                )
+        return self
 
     @model_validator(mode="after")
     def _check_one_crop(self) -> Self:
@@ -130,6 +163,7 @@ class DataSettings(Settings):
     ] = {}
     resize: int | None = Field(default=None, ge=1, le=4096)
     auto_resize: Annotated[bool, Mark.UNGROUPED] = True
+    interpolation: Filter = "bilinear"
     mean: Annotated[tuple[Unit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.485, 0.456, 0.406)
     std: Annotated[tuple[PositiveUnit, ...], OneOrMany, AfterValidator(_per_channel)] = (0.229, 0.224, 0.225)
     source: Annotated[SourceChoice, Mark.RESUMABLE | Mark.REEVALUABLE | Mark.INCIDENTAL] = "auto"

@@ -1,33 +1,27 @@
 """Where the kernel finds a step's uint8 pixels. Both sources give the same batches."""
 
-from collections import deque
-from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+import threading
 from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from fastood.beton.decoding import decoder
 from fastood.beton.reader import Beton
+from fastood.data.reading_ahead import Steps, host_bytes, read_ahead
 from fastood.data.settings import SourceChoice
 from fastood.kernels.pack import ENTRY_BYTES, pack_bytes, pack_table
 from fastood.system.errors import InputError
-from fastood.system.host import free_memory, own_cores
+from fastood.system.host import free_memory
 from fastood.system.terminal import note
 
 # The share of free memory that `auto` gives one set; the model and its activations need the rest.
 RESIDENT_SHARE = 0.25
 ONE_PASS_SHARE = 0.5
 LOAD_CHUNK_BYTES = 16 << 20
-MAX_DECODERS = 16
-MAX_BUFFER_BYTES = 2 << 30
 KEPT_SETS = 2  # What one run trains on: its known images and its outliers.
-
-Steps = Generator[Tensor, None, None]
+HOST = torch.device("cpu")
 
 
 class Source(Protocol):
@@ -40,18 +34,8 @@ class Source(Protocol):
         until the next is asked for.
         """
 
-
-@cache
-def upload_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for good: the allocator reuses a freed block only on the stream that it came from."""
-    # The priority takes it from another pool than the stream on which CUDA graphs are captured.
-    return torch.cuda.Stream(device, priority=-1)
-
-
-def _host_bytes(count: int, pinned: bool = False) -> Tensor:
-    if pinned:
-        return torch.empty(count, dtype=torch.uint8, pin_memory=True)
-    return torch.from_numpy(np.empty(count, np.uint8))  # NumPy's huge pages are quicker to touch and to read.
+    def gather(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where these images lie in a pack on the host, and that pack, until this thread asks again."""
 
 
 class Streamed:
@@ -59,6 +43,7 @@ class Streamed:
 
     def __init__(self, beton: Beton, device: torch.device) -> None:
         self.beton, self.device, self._decode = beton, device, decoder(beton)
+        self._own = threading.local()
 
     def serve(self, indices: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, Steps]:
         step = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
@@ -69,38 +54,20 @@ class Streamed:
 
     def read(self, steps: list[np.ndarray]) -> Steps:
         sizes = [pack_bytes(self.beton.shapes[step]) for step in steps]
-        largest = max([1, *sizes])
-        affordable = MAX_BUFFER_BYTES // largest - 2
-        # Raw pixels need as many threads as JPEGs do, once they come from a disk.
-        workers = max(1, min(max(own_cores(), 2), MAX_DECODERS, affordable))
-        on_gpu = self.device.type == "cuda"
-        # One for each worker, one that waits ready, and one in use.
-        buffers = [_host_bytes(largest, on_gpu) for _ in steps[: workers + 2]]
-        side_stream = upload_stream(self.device) if on_gpu else None
+        return read_ahead(sizes, lambda step, pack: self._fill(steps[step], pack), self.device)
 
-        def fetch(step: int) -> Tensor:
-            pixels = buffers[step % len(buffers)][: sizes[step]]
-            table, pack = pack_table(self.beton.shapes[steps[step]]), pixels.numpy()
-            pack[: len(table)] = table
-            self._decode(steps[step], pack[len(table) :])
-            if side_stream is not None:
-                with torch.cuda.device(self.device), torch.cuda.stream(side_stream):
-                    pixels = pixels.to(self.device, non_blocking=True)
-                side_stream.synchronize()  # Holds up this thread alone, and frees the pinned buffer.
-            return pixels
+    def gather(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distinct, places = np.unique(indices, return_inverse=True)
+        size = pack_bytes(self.beton.shapes[distinct])
+        if len(getattr(self._own, "memory", ())) < size:
+            self._own.memory = np.empty(size + size // 4, np.uint8)
+        self._fill(distinct, self._own.memory[:size])
+        return places, self._own.memory
 
-        pool = ThreadPoolExecutor(workers, thread_name_prefix="fastood-decode")
-        try:
-            pending: deque[Future[Tensor]] = deque(pool.submit(fetch, step) for step in range(len(buffers)))
-            for step in range(len(steps)):
-                pixels = pending.popleft().result()
-                if on_gpu:
-                    pixels.record_stream(torch.cuda.current_stream(self.device))
-                yield pixels
-                if step + len(buffers) < len(steps):
-                    pending.append(pool.submit(fetch, step + len(buffers)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def _fill(self, indices: np.ndarray, pack: np.ndarray) -> None:
+        table = pack_table(self.beton.shapes[indices])
+        pack[: len(table)] = table
+        self._decode(indices, pack[len(table) :])
 
 
 class Resident:
@@ -110,7 +77,7 @@ class Resident:
         self.beton = beton
         size, table = pack_bytes(beton.shapes), torch.from_numpy(pack_table(beton.shapes))
         self.pack = (
-            _host_bytes(size) if device.type == "cpu" else torch.empty(size, dtype=torch.uint8, device=device)
+            host_bytes(size) if device.type == "cpu" else torch.empty(size, dtype=torch.uint8, device=device)
         )
         self.pack[: (filled := len(table))] = table.to(device)
         count = min(len(beton), 1 + size // LOAD_CHUNK_BYTES)
@@ -123,6 +90,20 @@ class Resident:
     def serve(self, indices: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, Steps]:
         return indices, (self.pack for _ in bounds[1:])
 
+    def gather(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return indices, self.pack.numpy()
+
+
+class HostResident(Resident):
+    """The whole set sits decoded on the host, for threads to augment. The device reads it as a stream."""
+
+    def __init__(self, beton: Beton, device: torch.device) -> None:
+        super().__init__(beton, HOST)
+        self._streamed = Streamed(beton, device)
+
+    def serve(self, indices: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, Steps]:
+        return self._streamed.serve(indices, bounds)
+
 
 class Sources:
     """Opens sources on a device. The sets last made resident stay there, for the next run that wants them."""
@@ -131,13 +112,15 @@ class Sources:
         self.device, self._keep = device, keep
         self._resident: dict[str, Resident] = {}  # By fingerprint, the least recently used first.
 
-    def for_training(self, beton: Beton, choice: SourceChoice) -> Source:
+    def for_training(self, beton: Beton, choice: SourceChoice, on_host: bool = False) -> Source:
+        """Only a source that is opened `on_host` can `gather`."""
+        on_host = on_host and self.device.type != "cpu"
         if choice == "streamed" or not self._keep:
-            return _new_source(beton, choice, self.device)
-        key = beton.fingerprint
+            return _new_source(beton, choice, self.device, on_host)
+        key = beton.fingerprint + " on the host" * on_host
         if key not in self._resident and len(self._resident) == self._keep:
             del self._resident[next(iter(self._resident))]  # Before free memory is measured.
-        source = self._resident.pop(key, None) or _new_source(beton, choice, self.device)
+        source = self._resident.pop(key, None) or _new_source(beton, choice, self.device, on_host)
         if isinstance(source, Resident):
             self._resident[key] = source
         return source
@@ -154,12 +137,15 @@ class Sources:
         return Streamed(beton, self.device)
 
 
-def _new_source(beton: Beton, choice: SourceChoice, device: torch.device) -> Source:
-    need, free = beton.decoded_bytes, free_memory(device)
-    sizes = f"{need / 1e6:,.0f} MB decoded, {free / 1e6:,.0f} MB free on {device}"
+def _new_source(beton: Beton, choice: SourceChoice, device: torch.device, on_host: bool) -> Source:
+    home = HOST if on_host else device
+    need, free = beton.decoded_bytes, free_memory(home)
+    sizes = f"{need / 1e6:,.0f} MB decoded, {free / 1e6:,.0f} MB free on {home}"
     if choice == "auto":
         choice = "resident" if need <= RESIDENT_SHARE * free else "streamed"
         note(f"{beton.path.name} is {choice} ({sizes}).")
     if choice == "resident" and need > free:
         raise InputError(f"{beton.path} cannot be resident ({sizes}). Set data.source to auto or streamed.")
-    return Resident(beton, device) if choice == "resident" else Streamed(beton, device)
+    if choice == "streamed":
+        return Streamed(beton, device)
+    return HostResident(beton, device) if on_host else Resident(beton, device)

@@ -1,4 +1,4 @@
-"""Changes to the colours of a uint8 image, in place, with the bytes that torchvision gives on Pillow.
+"""Changes to the colours of a uint8 image, in place, within a level of what torchvision gives on Pillow.
 
 Only equalising uses a lookup table, since vector arithmetic is several times as fast as one.
 """
@@ -12,7 +12,9 @@ from fastood.kernels.vectors import copy_bytes, exact, helper, pointer
 
 ZERO, HALF, ONE, WHITE = np.float32(0), np.float32(0.5), np.float32(1), np.float32(255)
 TWO, THREE, FOUR, FIVE, SIX = (np.float32(each) for each in range(2, 7))
-BLOCK = 96  # Bytes that are whole pixels and whole vectors.
+RED, GREEN, BLUE = 19595, 38470, 7471  # Pillow's weights in grey, of 65,536.
+THIRTEENTH = 5042  # Of 65,536.
+BLOCK = 384  # Bytes that are whole pixels and whole vectors.
 
 inlined = njit(inline="always")
 
@@ -36,7 +38,7 @@ def _blend(base: Any, level: Any, factor: Any) -> Any:
 @inlined
 def _grey(levels: Any, pixel: int) -> Any:
     red, green, blue = levels[3 * pixel], levels[3 * pixel + 1], levels[3 * pixel + 2]
-    return np.int32(np.uint32(19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16)
+    return np.int32(np.uint32(RED * red + GREEN * green + BLUE * blue + 0x8000) >> 16)
 
 
 @exact
@@ -97,17 +99,24 @@ def adjust_hue(image: int, count: int, turns: float) -> None:
 @exact
 def adjust_sharpness(image: int, height: int, width: int, factor: float, spare: int) -> None:
     """Blends with a 3 x 3 blur whose centre counts five times. The edges stay as they are."""
+    if min(height, width) < 3:
+        return
     size, weight = 3 * width, np.float32(factor)
     copy_bytes(image, spare, height * size)
-    for line in range(1, height - 1):
-        above = _levels(spare + (line - 1) * size, width)
-        middle = _levels(spare + line * size, width)
-        below = _levels(spare + (line + 1) * size, width)
-        out = _levels(image + line * size + 3, width - 1)
-        for at in range(size - 6):
-            total = above[at] + above[at + 3] + above[at + 6] + below[at] + below[at + 3] + below[at + 6]
-            total = np.uint16(total + middle[at] + 5 * np.uint16(middle[at + 3]) + middle[at + 6] + 6)
-            out[at] = _blend(np.int32(total // np.uint16(13)), middle[at + 3], weight)
+    # One long loop over all the inner lines, whose ends are put back afterwards.
+    count = (height - 2) * width
+    above, middle, below = (
+        _levels(spare, count),
+        _levels(spare + size, count),
+        _levels(spare + 2 * size, count),
+    )
+    out = _levels(image + size + 3, count - 2)
+    for at in range(len(out)):
+        total = above[at] + above[at + 3] + above[at + 6] + below[at] + below[at + 3] + below[at + 6]
+        total = np.uint16(total + middle[at] + 5 * np.uint16(middle[at + 3]) + middle[at + 6] + 6)
+        out[at] = _blend(np.int32(np.uint32(total * THIRTEENTH) >> 16), middle[at + 3], weight)
+    for line in range(1, height):
+        copy_bytes(spare + line * size - 3, image + line * size - 3, 6)
 
 
 @exact
@@ -133,12 +142,12 @@ def autocontrast(image: int, count: int) -> None:
         for at in range(len(block)):
             lows[at] = min(lows[at], block[at])
             highs[at] = max(highs[at], block[at])
-    scales, offsets = np.ones(BLOCK), np.zeros(BLOCK)
+    scales, offsets = np.ones(BLOCK, np.float32), np.zeros(BLOCK, np.float32)
     for channel in range(3):
         low, high = np.int64(lows[channel::3].min()), np.int64(highs[channel::3].max())
         if high > low:
             scales[channel::3] = 255.0 / (high - low)
-            offsets[channel::3] = -low * scales[channel]
+            offsets[channel::3] = 0.001 - low * scales[channel]  # So that whole levels are not rounded down.
     for start in range(0, len(levels), BLOCK):
         block = levels[start : start + BLOCK]
         for at in range(len(block)):
@@ -146,11 +155,23 @@ def autocontrast(image: int, count: int) -> None:
 
 
 @exact
+def _histograms(image: int, count: int) -> np.ndarray:
+    """[3, 256]. Neighbours are counted apart, since each would wait for the other to count the same level."""
+    levels, counts = _levels(image, count), np.zeros((12, 256), np.uint32)
+    for group in range(count // 4):
+        for lane in range(12):
+            counts[lane, levels[12 * group + lane]] += 1
+    for at in range(count // 4 * 12, len(levels)):
+        counts[at % 3, levels[at]] += 1
+    for lane in range(3, 12):
+        for level in range(256):
+            counts[lane % 3, level] += counts[lane, level]
+    return counts[:3]
+
+
+@exact
 def equalize(image: int, count: int) -> None:
-    levels, counts = _levels(image, count), np.zeros((3, 256), np.uint32)
-    for pixel in range(count):
-        for channel in range(3):
-            counts[channel, levels[3 * pixel + channel]] += 1
+    levels, counts = _levels(image, count), _histograms(image, count)
     tables = np.empty((3, 256), np.uint8)
     for channel in range(3):
         brightest = 255
@@ -159,8 +180,15 @@ def equalize(image: int, count: int) -> None:
         step = np.uint32((count - np.int64(counts[channel, brightest])) // 255)
         below = np.uint32(step // 2)
         for level in range(256):
-            tables[channel, level] = min(np.int64(below // step), 255) if step else level
+            tables[channel, level] = np.minimum(below // step, np.uint32(255)) if step else level
             below = np.uint32(below + counts[channel, level])
-    for pixel in range(count):
-        for channel in range(3):
-            levels[3 * pixel + channel] = tables[channel, levels[3 * pixel + channel]]
+    # Three words are four pixels. They take a quarter of the loads and stores.
+    words = carray(pointer(image), count // 4 * 3, np.uint32)
+    for group in range(count // 4):
+        for word in range(3):
+            old, new = words[3 * group + word], np.int64(0)
+            for lane in range(4):
+                new |= np.int64(tables[(word + lane) % 3, old >> 8 * lane & 255]) << 8 * lane
+            words[3 * group + word] = new
+    for at in range(4 * len(words), len(levels)):
+        levels[at] = tables[at % 3, levels[at]]

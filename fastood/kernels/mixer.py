@@ -1,7 +1,5 @@
 """Allocates a step's tensors and launches the kernel of their device."""
 
-import weakref
-from collections import deque
 from collections.abc import Sequence
 
 import numba
@@ -10,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fastood.kernels import cpu
+from fastood.kernels.recycling import Recycler
 
 
 def kernel_threads() -> int:
@@ -42,7 +41,7 @@ class Mixer:
         affine = np.array([1 / (255 * np.array(std)), -np.array(mean) / std], np.float32)
         self._band_affine = cpu.band_affine(affine, shape[1])
         self._affine = torch.from_numpy(affine).to(device)
-        self._released: deque[np.ndarray] = deque(maxlen=2)
+        self._memory = Recycler()
 
     def __call__(self, rows: Tensor, known: Tensor, outliers: Tensor) -> tuple[Tensor, Tensor]:
         """All three are contiguous and on the device; the kernel trusts each row's indices."""
@@ -54,22 +53,13 @@ class Mixer:
         return images.permute(0, 3, 1, 2), targets
 
     def with_numba(self, rows: Tensor, known: Tensor, outliers: Tensor) -> tuple[Tensor, Tensor]:
-        images = self._host_images(len(rows))
+        images = self._memory.images(len(rows), self.shape)
         targets = np.empty((len(rows), self.classes), np.float32)
         addresses = known.data_ptr(), outliers.data_ptr()
         cpu.mix_rows(
             rows.numpy(), *addresses, self._band_affine, self.bicubic, images, targets, kernel_threads()
         )
         return torch.from_numpy(images), torch.from_numpy(targets)
-
-    def _host_images(self, count: int) -> np.ndarray:
-        """Reuses the memory of a batch that nobody holds any more, since fresh pages are slow to touch."""
-        memory = self._released.pop() if self._released else None
-        if memory is None or len(memory) < count:
-            memory = np.empty((count, *self.shape, 3), np.float32)
-        images = memory[:count]  # Every tensor made from this view keeps it alive.
-        weakref.finalize(images, self._released.append, memory).atexit = False
-        return images
 
     def with_triton(self, rows: Tensor, known: Tensor, outliers: Tensor) -> tuple[Tensor, Tensor]:
         from fastood.kernels import cuda  # CPU builds of torch come without Triton.

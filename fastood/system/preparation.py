@@ -5,14 +5,14 @@ stand for. `images/resizing.py` carries steps out on an image, and `data/framing
 """
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
 
 from fastood.system.errors import InputError
 
 Fit = Literal["stretch", "crop", "keep", "whole"]
-Filter = Literal["bilinear", "bicubic"]  # Pillow's. The kernels have only the first.
+Filter = Literal["bilinear", "bicubic"]  # Pillow's.
 Shape = tuple[int, int]  # Height and width.
 Range = tuple[float, float]  # The values that become black and white.
 # The range of a 16-bit file. It stands for each file's own depth, where one declares another.
@@ -128,6 +128,7 @@ class Preprocessing:
     std: tuple[float, ...]
     resize: int | None = None  # The shorter side. Without it, every image is brought to `stored`.
     enlarges: bool = False  # Whether an image that kept its shape is enlarged if it is smaller than `crop`.
+    interpolation: Filter = "bilinear"  # Of all resizing after the preparation.
 
     @classmethod
     def saved(cls, facts: dict[str, Any]) -> "Preprocessing":
@@ -143,21 +144,20 @@ class Preprocessing:
         """Brings a beton's image, however it was prepared, to the scale at which the network sees images."""
         preparation = self.preparation
         if self.resize:
-            return [Step("shorter_side", self.resize, preparation.resample)]
+            return [Step("shorter_side", self.resize, self._filter)]
         if self.stored:
-            return [preparation.fitting(self.stored)]
-        shrinking = (
-            [Step("shorter_side_at_most", preparation.size, preparation.resample)] if preparation.size else []
-        )
+            return [replace(preparation.fitting(self.stored), filter=self._filter)]
+        shrinking = [Step("shorter_side_at_most", preparation.size, self._filter)] if preparation.size else []
         return [*shrinking, *self._enlarging]
 
     @property
+    def _filter(self) -> Filter:
+        """A preparation that is bicubic, as one of OpenOOD's may be, goes on so."""
+        return "bicubic" if self.interpolation == "bicubic" else self.preparation.resample
+
+    @property
     def _enlarging(self) -> list[Step]:
-        return (
-            [Step("shorter_side_at_least", max(self.crop), self.preparation.resample)]
-            if self.enlarges
-            else []
-        )
+        return [Step("shorter_side_at_least", max(self.crop), self._filter)] if self.enlarges else []
 
     @property
     def steps(self) -> list[Step]:

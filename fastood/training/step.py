@@ -89,8 +89,8 @@ class Stepper:
         if not self.replays:
             with self.head_monitor.watching():
                 return passes(batch.images, batch.targets)
-        self._rows = len(batch.images)
-        names, terms = self.replays(("passes", self._rows), passes, batch.images, batch.targets)
+        self._shape = tuple(batch.images.shape)
+        names, terms = self.replays(("passes", self._shape), passes, batch.images, batch.targets)
         return names, terms.clone()
 
     def _passes(
@@ -107,7 +107,7 @@ class Stepper:
             # they share their memory with each other, and an eager pass would need as much again.
             compiled = self.compiled if self.compiled and (usual_size or self.compiled.cuda_graphs) else None
             if compiled:
-                context.enter_context(compiled.step(len(images)))
+                context.enter_context(compiled.step(tuple(images.shape)))
             if not last:
                 context.enter_context(self.accelerator.no_sync(self.objective))
             named = self.objective(images, targets, views, compiled is not None)
@@ -120,7 +120,7 @@ class Stepper:
         """`steps_done` counts this one."""
         if self.replays:  # Each recording of the passes leaves its gradients in places of its own.
             rate_there = torch.full((), rate, device=self.device)
-            self.replays(("update", self._rows), self.optimizer.update, rate_there)
+            self.replays(("update", self._shape), self.optimizer.update, rate_there)
         else:
             self.optimizer.update(rate)
         if self.average:

@@ -9,7 +9,8 @@ from time import perf_counter
 import torch
 
 from fastood.data.batches import Batch, TrainingBatches
-from fastood.data.sources import MAX_DECODERS, Sources, Streamed
+from fastood.data.reading_ahead import MAX_DECODERS
+from fastood.data.sources import Sources, Streamed
 from fastood.recipe import Recipe
 from fastood.reporting.table import Table
 from fastood.reporting.terminal import print_block
@@ -20,6 +21,7 @@ from fastood.system.ranks import Ranks
 from fastood.system.terminal import console, note, progress_bar
 from fastood.training.arithmetic import Arithmetic
 from fastood.training.frozen import trains_on_features
+from fastood.training.input_sizes import check_input_sizes
 from fastood.training.launch import start_accelerator
 from fastood.training.step import Stepper
 from fastood.workflows.start import measured_method, open_splits, starting_network
@@ -40,7 +42,9 @@ class Workbench:
         self.recipe, self.device, sources = recipe, accelerator.device, Sources(accelerator.device)
         self._classifier = starting_network(recipe, splits).classifier
         views = list(recipe.method.views())
-        self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks())
+        # With one epoch, an input that grows is timed at its full size.
+        self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks(), epochs=1)
+        check_input_sizes(self._classifier, self.batches.sampler.input_sizes.shapes, splits.input_shape)
         self._method = measured_method(recipe, splits, self._classifier, sources)
         settings, total = (recipe.optim, recipe.runtime), len(self.batches) * recipe.optim.epochs
         self.stepper = Stepper(self._classifier, self._method, *settings, accelerator, total)
@@ -59,7 +63,8 @@ class Workbench:
 
     def drain(self) -> None:
         """Use up the batches that were decoded while something else was being timed."""
-        if any(isinstance(source, Streamed) for source in self.batches.sources):
+        is_streamed = any(isinstance(source, Streamed) for source in self.batches.sources)
+        if is_streamed or self.recipe.data.augment.has_operations:
             for _ in range(min(own_cores(), MAX_DECODERS) + 2):
                 next(self._stream)
 
@@ -170,5 +175,7 @@ def _advice(bench: Workbench, loader: float, ceiling: float, real: float) -> Ite
         yield f"Otherwise convert without --jpeg or at a smaller --size, or use over {own_cores()} cores."
     if streamed and getattr(recipe.method, "partners", None) == "independent":
         yield "method.partners=batch decodes no extra image for a partner."
-    if not streamed:
+    if recipe.data.augment.has_operations:
+        yield f"Its augmentations run on the CPU, so over {own_cores()} cores would speed them up."
+    elif not streamed:
         yield "The data is resident already; a larger optim.batch_size spreads the cost of a step."

@@ -35,6 +35,7 @@ from fastood.training.batch_norm import needs_sync
 from fastood.training.code_changes import changed_file, check_same_code, training_code
 from fastood.training.frozen import FeatureBatches, head_of, trains_on_features
 from fastood.training.head import fit_linear_probe
+from fastood.training.input_sizes import check_input_sizes
 from fastood.training.launch import start_accelerator
 from fastood.training.loop import Trainer
 from fastood.training.step import Stepper
@@ -168,7 +169,8 @@ def _training_parts(
     """The batches are put off, since a frozen backbone's features go into the run's folder."""
     views, batch_size = list(method.views()), recipe.optim.batch_size
     if not trains_on_features(recipe):
-        batches = TrainingBatches(splits, views, batch_size, sources, ranks)
+        batches = TrainingBatches(splits, views, batch_size, sources, ranks, epochs=recipe.optim.epochs)
+        check_input_sizes(classifier, batches.sampler.input_sizes.shapes, splits.input_shape)
         total = len(batches) * recipe.optim.epochs
         return lambda: batches, Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator, total)
     sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)

@@ -1,25 +1,28 @@
-"""What a recipe leaves open and its weights settle: the network, its normalisation, and the hub's commit."""
+"""What a recipe leaves open and its weights settle: the network, its input, and the hub's commit."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from fastood.methods.norms import T2FNorm
 from fastood.models.backbones import pretrained_config
 from fastood.models.colours import Colours, UnusableProcessor, pretrained_colours
 from fastood.models.foreign_files import read_facts
 from fastood.models.hub import Origin
-from fastood.models.hub_files import HUB
+from fastood.models.hub_files import HUB, hub_file, using_transformers
 from fastood.models.weights import ModelCard, read_model
 from fastood.models.zero_shot import input_side
 from fastood.recipe import Recipe
 from fastood.recipe.reading import Tree
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
-from fastood.system.preparation import Shape
+from fastood.system.preparation import Filter, Shape
 
 KEYS = {"mean", "std"}
+KEPT_DATA_KEYS = {"keep_copies", "auto_resize", "interpolation"}
 
 
 def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
@@ -29,7 +32,7 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
     """
     if run := _begun(recipe):
         then = run.recipe()
-        recipe = _with_defaults(recipe, "data", then.data.model_dump(include={"keep_copies", "auto_resize"}))
+        recipe = _with_defaults(recipe, "data", then.data.model_dump(include=KEPT_DATA_KEYS))
         recipe = _with_defaults(recipe, "detector", {"domain_score": then.detector.domain_score})
     stated = stated_by(source) if source else {}
     recipe = _with_defaults(recipe, "model", stated.get("model", {}))
@@ -37,6 +40,8 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
     if recipe.model.zero_shot and not (recipe.data.resize or recipe.data.augment.crop):
         sized = recipe.data.model_copy(update={"resize": _own_side(recipe)})
         recipe = recipe.model_copy(update={"data": sized})
+    if "interpolation" not in recipe.data.model_fields_set:
+        recipe = _with_defaults(recipe, "data", {"interpolation": _starting_filter(recipe, source)})
     if recipe.data.model_fields_set >= KEYS or not (stated or _is_pretrained(recipe)):
         return recipe
     if run:
@@ -155,6 +160,32 @@ def _starting_colours(recipe: Recipe) -> Colours | None:
     if _is_pretrained(recipe):
         return pretrained_colours(recipe.model.name, starting_origin(recipe).revision)
     return None
+
+
+def _starting_filter(recipe: Recipe, source: str | None) -> Filter:
+    """The one with which the first weights were trained, where they say."""
+    run, name = starting_run(recipe), recipe.model.name
+    if weights := source or (run and str(run.model_file)):
+        if card := card_of(weights):
+            return card.preprocessing.interpolation
+        if run or Path(weights).exists():
+            return "bilinear"
+    elif not _is_pretrained(recipe):
+        return "bilinear"
+    if name.startswith(HUB):
+        return _processor_filter(name, starting_origin(recipe).revision)
+    config = pretrained_config(name)
+    return "bicubic" if config and config.interpolation == "bicubic" else "bilinear"
+
+
+def _processor_filter(name: str, revision: str | None) -> Filter:
+    with using_transformers(name):
+        file = hub_file(name.removeprefix(HUB), "preprocessor_config.json", revision)
+    try:
+        is_bicubic = file and json.loads(file.read_text())["resample"] == Image.Resampling.BICUBIC
+    except (ValueError, KeyError, TypeError):  # Reading its colours says what is wrong with it.
+        return "bilinear"
+    return "bicubic" if is_bicubic else "bilinear"
 
 
 def _colours_of(card: ModelCard) -> Colours:

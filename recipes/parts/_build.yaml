@@ -3,6 +3,7 @@ data:
   train: photos.beton
   test_fraction: 0.15
   val_fraction: 0.2
+  interpolation: bilinear  # As its photographs are converted, so that all images are resized alike.
 model:
   name: hf:facebook/dinov2-small
   pretrained: true

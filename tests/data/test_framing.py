@@ -115,10 +115,18 @@ def test_evaluation_is_torchvision_s_on_pillow_images(data, shaped, resize, crop
     assert np.array_equal(levels(fastood.Loader(recipe).test("shaped")), expected)
 
 
+def test_bicubic_evaluation_is_torchvision_s_too(data, shaped):
+    recipe = toy_recipe(data, *shaped, *PLAIN, "data={resize: 13, interpolation: bicubic}")
+    resize = transforms.Resize(13, transforms.InterpolationMode.BICUBIC)
+    expected = np.stack([transforms.CenterCrop(10)(resize(Image.fromarray(each))) for each in OUTLIERS])
+    assert np.array_equal(levels(fastood.Loader(recipe).test("shaped")), expected)
+
+
 @pytest.mark.parametrize(
     ("fit", "size", "resize"),
     [
         ("keep", 14, 12),
+        ("keep", 14, "13, interpolation: bicubic, augment: {test_crop: 12}"),
         pytest.param("keep", None, "null", marks=pytest.mark.slow),
         pytest.param("keep", 14, "null", marks=pytest.mark.slow),
         pytest.param("keep", None, 11, marks=pytest.mark.slow),
@@ -135,7 +143,12 @@ def test_the_detector_sees_a_file_as_evaluation_does(data, tmp_path, fit, size, 
     other = write_images(
         tmp_path / "other.beton", OUTLIERS, fit="keep", size=None if resize == "null" else size
     )
-    settings = f"data.train={train}", f"data.ood.other={other}", f"data.resize={resize}", "optim.epochs=1"
+    settings = (
+        f"data.train={train}",
+        f"data.ood.other={other}",
+        f"data={{resize: {resize}}}",
+        "optim.epochs=1",
+    )
     fastood.fit(toy_recipe(data, *settings, f"output={tmp_path}/run", "detector.score=energy"))
     for at, image in enumerate(OUTLIERS):
         Image.fromarray(image).save(tmp_path / f"{at}.png")

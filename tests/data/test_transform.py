@@ -20,6 +20,22 @@ def smaller(images):
     return images[..., 1:]
 
 
+def needing_more(images, strength):
+    return images * strength
+
+
+def with_a_default(images, epoch=1):
+    return images * epoch
+
+
+SEEN = []
+
+
+def recording(images, epoch, views, labels, targets):
+    SEEN.append({"rows": len(images), "epoch": epoch, "views": views, "labels": labels, "targets": targets})
+    return images
+
+
 def images_of(data, transform, *overrides, epoch=0):
     settings = "data.mean=0.5", "data.std=0.25", "method.name=mixoe", f"data.augment.transform={transform}"
     loader = fastood.Loader(toy_recipe(data, *settings, *overrides))
@@ -40,6 +56,34 @@ def test_its_draws_follow_the_seed_and_leave_the_caller_s_alone(data):
         assert (other[0] != first[0]).all()
 
 
+def test_it_gets_the_arguments_that_it_names(data):
+    loader = fastood.Loader(
+        toy_recipe(data, "method.name=oe", f"data.augment.transform={__name__}:recording")
+    )
+    batch = next(loader.epoch(3))
+    seen, (known, outliers) = SEEN[-1], batch.views.values()
+    assert (seen["epoch"], seen["views"]) == (3, batch.views)
+    assert seen["targets"].equal(batch.targets)
+    assert seen["labels"][known].equal(batch.targets[known].argmax(1))
+    assert seen["labels"][outliers].unique().tolist() == [-1]
+
+
+def test_a_parameter_with_a_default_keeps_it(data):
+    torch.testing.assert_close(images_of(data, f"{__name__}:with_a_default"), images_of(data, "null"))
+
+
+@pytest.mark.parametrize("method", ["oe", "mixoe"])
+def test_rows_with_outliers_are_spared_if_outliers_are_not_augmented(data, method):
+    settings = "data.mean=0.5", f"method.name={method}", "data.augment.outliers=false"
+    plain, changed = (
+        next(fastood.Loader(toy_recipe(data, *settings, f"data.augment.transform={name}")).epoch(0))
+        for name in ("null", f"{__name__}:inverted")
+    )
+    known, with_outliers = plain.views.values()
+    torch.testing.assert_close(changed.images[known], -plain.images[known])
+    torch.testing.assert_close(changed.images[with_outliers], plain.images[with_outliers])
+
+
 def test_validation_and_test_images_are_left_alone(data):
     plain, changed = (
         fastood.Loader(toy_recipe(data, f"data.augment.transform={name}"))
@@ -53,6 +97,7 @@ def test_validation_and_test_images_are_left_alone(data):
     [
         (f"{__name__}:smaller", "Return a float tensor of the same shape"),
         ("torchvision.transforms.v2:RandAugment", "is a class"),
+        (f"{__name__}:needing_more", "needs the argument 'strength'"),
         ("absent:transform", "cannot import 'absent:transform'"),
     ],
 )

@@ -3,9 +3,8 @@ import pytest
 from PIL import Image
 
 from fastood.kernels import operations as op
-from fastood.kernels.warping import OVERRUN
 from tests import oracle
-from tests.support import random_images
+from tests.support import after_our_operations, random_images
 
 FILL = (120, 110, 100)
 SHAPES = [(32, 32), (37, 53), (45, 19), (2, 3), (1, 1)]
@@ -21,7 +20,6 @@ EXACT = {
     "greyscale": [(op.SATURATION, -1)],
     "identity": [(op.IDENTITY,)],
 }
-# Pillow's own builds differ here, where a processor multiplies and adds with one rounding.
 WITHIN_A_LEVEL = {
     "brightness": [(op.BRIGHTNESS, amount) for amount in (-0.99, -0.27, 0.27, 2)],
     "contrast": [(op.CONTRAST, amount) for amount in (-0.99, -0.27, 0.27, 2)],
@@ -30,23 +28,14 @@ WITHIN_A_LEVEL = {
     "autocontrast": [(op.AUTOCONTRAST,)],
     "hue": [(op.HUE, turns) for turns in (-0.5, -0.1, 0.03, 0.4)],
 }
-BILINEAR = [(op.SHEAR_X, -0.3, 1), (op.SHEAR_Y, 0.07, 1), (op.ROTATE, 6.7, 1), (op.ROTATE, -30, 1)]
+BILINEAR = [
+    *((kind, slope, 1) for kind in (op.SHEAR_X, op.SHEAR_Y) for slope in (-0.3, 0.07, 0.3)),
+    *((op.ROTATE, degrees, 1) for degrees in (6.7, -30)),
+]
 
 
 def listed(*operations):
     return np.array([[*each, *[0] * (op.OPERATION - len(each))] for each in operations], np.float64)
-
-
-def applied(operations, image):
-    """Also checks that nothing is written outside the memory that was promised."""
-    height, width = image.shape[:2]
-    memory = np.full(64 + image.size + OVERRUN + 64, 7, np.uint8)
-    scratch = np.full(op.scratch_bytes(height, width) + 64, 7, np.uint8)
-    memory[64 : 64 + image.size] = image.ravel()
-    fill = np.array(FILL, np.uint8)
-    op.apply_operations(operations, memory.ctypes.data + 64, height, width, fill, scratch.ctypes.data)
-    assert (np.concatenate([memory[:64], memory[-64:], scratch[-64:]]) == 7).all()
-    return memory[64 : 64 + image.size].reshape(image.shape)
 
 
 def greatest_difference(operations, shapes=SHAPES):
@@ -56,7 +45,9 @@ def greatest_difference(operations, shapes=SHAPES):
         noise = random_images(1, 0, *shape)[0]
         for image in (noise, noise // np.uint8([2, 3, 9]) + 20, np.full_like(noise, 90)):
             expected = oracle.after_operations(Image.fromarray(image), operations, FILL)
-            differences.append(np.abs(applied(operations, image) - np.asarray(expected, int)).max())
+            differences.append(
+                np.abs(after_our_operations(operations, image, FILL) - np.asarray(expected, int)).max()
+            )
     return max(differences)
 
 

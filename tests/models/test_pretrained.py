@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 
 import numpy as np
 import pytest
@@ -87,6 +88,35 @@ def test_a_timm_name_brings_its_mean_with_or_without_a_tag(data, name):
         own = timm.data.resolve_model_data_config(timm.create_model(name))
     ours = resolved(pretrained(data, name)).data
     assert (ours.mean, ours.std) == (own["mean"], own["std"])
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "expected"),
+    [
+        ("resnet18.a1_in1k", [], "bicubic"),
+        ("resnet18.tv_in1k", [], "bilinear"),
+        ("resnet18.a1_in1k", ["data.interpolation=bilinear"], "bilinear"),
+        ("resnet18.a1_in1k", ["model.pretrained=false"], "bilinear"),
+    ],
+)
+def test_timm_s_weights_bring_their_filter(data, name, overrides, expected):
+    assert resolved(pretrained(data, name, *overrides)).data.interpolation == expected
+
+
+@pytest.mark.parametrize("expected", ["bilinear", "bicubic"])
+def test_a_processor_brings_its_filter(data, tmp_path, expected):
+    import transformers
+
+    save_model(tmp_path, "ViT")
+    transformers.ViTImageProcessor(resample=Image.Resampling[expected.upper()]).save_pretrained(tmp_path)
+    assert resolved(pretrained(data, f"hf:{tmp_path}")).data.interpolation == expected
+
+
+def test_a_stored_run_that_names_no_filter_stays_bilinear(data, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    recipe = pretrained(data, "resnet18.a1_in1k", f"output={run}")
+    (run / "recipe.yaml").write_text(recipe.to_yaml().replace("  interpolation: bilinear\n", ""))
+    assert resolved(recipe).data.interpolation == "bilinear"
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,11 @@ def test_hold_outs(quick, name, known, classes_by_level, examples):
         ("aircraft/split4/mixoe_cut", ["model.name=small-cnn"], {"cars": 3, "places365": 4}),
         ("groceries/ternary_mixoe", ["data.resize=36"], {"L1": 88, "L2": 32, "L3": 24, "ships": 4}),
         ("imagenette/ternary_mixoe", ["data.resize=36"], {"textures": 6}),
+        (
+            "imagenette/modern",
+            ["model.name=small-cnn", "data.augment={first_crop: 16, test_crop: 36}"],
+            {"textures": 6},
+        ),
         ("imagenet/intra_mixup", ["model.name=small-cnn"], {"textures": 6, "places365": 4}),
         ("ships/ternary_mixoe", ["optim.batch_size=5", "optim.lr=1e-5"], {"L1": 28, "L2": 2, "cars": 3}),
     ],

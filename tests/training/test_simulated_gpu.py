@@ -56,8 +56,9 @@ def test_the_simulator_refuses_and_counts_what_a_gpu_would(gpu):
         ("method.name=energy", "data.source=streamed", "optim.lr=0.001", RESIZED),
         EVERYTHING,
         FAST,
+        ("method.name=mixoe", "data.augment={policy: rand, erase: 0.5, first_crop: 8}"),
     ],
-    ids=["resident", "streamed", "everything", "fast"],
+    ids=["resident", "streamed", "everything", "fast", "augmented"],
 )
 def test_no_step_waits_for_the_device_and_an_epoch_hardly_does(data, tmp_path, gpu, monkeypatch, settings):
     waits = {"_take_step": [], "_epoch": []}
