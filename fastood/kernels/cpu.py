@@ -16,7 +16,7 @@ from numba import carray, njit, prange
 from fastood.kernels import rows as col
 from fastood.kernels.pack import ENTRY_BYTES
 from fastood.kernels.resampling import OVERRUN, resample
-from fastood.kernels.vectors import RUN, helper, move_run, pointer, prefetch
+from fastood.kernels.vectors import RUN, helper, move_run, normalise_run, pointer, prefetch
 from fastood.system.jit import cached_jit
 
 BAND_BYTES = 3072
@@ -26,7 +26,7 @@ ZERO, ONE, WHITE = np.float32(0), np.float32(1), np.float32(255)
 wide: Any = np.int64  # numba needs one type for all the members of a tuple that it indexes.
 
 
-@helper
+@njit(inline="always")
 def _move_line(source: int, destination: int, count: int, mirrored: bool) -> None:
     if count < RUN:
         old, new = (
@@ -193,9 +193,29 @@ def _finish_band(anchor: Any, partner: Any, weight: Any, box: Any, width: int, a
 
 
 @helper
-def _make_image(
-    row: Any, factors: Any, packs: Any, affine: Any, bicubic: bool, scratch: Any, out: Any
+def _finish_runs(
+    anchor: int, partner: int, weight: Any, size: int, affine: Any, out: int, ahead: Any
 ) -> None:
+    """As `_finish_band`, for bytes without a box. It keeps the scales in registers, and reads `ahead`."""
+    scale, shift = wide(affine[0].ctypes.data), wide(affine[1].ctypes.data)
+    for start in range(0, size, 3 * RUN):
+        at = min(start, size - 3 * RUN)  # The last run overlaps the one before.
+        prefetch(ahead[0] + start)
+        if weight < ONE:
+            prefetch(ahead[1] + start)
+            normalise_run(anchor + at, partner + at, weight, scale, shift, out + 4 * at)
+        else:
+            normalise_run(anchor + at, None, weight, scale, shift, out + 4 * at)
+
+
+@helper
+def _make_image(
+    row: Any, factors: Any, packs: Any, affine: Any, bicubic: bool, scratch: Any, ahead: Any, out: Any
+) -> None:
+    """`ahead` has the addresses of the next row's two images, which are fetched meanwhile.
+
+    Small images lie scattered, and each ends before the processor would have begun to read ahead.
+    """
     height, width, _ = out.shape
     band_size = affine.shape[1]
     band_lines = band_size // (3 * width)
@@ -209,6 +229,12 @@ def _make_image(
     anchor_place = partner_place = _place(anchor, packs, height, width, bicubic, frames)
     if weight < ONE or row[col.BOX_TOP] < row[col.BOX_BOTTOM]:
         partner_place = _place(partner, packs, height, width, bicubic, frames + cropping_bytes(height, width))
+
+    in_runs = not jittered and row[col.BOX_TOP] >= row[col.BOX_BOTTOM]
+    if not in_runs:
+        for offset in range(0, min(3 * height * width, BAND_BYTES), CACHE_LINE):
+            prefetch(ahead[0] + offset)
+            prefetch(ahead[1] + offset)
 
     for first in range(0, height, band_lines):
         lines = min(band_lines, height - first)
@@ -227,6 +253,8 @@ def _make_image(
             ours = carray(pointer(anchor_floats), size, np.float32)
             theirs = carray(pointer(partner_floats), size, np.float32)
             _finish_band(ours, theirs, weight, box, width, affine, result)
+        elif in_runs and size >= 3 * RUN:
+            _finish_runs(anchor_bytes, partner_bytes, weight, size, affine, wide(result.ctypes.data), ahead)
         else:
             our_bytes = carray(pointer(anchor_bytes), size, np.uint8)
             their_bytes = carray(pointer(partner_bytes), size, np.uint8)
@@ -234,13 +262,11 @@ def _make_image(
 
 
 @njit(inline="always")
-def _fetch_ahead(row: Any, packs: Any) -> None:
-    """Small images lie scattered, and each ends before the processor would have begun to read ahead."""
-    for draw in (col.ANCHOR, col.PARTNER):
-        pack = packs[row[draw + col.SOURCE]]
-        entry = carray(pointer(pack + ENTRY_BYTES * row[draw + col.INDEX]), 4, np.int64)
-        for offset in range(0, min(entry[3], BAND_BYTES), CACHE_LINE):
-            prefetch(pack + entry[0] + offset)
+def _addresses(row: Any, packs: Any) -> Any:
+    anchor, partner = packs[row[col.ANCHOR + col.SOURCE]], packs[row[col.PARTNER + col.SOURCE]]
+    anchor += carray(pointer(anchor + ENTRY_BYTES * row[col.ANCHOR + col.INDEX]), 1, np.int64)[0]
+    partner += carray(pointer(partner + ENTRY_BYTES * row[col.PARTNER + col.INDEX]), 1, np.int64)[0]
+    return anchor, partner
 
 
 @helper
@@ -282,8 +308,7 @@ def mix_rows(
         soft = carray(pointer(targets.ctypes.data), targets.shape, np.float32)
         # Strided, so that each thread gets its share of the costlier, mixed views.
         for at in range(np.int64(thread), len(rows), threads):
-            if at + threads < len(rows):
-                _fetch_ahead(table[at + threads], (known, outliers))
+            following = table[min(at + threads, len(rows) - 1)]
             _make_image(
                 table[at],
                 factors[at],
@@ -291,6 +316,7 @@ def mix_rows(
                 scale_and_shift,
                 bicubic,
                 np.int64(scratch.ctypes.data),
+                _addresses(following, (known, outliers)),
                 out[at],
             )
             _make_target(table[at], factors[at, col.LAMBDA], soft[at])

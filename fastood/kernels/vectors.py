@@ -70,6 +70,29 @@ def move_run(_: Any, source: Any, destination: Any, mirrored: Any) -> Any:
 
 
 @llvm_function
+def normalise_run(_: Any, anchor: Any, partner: Any, weight: Any, scale: Any, shift: Any, out: Any) -> Any:
+    """RUN pixels of bytes to floats. They are blended by the float32 `weight`, unless `partner` is None."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        run, floats = ir.VectorType(BYTE, 3 * RUN), ir.VectorType(ir.FloatType(), 3 * RUN)
+
+        def multiply_add(first: Any, second: Any, third: Any) -> Any:
+            return builder.fadd(builder.fmul(first, second, flags=["contract"]), third, flags=["contract"])
+
+        values = builder.uitofp(load(builder, run, arguments[0], LONG(0)), floats)
+        if partner != types.none:
+            other = builder.uitofp(load(builder, run, arguments[1], LONG(0)), floats)
+            one = builder.insert_element(floats(None), arguments[2], INT(0))
+            weights = builder.shuffle_vector(one, one, ir.VectorType(INT, 3 * RUN)(None))
+            values = multiply_add(weights, builder.fsub(values, other), other)
+        scales, shifts = (load(builder, floats, each, LONG(0)) for each in arguments[3:5])
+        store(builder, multiply_add(values, scales, shifts), arguments[5])
+        return context.get_dummy_value()
+
+    return types.void(types.int64, partner, types.float32, *[types.int64] * 3), generate
+
+
+@llvm_function
 def filter_across(_: Any, line: Any, starts: Any, weights: Any, taps: Any, destination: Any) -> Any:
     """ACROSS pixels, each a weighted sum of `taps` neighbours in `line`. Writes four bytes too many.
 
