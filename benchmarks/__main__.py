@@ -16,7 +16,7 @@ from fastood.system.environment import environment
 from fastood.system.files import write_bytes, write_json
 from fastood.system.host import best_device, own_cores
 
-GROUPS = ("kernel", "loader", "photographs", "evaluation", "openood", "training")
+GROUPS = ("kernel", "loader", "photographs", "augmentations", "evaluation", "openood", "training")
 
 
 def main(arguments: list[str]) -> None:

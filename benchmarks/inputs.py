@@ -86,8 +86,8 @@ class Inputs:
             files[-1].write_bytes(beton.content[offset : offset + size].tobytes())
         return files
 
-    def resized_crop_recipe(self, crop: int, batch_size: int) -> Recipe:
-        augment = {"crop": crop, "resized_crop": {}, "flip": True}
+    def resized_crop_recipe(self, crop: int, batch_size: int, **more: object) -> Recipe:
+        augment = {"crop": crop, "resized_crop": {}, "flip": True, **more}
         return self._recipe(self.shaped_photos, "streamed", augment, {"name": "erm"}, batch_size, "small-cnn")
 
     @property
@@ -98,8 +98,8 @@ class Inputs:
     def photo_crop(self) -> int:
         return self.photo_side * 7 // 8
 
-    def cifar_recipe(self, method: str, batch_size: int, model: str = "small-cnn") -> Recipe:
-        augment = {"crop": 32, "pad": 4, "flip": True}
+    def cifar_recipe(self, method: str, batch_size: int, model: str = "small-cnn", **more: object) -> Recipe:
+        augment = {"crop": 32, "pad": 4, "flip": True, **more}
         return self._recipe(self.cifar, "resident", augment, {"name": method}, batch_size, model)
 
     def photo_recipe(self, source: str = "streamed", model: str = "small-cnn", **method: str) -> Recipe:

@@ -1,7 +1,7 @@
 """Batches a second, with no model: `python benchmarks/loader.py [--cifar DIR] [--photos DIR]`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
@@ -68,7 +68,7 @@ def torch_photos(files: list[Path], side: int, crop: int) -> Iterator[Work]:
 
 
 @contextmanager
-def stock_ffcv(beton: Path, batch_size: int, augment: bool) -> Iterator[Work]:
+def stock_ffcv(beton: Path, batch_size: int, augment: bool, more: Sequence[object] = ()) -> Iterator[Work]:
     import ffcv
     from ffcv import transforms
     from ffcv.fields.decoders import IntDecoder, SimpleRGBImageDecoder
@@ -76,7 +76,7 @@ def stock_ffcv(beton: Path, batch_size: int, augment: bool) -> Iterator[Work]:
     device, steps = best_device(), [SimpleRGBImageDecoder()]
     mean, std = 255 * np.array(MEAN), 255 * np.array(STD)
     if augment:
-        steps += [transforms.RandomHorizontalFlip(), transforms.RandomTranslate(4)]
+        steps += [transforms.RandomHorizontalFlip(), transforms.RandomTranslate(4), *more]
     if device.type == "cuda":  # Send bytes, and normalise there.
         steps += [
             transforms.ToTensor(),

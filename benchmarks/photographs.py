@@ -1,7 +1,7 @@
 """ImageNet-style loading: decode, a random resized crop to 224 px, flip and normalise to float32."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -54,13 +54,14 @@ def torch_loader(files: list[Path]) -> Iterator[Work]:
 
 
 @contextmanager
-def stock_ffcv(beton: Path) -> Iterator[Work]:
+def stock_ffcv(beton: Path, crop: int = CROP, more: Sequence[object] = ()) -> Iterator[Work]:
     import ffcv
     from ffcv import transforms
     from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
 
     device, mean, std = best_device(), 255 * np.array(MEAN), 255 * np.array(STD)
-    steps = [RandomResizedCropRGBImageDecoder((CROP, CROP), SCALE, RATIO), transforms.RandomHorizontalFlip()]
+    steps = [RandomResizedCropRGBImageDecoder((crop, crop), SCALE, RATIO), transforms.RandomHorizontalFlip()]
+    steps += more
     if device.type == "cuda":  # Send bytes, and normalise there.
         steps += [transforms.ToTensor(), transforms.ToDevice(device, non_blocking=True)]
         steps += [transforms.ToTorchImage(), transforms.Convert(torch.float32), Normalize([*mean], [*std])]

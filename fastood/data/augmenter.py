@@ -70,7 +70,9 @@ class Augmenter:
 
 def _policy(augment: AugmentSettings, shape: Shape) -> Policy:
     if augment.policy == "rand":
-        return policies.rand_augment(shape, augment.policy_setting("operations"), augment.policy_setting("magnitude"))
+        return policies.rand_augment(
+            shape, augment.policy_setting("operations"), augment.policy_setting("magnitude")
+        )
     if augment.policy == "trivial":
         return policies.trivial_augment_wide()
     if augment.policy == "augmix":
