@@ -26,6 +26,7 @@ from fastood.recipe import Recipe
 from fastood.system.arguments import whole_number
 from fastood.system.errors import InputError, counted, suggestion
 from fastood.system.host import best_device
+from fastood.system.preparation import Filter
 from fastood.system.ranks import Ranks
 from fastood.workflows.loader_keywords import is_recipe, naming_keywords, recipe_for
 from fastood.workflows.loader_place import Place
@@ -50,9 +51,11 @@ class Loader:
         shuffle: Whether each epoch has a new order. Otherwise it has the file's.
         drop_last: Whether to leave out a last batch that is not full.
         resize: The length to which each image's shorter side is resized before it is cropped.
+        interpolation: The filter of every resize: "bilinear", the default, or "bicubic".
         mean: What is subtracted from pixels of 0 to 1: one number or three. The default is ImageNet's.
         std: What they are then divided by, in the same form.
         augment: The keys of a recipe's `data.augment`. Without `shuffle`, a crop alone is the central one.
+        epochs: The length of the training, over which an input grows from its `first_crop`.
         method: A method's name, such as "intra_mixup", or a dictionary of its `name` and its keys.
         outliers: A beton or a list of betons, for a method that trains on outliers.
         classes: The classes in the order of their labels, such as another loader's `classes`.
@@ -87,9 +90,11 @@ class Loader:
         shuffle: bool = True,
         drop_last: bool = False,
         resize: int | None = None,
+        interpolation: Filter | None = None,
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         augment: Mapping[str, Any] | None = None,
+        epochs: int | None = None,
         method: str | dict[str, Any] | Method | None = None,
         outliers: FilePath | Sequence[FilePath] | None = None,
         classes: Sequence[str] | None = None,
@@ -101,9 +106,11 @@ class Loader:
         keywords = {
             "batch_size": batch_size,
             "resize": resize,
+            "interpolation": interpolation,
             "mean": mean,
             "std": std,
             "augment": augment,
+            "epochs": epochs,
             "method": method,
             "outliers": outliers,
             "classes": classes,
@@ -217,6 +224,8 @@ class Loader:
         self._batch_size = self._recipe.optim.batch_size
         if keywords["batch_size"] is not None:
             self._batch_size = whole_number("batch_size", keywords["batch_size"], least=1)
+        if self._recipe.data.augment.first_crop and keywords["epochs"] is None:
+            raise InputError("augment.first_crop grows the input during the training. Give its epochs too.")
         splits, method = self._splits, self._recipe.method
         unlabelled = int((splits.files.train.labels == UNIFORM).sum())
         if unlabelled and any(view.mixing for view in method.views()):
@@ -278,7 +287,8 @@ class Loader:
     def _build(self, ranks: Ranks) -> TrainingBatches:
         self._built = None  # Its images must not take up the memory that the new ones need.
         splits, views, size = self._splits, list(self._recipe.method.views()), self._step_size(ranks)
-        batches = TrainingBatches(splits, views, size, Sources(self._device, keep=0), ranks, self._batching)
+        sources, epochs = Sources(self._device, keep=0), self._recipe.optim.epochs
+        batches = TrainingBatches(splits, views, size, sources, ranks, self._batching, epochs)
         if self._is_centred():
             batches.sampler = CentredSampler(splits, views, size, ranks.rank, ranks.size, self._batching)
         self._built = ranks, batches

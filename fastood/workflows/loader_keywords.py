@@ -11,8 +11,8 @@ from fastood.recipe.schema import Recipe, training_recipe
 from fastood.system.errors import InputError
 
 RECIPE_SUFFIXES = (".yaml", ".yml")
-DATA_KEYWORDS = ("resize", "mean", "std", "source", "augment", "outliers")
-DATA_KEY = re.compile(rf"(?<![\w/.])data\.(?={'|'.join(DATA_KEYWORDS)})|^data\.train: ")
+DATA_KEYWORDS = ("resize", "interpolation", "mean", "std", "source", "augment", "outliers")
+DATA_KEY = re.compile(rf"(?<![\w/.])data\.(?={'|'.join(DATA_KEYWORDS)})|^data\.train: |optim\.(?=epochs)")
 
 
 def is_recipe(source: object) -> bool:
@@ -39,6 +39,7 @@ def recipe_for(beton: Path, keywords: Mapping[str, Any]) -> Recipe:
             "output": "unused",
             "seed": keywords.get("seed"),
             "data": {"train": beton, "test": beton, **data},
+            "optim": {"epochs": keywords.get("epochs")},
             "method": {"name": method} if isinstance(method, str) else method,
         }
     )

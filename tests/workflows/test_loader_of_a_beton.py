@@ -15,7 +15,7 @@ PIXELS = random_images(COUNT)
 PIXELS[7] = PIXELS[2]  # A copy is an image like any other.
 LABELS = np.arange(COUNT) % 3
 CLASSES = [("a",), ("b",), ("c",)]
-AUGMENTED = {"batch_size": 4, "augment": {"pad": 2, "flip": True}, "method": "inter_mixup"}
+AUGMENTED = {"batch_size": 4, "augment": {"pad": 2, "flip": True, "policy": "rand"}, "method": "inter_mixup"}
 
 
 @pytest.fixture(scope="module")
@@ -135,7 +135,8 @@ def test_images_of_several_shapes_come_as_squares_of_their_stored_size(tmp_path)
 
 def test_keywords_give_the_batches_of_the_same_recipe(data):
     files = {"train": data / "train.beton", "test": data / "test.beton", "outliers": data / "outliers.beton"}
-    keywords = {"resize": 16, "augment": {"crop": 10, "resized_crop": True, "flip": True}}
+    augment = {"crop": 10, "resized_crop": True, "flip": True, "policy": "rand", "erase": 0.25}
+    keywords = {"resize": 16, "interpolation": "bicubic", "augment": augment}
     method = {"name": "ternary_mixoe", "mix": "linear"}
     shares = {"val_fraction": 0, "outlier_val_fraction": 0}
     recipe = fastood.Recipe(
@@ -146,6 +147,16 @@ def test_keywords_give_the_batches_of_the_same_recipe(data):
     )
     for ours, theirs in zip(loader, fastood.Loader(recipe), strict=True):
         torch.testing.assert_close(tuple(ours), (theirs.images, theirs.targets), rtol=0, atol=0)
+
+
+def test_an_input_grows_over_the_given_epochs(beton):
+    loader = fastood.Loader(beton, augment={"first_crop": 8}, epochs=2)
+    assert [images_of(loader).shape[-1] for _ in range(3)] == [8, 12, 12]
+
+
+def test_an_input_grows_over_a_recipe_s_epochs(data):
+    loader = fastood.Loader(toy_recipe(data, "data.augment.first_crop=6", "optim.epochs=2"))
+    assert [images_of(loader).shape[-1] for _ in range(2)] == [6, 10]
 
 
 def test_a_recipe_may_be_given_by_its_path(data):
@@ -183,6 +194,8 @@ def test_no_copies_are_searched_for(beton, monkeypatch):
         ({"batch_size": 22, "drop_last": True}, "drop_last leaves no batch of 22"),
         ({"augment": {"flipp": True}}, "^Unknown key 'augment.flipp'. Did you mean 'flip'"),
         ({"augment": {"crop": 99}}, "^augment.crop is 99"),
+        ({"augment": {"first_crop": 8}}, "Give its epochs too"),
+        ({"epochs": 0}, "^epochs is 0"),
         ({"std": 0}, "^std"),
         ({"source": "disk"}, "^source is 'disk'"),
         ({"method": "intra_mixp"}, "Did you mean 'intra_mixup'"),
