@@ -15,6 +15,7 @@ TWO, THREE, FOUR, FIVE, SIX = (np.float32(each) for each in range(2, 7))
 RED, GREEN, BLUE = 19595, 38470, 7471  # Pillow's weights in grey, of 65,536.
 THIRTEENTH = 5042  # Of 65,536.
 BLOCK = 384  # Bytes that are whole pixels and whole vectors.
+LONG_BLOCK = 3072
 
 inlined = njit(inline="always")
 
@@ -103,18 +104,24 @@ def adjust_sharpness(image: int, height: int, width: int, factor: float, spare: 
         return
     size, weight = 3 * width, np.float32(factor)
     copy_bytes(image, spare, height * size)
-    # One long loop over all the inner lines, whose ends are put back afterwards.
-    count = (height - 2) * width
-    above, middle, below = (
-        _levels(spare, count),
-        _levels(spare + size, count),
-        _levels(spare + 2 * size, count),
-    )
-    out = _levels(image + size + 3, count - 2)
-    for at in range(len(out)):
-        total = above[at] + above[at + 3] + above[at + 6] + below[at] + below[at + 3] + below[at + 6]
-        total = np.uint16(total + middle[at] + 5 * np.uint16(middle[at + 3]) + middle[at + 6] + 6)
-        out[at] = _blend(np.int32(np.uint32(total * THIRTEENTH) >> 16), middle[at + 3], weight)
+    # All the inner lines are taken as one, whose ends are put back afterwards.
+    columns, blurred = np.empty(LONG_BLOCK + 6, np.uint16), np.empty(LONG_BLOCK, np.uint8)
+    for start in range(0, (height - 2) * size - 6, LONG_BLOCK):
+        count = min(LONG_BLOCK, (height - 2) * size - 6 - start)
+        above = carray(pointer(spare + start), count + 6, np.uint8)
+        middle = carray(pointer(spare + start + size), count + 6, np.uint8)
+        below = carray(pointer(spare + start + 2 * size), count + 6, np.uint8)
+        out = carray(pointer(image + start + size + 3), count, np.uint8)
+        # Each loop has the narrowest type that holds its values, and so the most lanes.
+        for at in range(count + 6):
+            columns[at] = above[at] + middle[at] + below[at]
+        for at in range(count):
+            total = np.uint16(
+                columns[at] + columns[at + 3] + columns[at + 6] + 4 * np.uint16(middle[at + 3]) + 6
+            )
+            blurred[at] = np.uint32(total * THIRTEENTH) >> 16
+        for at in range(count):
+            out[at] = _blend(blurred[at], middle[at + 3], weight)
     for line in range(1, height):
         copy_bytes(spare + line * size - 3, image + line * size - 3, 6)
 
