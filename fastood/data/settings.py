@@ -115,6 +115,7 @@ class AugmentSettings(Settings):
     erase: Unit = 0.0
     outliers: bool = True
     transform: str | None = None
+    transform_outliers: bool = False
 
     @property
     def has_operations(self) -> bool:

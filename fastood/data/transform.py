@@ -30,9 +30,8 @@ class UserTransform:
             raise InputError(f"{KEY}: {self.name} is a class. Name a function, or an instance of that class.")
         self._wanted = _wanted_arguments(self.function, self.name)
         self._views = dict(zip(view_names(views), views, strict=True))
-        self._shown = [
-            name for name, view in self._views.items() if data.augment.outliers or not view.outliers_per_image
-        ]
+        shows_all = data.augment.outliers or data.augment.transform_outliers
+        self._shown = [name for name, view in self._views.items() if shows_all or not view.outliers_per_image]
         # Only floats that were jittered, or the GPU's arithmetic, can round past the ends.
         self._clamps = bool(data.augment.brightness or data.augment.saturation) or device.type != "cpu"
         self._normalise = Normaliser(data.mean, data.std, device)

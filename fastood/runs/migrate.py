@@ -34,6 +34,13 @@ def recipe(tree: Tree, version: int) -> Tree:
     if version >= TWO_GATES or not (isinstance(data, dict) and isinstance(detector, dict)):
         return tree
     tree = merge(tree, {"data": {"keep_copies": "true", "auto_resize": "false"}})
+    augment = data.get("augment")
+    if (
+        isinstance(augment, dict)
+        and augment.get("outliers") == "false"
+        and augment.get("transform") not in NULLS
+    ):
+        tree["data"]["augment"]["transform_outliers"] = "true"
     if detector.get("domain_score") in NULLS:
         tree["detector"]["domain_score"] = detector.get("score")
     return tree

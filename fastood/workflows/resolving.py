@@ -20,6 +20,7 @@ from fastood.recipe.reading import Tree
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
 from fastood.system.preparation import Filter, Shape
+from fastood.system.settings import Settings
 
 KEYS = {"mean", "std"}
 KEPT_DATA_KEYS = {"keep_copies", "auto_resize", "interpolation"}
@@ -33,6 +34,8 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
     if run := _begun(recipe):
         then = run.recipe()
         recipe = _with_defaults(recipe, "data", then.data.model_dump(include=KEPT_DATA_KEYS))
+        augment = _filled(recipe.data.augment, then.data.augment.model_dump(include={"transform_outliers"}))
+        recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"augment": augment})})
         recipe = _with_defaults(recipe, "detector", {"domain_score": then.detector.domain_score})
     stated = stated_by(source) if source else {}
     recipe = _with_defaults(recipe, "model", stated.get("model", {}))
@@ -197,6 +200,9 @@ def _normalisation(colours: Colours | None) -> Tree:
 
 
 def _with_defaults(recipe: Recipe, group: str, values: Tree) -> Recipe:
-    settings = getattr(recipe, group)
+    return recipe.model_copy(update={group: _filled(getattr(recipe, group), values)})
+
+
+def _filled(settings: Settings, values: Tree) -> Settings:
     unset = {key: value for key, value in values.items() if key not in settings.model_fields_set}
-    return recipe.model_copy(update={group: settings.model_copy(update=unset)})
+    return settings.model_copy(update=unset)

@@ -1,10 +1,14 @@
+import json
 import random
+import shutil
 
 import numpy as np
 import pytest
 import torch
 
 import fastood
+from fastood.runs.folder import Run
+from fastood.workflows.resolving import resolved
 from tests.support import toy_recipe
 
 
@@ -82,6 +86,21 @@ def test_rows_with_outliers_are_spared_if_outliers_are_not_augmented(data, metho
     known, with_outliers = plain.views.values()
     torch.testing.assert_close(changed.images[known], -plain.images[known])
     torch.testing.assert_close(changed.images[with_outliers], plain.images[with_outliers])
+
+
+def test_it_can_be_given_the_outliers_all_the_same(data):
+    settings = ("data.augment={outliers: false, transform_outliers: true}",)
+    changed = images_of(data, f"{__name__}:inverted", *settings)
+    torch.testing.assert_close(changed, -images_of(data, "null", *settings))
+
+
+def test_a_run_of_format_4_goes_on_transforming_its_outliers(data, trained, tmp_path):
+    run = Run(shutil.copytree(trained, tmp_path / "run"))
+    recipe = toy_recipe(data, f"output={run.folder}", "data.augment={outliers: false, transform: own:noise}")
+    run.recipe_file.write_text(recipe.to_yaml().replace("    transform_outliers: false\n", ""))
+    record = run.folder / "run.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 4}))
+    assert resolved(recipe).data.augment.transform_outliers
 
 
 def test_validation_and_test_images_are_left_alone(data):
