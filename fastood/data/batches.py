@@ -65,7 +65,7 @@ class TrainingBatches:
         sources: Sources,
         ranks: Ranks,
         batching: Batching = TRAINER_BATCHING,
-        epochs: int | None = None,
+        epochs: int = 1,
     ) -> None:
         """Only an input that grows needs the run's `epochs`."""
         data, device, self.rank = splits.data, sources.device, ranks.rank

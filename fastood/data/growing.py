@@ -16,18 +16,14 @@ MULTIPLES = 32, 16, 8, 4, 1
 class InputSizes:
     """The epochs are shared evenly among a few sizes, from `first_crop` to `crop`."""
 
-    def __init__(self, splits: Splits, epochs: int | None) -> None:
-        augment, self._epochs = splits.data.augment, epochs or 1
+    def __init__(self, splits: Splits, epochs: int) -> None:
+        augment, self._epochs = splits.data.augment, epochs
         self.last = (
             training_shape(splits.data, splits.files.train) if augment.test_crop else splits.input_shape
         )
         self.shapes = [self.last]
         if augment.first_crop is None:
             return
-        if epochs is None:
-            raise InputError(
-                "data.augment.first_crop needs the number of epochs, which this loader lacks. Leave it out."
-            )
         if self.last[0] != self.last[1]:
             raise InputError("data.augment.first_crop needs a square input. Set data.augment.crop.")
         if augment.first_crop > self.last[0]:

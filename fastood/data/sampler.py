@@ -66,7 +66,7 @@ class Sampler:
         rank: int = 0,
         world_size: int = 1,
         batching: Batching = TRAINER_BATCHING,
-        epochs: int | None = None,
+        epochs: int = 1,
     ) -> None:
         """Only an input that grows needs the run's `epochs`."""
         self.input_sizes = InputSizes(splits, epochs)

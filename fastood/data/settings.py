@@ -44,11 +44,11 @@ def _below_root(path: Path, info: ValidationInfo) -> Path:
     return absolute(path, info.data.get("root", Path()))
 
 
-def _one_or_several(value: Any, info: ValidationInfo) -> Path | tuple[Path, ...] | None:
+def _one_or_several(value: Any, info: ValidationInfo) -> str | tuple[str, ...] | None:
     """A list of one file is that file, so both spellings are the same recipe."""
     if not all(isinstance(path, str | PathLike) for path in as_list(value)):
         raise ValueError(f"{value!r} should be a path, or a list of paths.")
-    paths = tuple(_below_root(Path(path), info) for path in as_list(value))
+    paths = tuple(str(_below_root(Path(path), info)) for path in as_list(value))  # JSON takes no Path.
     return paths[0] if len(paths) == 1 else paths or None
 
 

@@ -6,11 +6,8 @@ from torch import nn
 from torchvision.transforms.v2 import functional as tv
 
 import fastood
-from fastood.data.batches import TrainingBatches
 from fastood.data.growing import InputSizes
-from fastood.data.sources import Sources
 from fastood.data.splits import Splits
-from fastood.system.ranks import Ranks
 from fastood.training.loop import Trainer
 from fastood.training.replaying import Replays
 from tests.simulated_gpu import simulated_gpu
@@ -46,14 +43,10 @@ def test_the_epochs_are_shared_among_a_few_sizes(data, first, last, sides):
 
 
 def test_a_smaller_input_shows_the_same_view(data):
-    recipe = toy_recipe(data, "data={mean: 0, std: 1, augment: {crop: 12, pad: 0, flip: false}}")
-    full = next(fastood.Loader(recipe).epoch(0)).images
-    settings = recipe.data.model_copy(
-        update={"augment": recipe.data.augment.model_copy(update={"first_crop": 8})}
-    )
-    views, sources = list(recipe.method.views()), Sources(torch.device("cpu"))
-    batches = TrainingBatches(Splits(settings, 0), views, 16, sources, Ranks(), epochs=2)
-    torch.testing.assert_close(next(batches.epoch(0)).images, tv.resize(full, [8, 8]), atol=1.1 / 255, rtol=0)
+    plain = "data={mean: 0, std: 1, augment: {crop: 12, pad: 0, flip: false}}"
+    full = next(fastood.Loader(toy_recipe(data, plain)).epoch(0)).images
+    small = next(fastood.Loader(toy_recipe(data, plain, "data.augment.first_crop=8")).epoch(0)).images
+    torch.testing.assert_close(small, tv.resize(full, [8, 8]), atol=1.1 / 255, rtol=0)
 
 
 def test_only_evaluation_has_the_test_crop(data):
