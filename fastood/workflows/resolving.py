@@ -45,7 +45,7 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
         recipe = recipe.model_copy(update={"data": sized})
     if "interpolation" not in recipe.data.model_fields_set:
         recipe = _with_defaults(recipe, "data", {"interpolation": _starting_filter(recipe, source)})
-    if recipe.data.model_fields_set >= KEYS or not (stated or _is_pretrained(recipe)):
+    if recipe.data.model_fields_set >= KEYS or not (stated or recipe.model.init or _is_pretrained(recipe)):
         return recipe
     if run:
         return _with_defaults(recipe, "data", run.recipe().data.model_dump(include=KEYS))

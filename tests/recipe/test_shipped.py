@@ -127,7 +127,7 @@ def test_hold_outs(quick, name, known, classes_by_level, examples):
 @pytest.mark.slow
 def test_each_family_trains(quick, name, overrides, images_by_set):
     recipe = quick(name, *overrides)
-    fastood.fit(recipe)
+    assert list(fastood.fit(recipe)["confusion"]["id"]) == ["known", "semantic_ood", "true_ood"]
     rows = json.loads((recipe.output / "metrics.json").read_text())["rows"]
     assert {row["score"] for row in rows} == set(recipe.eval.scores)
     counts = {row["novel"]: row["n_novel"] for row in rows if row["known"] == "id"}

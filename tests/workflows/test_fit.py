@@ -10,6 +10,7 @@ from torch.nn import functional as F
 import fastood
 from fastood.methods import METHODS
 from fastood.models.building import build_classifier
+from fastood.workflows.resolving import resolved
 from fastood.workflows.start import open_splits, starting_network
 from tests.support import LEVELS, PATHS, assert_same_weights, coloured_images, toy_recipe, write_images
 
@@ -110,6 +111,12 @@ def test_init_keeps_the_backbone_and_each_class_s_row_by_name(data, trained):
     )
     assert weights["backbone.0.weight"].equal(old["backbone.0.weight"])
     assert weights["head.weight"][[0, 1, 3, 4]].equal(old["head.weight"])  # cat, dog, (fox), bus, car
+
+
+def test_init_brings_its_normalisation(data, tmp_path):
+    fastood.fit(toy_recipe(data, f"output={tmp_path}", "data.mean=0.1", "data.std=0.9", "optim.epochs=1"))
+    taken = resolved(toy_recipe(data, f"model.init={tmp_path}")).data
+    assert (taken.mean, taken.std) == ((0.1,) * 3, (0.9,) * 3)
 
 
 def test_energy_margins_are_the_starting_model_s_mean_energies(data, trained, tmp_path):
