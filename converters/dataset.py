@@ -35,6 +35,8 @@ def dataset_images(dataset: Any, labels: Any = None, hierarchy: Path | None = No
     def samples() -> Iterator[Sample]:
         for index, item in enumerate(items):
             image, label = _parts(item, index)
+            if isinstance(label, str) and label in names:  # A name that is all digits is not a position.
+                label = names.index(label)
             texts.append(text_of(label, WHERE, index))
             yield Sample(f"image {index}", _image(image, index), index)
 

@@ -19,6 +19,10 @@ def text_of(value: Any, where: str, index: int) -> str:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple) and len(value) == 1:
         return text_of(value[0], where, index)
+    if isinstance(value, int | float) and value < UNLABELLED:
+        raise InputError(
+            f"In {where}, image {index} has the label {value}. Count from 0, and write -1 for no class."
+        )
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     try:

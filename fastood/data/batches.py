@@ -38,6 +38,10 @@ class Batch:
         yield self.images
         yield self.targets if self.labels is None else self.labels
 
+    def __len__(self) -> int:
+        """As of the pair that it unpacks into."""
+        return 2
+
     def __getitem__(self, position: int) -> Tensor:
         return tuple(self)[position]
 
@@ -53,7 +57,9 @@ class Batch:
 def _indices_and_labels(plan: Plan) -> Iterator[tuple[Tensor, Tensor]]:
     """Of each step, on the host. They are read at once, since feeding a plan overwrites its indices."""
     indices, labels = torch.from_numpy(plan.anchors())
-    return ((indices[start:stop], labels[start:stop]) for start, stop in pairwise(plan.bounds.tolist()))
+    steps = (slice(start, stop) for start, stop in pairwise(plan.bounds.tolist()))
+    # Copies, or a batch that is kept or saved would take the whole epoch's with it.
+    return ((indices[step].clone(), labels[step].clone()) for step in steps)
 
 
 class TrainingBatches:

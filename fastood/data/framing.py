@@ -64,20 +64,23 @@ def preprocessing_for(data: DataSettings, file: Beton) -> Preprocessing:
     preparation = file.catalog.preparation
     stored = None if preparation.fit == "keep" else file.shape
     crop = training_shape(data, file)
-    if side := data.augment.test_crop:
-        _check_side("test_crop", side, 0, data, file)
-        crop = side, side
     resize = data.resize or (_usual_side(data, file, max(crop)) if data.auto_resize else None)
     enlarges = data.auto_resize and not (resize or stored)
+    if side := data.augment.test_crop:
+        _check_side("test_crop", side, 0, data, file)
+        if enlarges or (resize and side > resize):
+            raise InputError(
+                "data.augment.test_crop is cut from an image of one scale. Set data.resize to it."
+            )
+        crop = side, side
     return Preprocessing(preparation, stored, crop, data.mean, data.std, resize, enlarges, data.interpolation)
 
 
 def _usual_side(data: DataSettings, file: Beton, crop: int) -> int | None:
     """The shorter side to give every image, if the training images call for one."""
     preparation, side = file.catalog.preparation, int(np.median(file.shapes.min(1)))
-    if (
-        data.augment.resized_crop and side > 1.5 * crop
-    ):  # A central crop would show far less than training saw.
+    # A central crop would show far less than training saw.
+    if data.augment.resized_crop and side > 1.5 * crop:
         return round(crop * 8 / 7)
     if preparation.fit == "keep" and preparation.size == side >= crop:  # Other files may have other sizes.
         return side

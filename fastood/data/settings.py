@@ -129,7 +129,9 @@ class AugmentSettings(Settings):
     @model_validator(mode="after")
     def _check_policy_keys(self) -> Self:
         for key, (policy, default) in POLICY_KEYS.items():
-            if self.policy != policy and self.policy_setting(key) != default:
+            # Another policy lets the default pass, so that a sweep can change the policy alone.
+            unused = (None, default) if self.policy else (None,)
+            if self.policy != policy and getattr(self, key) not in unused:
                 raise ValueError(
                     f"data.augment.{key} applies only to data.augment.policy={policy}. Set that, or set "
                     f"data.augment.{key}=null."

@@ -1,6 +1,6 @@
 """A beton taken whole, for a loop of the user's own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -42,8 +42,9 @@ class Unsplit(Splits):
         file = self.files.train
         if self._given_classes is None:
             return _own_classes(file) or [NO_CLASS], {}
-        classes = [str(name) for name in self._given_classes]
-        if isinstance(self._given_classes, str) or not classes or len(set(classes)) < len(classes):
+        is_list = isinstance(self._given_classes, Iterable) and not isinstance(self._given_classes, str)
+        classes = [str(name) for name in self._given_classes] if is_list else []
+        if not classes or len(set(classes)) < len(classes):
             raise InputError("classes should be a list that names each class once, as loader.classes does.")
         if missing := sorted(set(file.catalog.present_classes) - set(classes)):
             raise InputError(f"{file.path} has images of {listing(missing)}. Add those to classes.")

@@ -38,6 +38,10 @@ def listing(names: Iterable[object], most: int = 8) -> str:
 def suggestion(typed: str, choices: Iterable[str]) -> str:
     """The closest choice that is likely to be meant, as a question, or else the choices."""
     by_folded = {choice.casefold(): choice for choice in choices}
+    # One of several that end in the typed word would be a guess.
+    holding = [choice for folded, choice in by_folded.items() if folded.endswith(typed.casefold())]
+    if typed.casefold() not in by_folded and 1 < len(holding) <= MOST_CHOICES and len(typed) > 3:
+        return f"Did you mean one of {listing(holding, most=MOST_CHOICES)}?"
     for close in get_close_matches(typed.casefold(), by_folded):
         if _is_likely(typed.casefold(), close):
             return f"Did you mean {by_folded[close]!r}?"

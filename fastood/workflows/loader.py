@@ -19,6 +19,7 @@ from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.data.subset import Subset
 from fastood.data.unsplit import NO_CLASS, CentredSampler, Unsplit
+from fastood.data.views import needs_outliers
 from fastood.kernels.rows import UNIFORM
 from fastood.methods import Method
 from fastood.models.single_pass import evaluation_batch_size
@@ -149,12 +150,23 @@ class Loader:
                 for batch in batches:
                     place.step += 1
                     yield batch
+                    self._place = place  # A look at another pass meanwhile must not move it.
         if self._place is place:
             self._place = Place(place.epoch + 1)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that of `epoch`, from 0. A state just loaded within it keeps its step."""
         self._place = self._place.at_epoch(whole_number("The epoch", epoch))
+
+    @property
+    def batch_size(self) -> int:
+        """The images of a step: of each process for a beton, and of all for a recipe."""
+        return self._batch_size
+
+    @property
+    def dataset(self) -> range:
+        """Only its length serves, for the loops that divide by `len(loader.dataset)`."""
+        return range(len(self._splits.train))
 
     @property
     def sampler(self) -> SimpleNamespace:
@@ -221,6 +233,11 @@ class Loader:
     def _open_beton(self, path: Path, keywords: Mapping[str, Any]) -> None:
         """It loads no image yet: a framework may still start the processes, and tell each its rank."""
         self._recipe = recipe_for(path, keywords)
+        augment = self._recipe.data.augment
+        if augment.test_crop and not self._batching.shuffle and _only_crops(augment):
+            self._recipe = recipe_for(path, {**keywords, "augment": {"crop": augment.test_crop}})
+        if self._recipe.data.outliers and not needs_outliers(self._recipe.method.views()):
+            raise InputError("outliers need a method that trains on them, such as method='oe'.")
         self._batch_size = self._recipe.optim.batch_size
         if keywords["batch_size"] is not None:
             self._batch_size = whole_number("batch_size", keywords["batch_size"], least=1)
@@ -300,7 +317,7 @@ class Loader:
         if self._has_recipe or self._batching.shuffle:
             return False
         has_slack = (splits.frames.of(splits.files.train)[:, 2:] != splits.input_shape).any()
-        return bool(has_slack) and augment.model_dump() == AugmentSettings(crop=augment.crop).model_dump()
+        return bool(has_slack) and _only_crops(augment)
 
     def _epoch(self, number: int, start: int) -> Generator[Batch, None, None]:
         return self._on_device(self._batches.epoch(number, start))
@@ -324,3 +341,8 @@ class Loader:
                 source = Sources(device, keep=0).for_one_pass(own.beton, splits.data.source)
             labels = splits.targets(own) if labelled else UNIFORM
             yield from self._on_device(crops.batches(source, own.indices, labels))
+
+
+def _only_crops(augment: AugmentSettings) -> bool:
+    others = augment.model_dump(exclude_defaults=True)
+    return others.keys() <= {"crop", "test_crop", "outliers", "transform_outliers"}

@@ -33,7 +33,9 @@ def recipe_for(beton: Path, keywords: Mapping[str, Any]) -> Recipe:
     # A mean is often an array or a tensor.
     keywords = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in keywords.items()}
     data = {key: keywords.get(key) for key in DATA_KEYWORDS}
-    method = keywords.get("method")
+    method, augment = keywords.get("method"), keywords.get("augment")
+    if isinstance(augment, Mapping) and callable(augment.get("transform")):
+        raise InputError("augment.transform takes a function's name, as 'my_module:blur' or '__main__:blur'.")
     return training_recipe(
         {
             "output": "unused",

@@ -55,7 +55,8 @@ def test_a_run_has_the_weights_normalisation_and_needs_neither_the_model_nor_its
     further = toy_recipe(
         data, f"output={tmp_path / 'further'}", f"model.name=hf:{hub}", f"model.init={recipe.output}"
     )
-    assert "model.init was trained with data.mean=[0.5, 0.4, 0.3]" in fastood.fit(further)["warnings"][0]
+    assert fastood.fit(further)["warnings"] == []
+    assert fastood.Recipe.from_yaml(further.output / "recipe.yaml").data.mean == (0.5, 0.4, 0.3)
     assert not (tmp_path / "ran").exists()
 
 

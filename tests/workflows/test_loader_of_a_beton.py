@@ -224,3 +224,63 @@ def test_what_is_no_beton_is_refused(source, message):
 def test_a_recipe_takes_no_keyword_that_it_has_itself(data):
     with pytest.raises(fastood.InputError, match="batch_size applies only to a beton"):
         fastood.Loader(toy_recipe(data), batch_size=4)
+
+
+@pytest.mark.parametrize(
+    "augment", [{"test_crop": 8}, {"crop": 6, "test_crop": 8}, {"crop": 8, "outliers": False}]
+)
+def test_a_loader_in_order_takes_the_central_test_crop(beton, augment):
+    loader = fastood.Loader(beton, shuffle=False, mean=0, std=1, augment=augment)
+    torch.testing.assert_close(
+        images_of(loader), center_crop(torch.from_numpy(PIXELS).permute(0, 3, 1, 2), 8) / 255
+    )
+
+
+def test_it_answers_what_loops_ask_of_a_data_loader(beton):
+    loader = fastood.Loader(beton, batch_size=4)
+    assert (len(loader.dataset), loader.batch_size, len(next(iter(loader)))) == (COUNT, 4, 2)
+
+
+def test_a_look_at_another_pass_does_not_move_the_place(beton):
+    loader = fastood.Loader(beton, batch_size=4)
+    running = iter(loader)
+    next(running), next(iter(loader)), next(running)
+    assert [loader.state_dict()[key] for key in ("epoch", "step")] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"augment": {"magnitude": 9}}, "applies only to augment.policy=rand"),
+        ({"augment": {"transform": print}}, "a function's name"),
+        ({"method": "mixup"}, "'inter_mixup'"),
+        ({"classes": 5}, "should be a list"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(beton, keywords, words):
+    with pytest.raises(fastood.InputError, match=words):
+        fastood.Loader(beton, **keywords)
+
+
+def test_outliers_without_a_method_for_them_are_refused(beton, data):
+    with pytest.raises(fastood.InputError, match="need a method"):
+        fastood.Loader(beton, outliers=data / "outliers.beton")
+
+
+def test_a_test_crop_does_not_choose_the_scale(tmp_path):
+    file = write_images(tmp_path / "shaped.beton", shaped_images(20), fit="keep")
+    with pytest.raises(fastood.InputError, match="Set resize"):
+        fastood.Loader(file, augment={"crop": 16, "test_crop": 10})
+
+
+def test_a_name_of_digits_is_not_taken_for_a_position(tmp_path):
+    class Digits(list):
+        classes = ["1", "2", "3"]
+
+    fastood.convert(Digits(zip(PIXELS[:2], "12", strict=True)), tmp_path / "digits.beton")
+    assert next(iter(fastood.Loader(tmp_path / "digits.beton", shuffle=False))).labels.tolist() == [0, 1]
+
+
+def test_a_label_below_minus_one_is_refused(tmp_path):
+    with pytest.raises(fastood.InputError, match="write -1 for no class"):
+        fastood.convert(PIXELS[:3], tmp_path / "set.beton", labels=[0, -100, 1])
