@@ -79,8 +79,8 @@ def preprocessing_for(data: DataSettings, file: Beton) -> Preprocessing:
 def _usual_side(data: DataSettings, file: Beton, crop: int) -> int | None:
     """The shorter side to give every image, if the training images call for one."""
     preparation, side = file.catalog.preparation, int(np.median(file.shapes.min(1)))
-    # A central crop would show far less than training saw.
-    if data.augment.resized_crop and side > 1.5 * crop:
+    # A central crop would not fit, or would show far less than training saw.
+    if data.augment.resized_crop and not crop <= side <= 1.5 * crop:
         return round(crop * 8 / 7)
     if preparation.fit == "keep" and preparation.size == side >= crop:  # Other files may have other sizes.
         return side
@@ -102,7 +102,8 @@ def training_shape(data: DataSettings, file: Beton) -> Shape:
         )
     if augment.quarter_turns and shape[0] != shape[1]:
         raise InputError("data.augment.quarter_turns needs a square input. Set data.augment.crop.")
-    if side:
+    enlarges_itself = augment.resized_crop and data.auto_resize and not data.resize
+    if side and not enlarges_itself:
         _check_side("crop", side, augment.pad, data, file)
     return shape
 

@@ -165,6 +165,7 @@ def test_the_detector_sees_a_file_as_evaluation_does(data, tmp_path, fit, size, 
         (16, 8, "{crop: 12}", 16),  # Not padded.
         (20, 14, "{crop: 12}", 20),  # Not at another scale.
         (32, 32, "{crop: 14, resized_crop: true}", 16),  # Not a small centre of what training sees whole.
+        (10, 10, "{crop: 14, resized_crop: true}", 16),  # Not refused, since a resized crop enlarges.
     ],
 )
 def test_a_set_of_any_size_is_seen_at_the_training_images_scale(data, tmp_path, stored, other, augment, side):
