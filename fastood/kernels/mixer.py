@@ -66,8 +66,10 @@ class Mixer:
 
         images = torch.empty((len(rows), *self.shape, 3), dtype=torch.float32, device=self.device)
         targets = torch.empty((len(rows), self.classes), dtype=torch.float32, device=self.device)
-        grid = len(rows), -(-self.shape[0] * self.shape[1] * 3 // cuda.BLOCK)
+        grid = cuda.grid(len(rows), self.shape)
         reach = self.resizes * (2 if self.bicubic else 1)
-        constants = *self.shape, self.classes, self.jitter, reach, cuda.BLOCK
-        cuda.mix_rows[grid](rows, known, outliers, self._affine, images, targets, *constants)
+        constants = *self.shape, self.classes, self.jitter, reach, cuda.LINES, cuda.COLUMNS
+        cuda.mix_rows[grid](
+            rows, known, outliers, self._affine, images, targets, *constants, num_warps=cuda.WARPS
+        )
         return images, targets

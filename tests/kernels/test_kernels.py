@@ -89,10 +89,19 @@ def check(launch, device, seed, stored, shape, classes, jitter):
     torch.testing.assert_close(targets.cpu(), expected_targets, atol=1e-6, rtol=0)
 
 
+def check_boxes(device):
+    """Boxes that cover whole tiles, end on a tile's edge, and end one pixel to either side of it."""
+    shape = 10, 132
+    rows, sources = random_case(0, shape, shape, 3, False, count=4)
+    rows[:, col.BOX_TOP :] = [[0, 10, 0, 132], [4, 8, 64, 128], [5, 7, 65, 127], [3, 9, 63, 129]]
+    assert levels_off(Mixer.with_triton, device, shape, False, rows, sources).max() < 0.01
+
+
 def check_triton(device):
     for seed, case in enumerate(SHAPES):
         for jitter in (False, True):
             check(Mixer.with_triton, device, seed, *case, jitter)
+    check_boxes(device)
     for seed, (shape, jitter) in enumerate([((16, 16), False), ((9, 21), False), ((12, 12), True)]):
         off = levels_off(Mixer.with_triton, device, shape, jitter, *resizing_case(seed, shape, jitter, 40))
         # Jitter can double a level, twice.
@@ -167,19 +176,9 @@ def test_triton_reaches_past_two_gibibytes():
 @pytest.mark.slow
 @pytest.mark.parametrize(("jitter", "reach"), [(False, 0), (False, 1), (False, 2), (True, 0), (True, 1)])
 def test_triton_compiles_for_sm_90(jitter, reach):
-    import triton
-    from triton.backends.compiler import GPUTarget
+    from benchmarks.instructions import compiled
 
-    from fastood.kernels import cuda
-
-    pointers = {"plan": "*i32", "known": "*u8", "outliers": "*u8"}
-    pointers |= dict.fromkeys(["affine", "images", "targets"], "*fp32")
-    constants = dict(zip(cuda.mix_rows.arg_names[6:], (448, 448, 79, jitter, reach, cuda.BLOCK), strict=True))
-    source = triton.compiler.ASTSource(
-        cuda.mix_rows, pointers | dict.fromkeys(constants, "constexpr"), constants
-    )
-    kernel = triton.compile(source, target=GPUTarget("cuda", 90, 32))
-    assert kernel.asm["cubin"].startswith(b"\x7fELF")
+    assert compiled(jitter, reach).asm["cubin"].startswith(b"\x7fELF")
 
 
 def test_output_is_channels_last_and_same_class_targets_are_exact():
