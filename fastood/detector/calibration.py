@@ -13,16 +13,21 @@ from fastood.images.near_copies import first_alike
 _nothing = partial(np.empty, 0)
 
 
+def share_interval(count: float, total: int) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval for the share `count / total`. The count need not be whole."""
+    low = float(betaincinv(count, total - count + 1, 0.025)) if count else 0.0
+    high = float(betaincinv(count + 1, total - count, 0.975)) if count < total else 1.0
+    return low, high
+
+
 def checked_acceptance(promise: dict[str, Any], accepted: int, images: int, objects: int) -> dict[str, Any]:
     """Holds what `Calibration.acceptance` gave to the known test images, which count as `objects`.
 
-    If their own 95% interval (Clopper and Pearson's) does not meet the promised one, it takes its place.
+    If their own 95% interval does not meet the promised one, it takes its place.
     """
     if not images:
         return promise
-    passed = accepted * objects / images
-    low = float(betaincinv(passed, objects - passed + 1, 0.025)) if accepted else 0.0
-    high = float(betaincinv(passed + 1, objects - passed, 0.975)) if accepted < images else 1.0
+    low, high = share_interval(accepted * objects / images, objects)
     is_contradicted = high < promise["low"] or low > promise["high"]
     tested = {"tested": images, "tested_accepted": accepted, "contradicted": is_contradicted}
     return promise | tested | ({"low": low, "high": high} if is_contradicted else {})

@@ -22,10 +22,7 @@ METRICS = {
 
 def detection_metrics(known: np.ndarray, novel: np.ndarray, trapezoid: bool = False) -> dict[str, float]:
     """Both hold scores, where higher means more in-distribution. One sort serves all the figures."""
-    values, places = np.unique(np.concatenate([known, novel]), return_inverse=True)
-    if not (len(known) and len(novel) and np.isfinite(values).all()):
-        raise ValueError("both sides need scores, and all must be finite")
-    known_at, novel_at = (np.bincount(side, minlength=len(values)) for side in np.split(places, [len(known)]))
+    known_at, novel_at = _counts(known, novel)
     accepted = _Curve(known_at[::-1], novel_at[::-1])
     flagged = _Curve(novel_at, known_at)
     return {
@@ -35,6 +32,21 @@ def detection_metrics(known: np.ndarray, novel: np.ndarray, trapezoid: bool = Fa
         "fpr95": flagged.fpr95(),
         "fpr95_id_positive": accepted.fpr95(),
     }
+
+
+def roc_curve(known: np.ndarray, novel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of the known and of the novel images that are flagged, as the threshold rises."""
+    flagged = _Curve(*_counts(known, novel)[::-1])
+    return np.r_[0, flagged.false_rate], np.r_[0, flagged.recall]
+
+
+def _counts(known: np.ndarray, novel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many images of each side have each distinct score, from the lowest up."""
+    values, places = np.unique(np.concatenate([known, novel]), return_inverse=True)
+    if not (len(known) and len(novel) and np.isfinite(values).all()):
+        raise ValueError("both sides need scores, and all must be finite")
+    known_at, novel_at = (np.bincount(side, minlength=len(values)) for side in np.split(places, [len(known)]))
+    return known_at, novel_at
 
 
 class _Curve:

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from fastood.data.sources import Source, Sources
 from fastood.data.splits import Splits
 from fastood.data.subset import Subset
 from fastood.models.classifier import Classifier
+from fastood.models.cpu_layers import CpuLayers
 from fastood.models.single_pass import Activations, OdinStep, SinglePass, evaluation_batch_size
 from fastood.system.errors import InputError
 from fastood.system.host import reusing_heap
@@ -26,6 +27,7 @@ from fastood.system.terminal import printable, progress_bar
 
 # The images whose features are in memory at a time, and in one file: 134 MB at 2,048 features.
 STRETCH = 16_384
+WINOGRAD_BATCHES = 4  # So many usual batches make one, since the filters are transformed for each.
 
 
 class FeatureStore:
@@ -40,24 +42,33 @@ class FeatureStore:
         ranks: Ranks,
         folder: Path | None,
         extras: Collection[str] = (),
+        mirror: bool = False,
+        fastest: bool = False,
     ) -> None:
-        """`extras` names the activations to keep beside the features."""
+        """`extras` and `mirror` are as in `SinglePass`. `fastest` is as in `runtime.precision`."""
         self.classifier, self.splits, self.ranks, self.folder = classifier, splits, ranks, folder
         self.device, self._sources, self._batch_size = sources.device, sources, batch_size
         self._last_source: Source | None = None
-        self.extras = extras
+        self.extras, self._mirror = extras, mirror
+        self._winograd = fastest and self.device.type == "cpu"
 
     @cached_property
     def single_pass(self) -> SinglePass:
         return SinglePass(
-            self.classifier, self.splits.input_shape, self.splits.data.std, self.device, self.extras
+            self.classifier,
+            self.splits.input_shape,
+            self.splits.data.std,
+            self.device,
+            self.extras,
+            self._mirror,
         )
 
     @cached_property
     def crops(self) -> CentreCrops:
         classes = self.classifier.head.out_features
-        size = self._batch_size or evaluation_batch_size(self.splits.input_shape, classes, self.device)
-        return CentreCrops(self.splits, size, self.device)
+        size = evaluation_batch_size(self.splits.input_shape, classes, self.device)
+        size *= WINOGRAD_BATCHES if self._winograd else 1
+        return CentreCrops(self.splits, self._batch_size or size, self.device)
 
     def key(self, subset: Subset) -> str:
         return self._key(subset.fingerprint, subset)
@@ -156,6 +167,8 @@ class FeatureStore:
             digest.update(name.encode())
             digest.update(raw_bytes(tensor))
         digest.update(_architecture(self.classifier))
+        if self._mirror:
+            digest.update(b"mirror")
         return digest.hexdigest()
 
     def _read(self, stretch: Subset, odin: OdinStep | None, nudge: bool) -> Activations | None:
@@ -191,7 +204,9 @@ class FeatureStore:
         }
         with reusing_heap(self.device):
             for batch in self.crops.batches(self._last_source, own):
-                for name, rows in single_pass(batch.images, odin, nudge).items():
+                with CpuLayers() if self._winograd else nullcontext():
+                    activations = single_pass(batch.images, odin, nudge)
+                for name, rows in activations.items():
                     found[name][filled : filled + len(rows)] = rows
                 filled += len(batch.images)
                 advance(len(batch.images) * self.ranks.size)

@@ -14,11 +14,13 @@ ACROSS = 4  # Pixels that `filter_across` makes.
 DOWN = 32  # Bytes that `filter_down` makes.
 WEIGHT_BITS = 22  # Pillow's fixed point, which we follow to give its very bytes.
 BYTE, INT, LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+FLOAT = ir.FloatType()
 
 llvm_function: Any = intrinsic  # Callers leave out the first argument, which mypy cannot know.
 helper = cached_jit(nogil=True, fastmath=True, error_model="numpy")
 # Said outright, since fast math would be inherited, and some results must round as Pillow's do.
 exact = cached_jit(nogil=True, fastmath=False, error_model="numpy")
+threaded = cached_jit(parallel=True, nogil=True, error_model="numpy")
 
 
 @llvm_function

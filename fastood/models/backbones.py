@@ -1,7 +1,7 @@
 """The networks that `model.name` can name: fastood's own, timm's and torchvision's."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,16 +33,22 @@ def resnet18_cifar() -> nn.Module:
     return network
 
 
-BACKBONES = {"small-cnn": small_cnn, "fast-cnn": fast_cnn, "resnet18-cifar": resnet18_cifar}
+BACKBONES: dict[str, Callable[[], nn.Module]] = {
+    "small-cnn": small_cnn,
+    "fast-cnn": fast_cnn,
+    "resnet18-cifar": resnet18_cifar,
+}
 TORCHVISION = "torchvision:"
 
 
-def named_backbone(name: str, shape: Shape, pretrained: bool, revision: str | None) -> nn.Module:
+def named_backbone(
+    name: str, shape: Shape, pretrained: bool, revision: str | None, widths: Sequence[int] = ()
+) -> nn.Module:
     if name not in BACKBONES:
         return _timm_backbone(name, shape, pretrained, revision)
     if pretrained:
         raise InputError(f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
-    return BACKBONES[name]()
+    return fast_cnn(widths) if widths else BACKBONES[name]()
 
 
 def torchvision_network(name: str, classes: int, pretrained: bool) -> nn.Module:

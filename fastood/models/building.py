@@ -25,6 +25,7 @@ def build_classifier(
     pretrained: bool = False,
     layers: Sequence[int] = (),
     origin: Origin | None = None,
+    widths: Sequence[int] = (),
 ) -> Classifier:
     origin = origin or Origin(faithful=True)
     if name.startswith(HUB):
@@ -39,7 +40,8 @@ def build_classifier(
         raise InputError(f"model.layers is for transformers' models, whose names begin with {HUB}")
     if name.startswith(TORCHVISION):
         return split_at_head(torchvision_network(name, classes, pretrained), classes, shape)
-    classifier = _with_head(named_backbone(name, shape, pretrained, origin.revision), name, classes, shape)
+    network = named_backbone(name, shape, pretrained, origin.revision, widths)
+    classifier = _with_head(network, name, classes, shape)
     classifier.replayable = name in BACKBONES or name.startswith("resnet")
     return classifier
 

@@ -4,7 +4,8 @@ The ideas are Keller Jordan's (arXiv 2404.00498): whiten the patches first, pool
 convolution as the identity, and let BatchNorm learn only a shift.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -16,12 +17,32 @@ PATCH = 2
 LEAST_VARIANCE = 5e-4  # Added to each direction's, so that whitening does not blow up mere rounding.
 
 
-def fast_cnn() -> nn.Module:
+def fast_cnn(widths: Sequence[int] = WIDTHS) -> nn.Module:
+    """A pair of convolutions for each of `widths`, which are their numbers of channels."""
     layers: list[nn.Module] = [whitening := Whitening(), nn.GELU()]
-    for inputs, outputs in zip((whitening.out_channels, *WIDTHS), WIDTHS, strict=False):
+    for inputs, outputs in pairwise([whitening.out_channels, *widths]):
         layers += [_convolution(PooledConvolution, inputs, outputs), _shifted_norm(outputs), nn.GELU()]
         layers += [_convolution(nn.Conv2d, outputs, outputs), _shifted_norm(outputs), nn.GELU()]
-    return nn.Sequential(*layers, LargestValues())
+    return FastCnn(*layers, LargestValues())
+
+
+class FastCnn(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        layers = list(self)
+        while layers:
+            layer = layers.pop(0)
+            if self.training and type(layer) is nn.BatchNorm2d and layers:
+                maps = normalise_and_activate(maps, layer, layers.pop(0))
+            else:
+                maps = layer(maps)
+        return maps
+
+
+def normalise_and_activate(maps: Tensor, norm: nn.Module, activation: nn.Module) -> Tensor:
+    """One function, which training may replace by one that never stores the normalised map."""
+    if has_torch_function_variadic(maps):
+        return handle_torch_function(normalise_and_activate, (maps,), maps, norm, activation)
+    return activation(norm(maps))
 
 
 class Whitening(nn.Conv2d):

@@ -1,6 +1,6 @@
 """The one pass over a batch from which every score follows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -49,8 +49,13 @@ class SinglePass:
         std: Sequence[float],
         device: torch.device,
         extras: Collection[str] = (),
+        mirror: bool = False,
     ) -> None:
-        """`extras` names the activations to give beside the features."""
+        """`extras` names the activations to give beside the features.
+
+        With `mirror`, each activation is the mean of the image's and its mirror image's.
+        """
+        self._mirror = mirror
         early, self._with_statistics = "early_features" in extras, "image_statistics" in extras
         self.network = for_scoring(classifier, crop, device)
         if early and second_layer(self.network, crop) is None:
@@ -60,6 +65,18 @@ class SinglePass:
         self.std = torch.tensor(std, device=device).view(1, 3, 1, 1)
 
     def forward(self, images: Tensor) -> Activations:
+        return self._of_views(self._activations, images)
+
+    def _features(self, images: Tensor) -> Tensor:
+        return self._of_views(lambda view: {"features": self.network.features(view)}, images)["features"]
+
+    def _of_views(self, compute: Callable[[Tensor], Activations], images: Tensor) -> Activations:
+        if not self._mirror:
+            return compute(images)
+        mirrored, plain = compute(images.flip(3)), compute(images)
+        return {name: (plain[name] + mirrored[name]) / 2 for name in plain}
+
+    def _activations(self, images: Tensor) -> Activations:
         # First, since a network may write into its input.
         found = {"image_statistics": image_statistics(images)} if self._with_statistics else {}
         if self._with_early is None:
@@ -92,7 +109,7 @@ class SinglePass:
         slope.scatter_(1, logits.argmax(1, keepdim=True), 0.0)
         slope.scatter_(1, logits.argmax(1, keepdim=True), -slope.sum(1, keepdim=True))
         (gradient,) = torch.autograd.grad(logits, images, slope.float(), keep_graph)
-        return self.network.features(images - epsilon / self.std * gradient.sign())
+        return self._features(images - epsilon / self.std * gradient.sign())
 
     def _nudged(self, images: Tensor, logits: Tensor) -> Tensor:
         """AdaSCALE moves the input values that matter least to the largest logit."""
@@ -102,4 +119,4 @@ class SinglePass:
             gradient.abs().topk(int(NUDGED_SHARE * gradient.shape[1]), largest=False, sorted=False).indices
         )
         step = torch.zeros_like(gradient).scatter_(1, least, NUDGE * gradient.gather(1, least).sign())
-        return self.network.features(images + step.view(images.shape))
+        return self._features(images + step.view(images.shape))

@@ -30,13 +30,16 @@ class ModelCard:
     frozen: bool = False
     layers: tuple[int, ...] = ()
     origin: Origin = field(default=Origin(), compare=False)
+    widths: tuple[int, ...] = ()
 
     def build(self, pretrained: bool = False) -> Classifier:
         classes, shape = len(self.classes), self.preprocessing.crop
         if self.factory:
             classifier = classifier_from_factory(self.factory, classes, shape)
         else:
-            classifier = build_classifier(self.name, classes, shape, pretrained, self.layers, self.origin)
+            classifier = build_classifier(
+                self.name, classes, shape, pretrained, self.layers, self.origin, self.widths
+            )
         classifier.feature_length = self.feature_length
         if self.frozen:
             classifier.freeze()
@@ -62,7 +65,9 @@ def save_model(path: Path, classifier: Classifier, card: ModelCard) -> None:
 
 def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
     weights, facts = read_tensors(path)
-    facts |= {key: tuple(facts.get(key, ())) for key in ("classes", "layers")}  # Format 1 has fewer keys.
+    facts |= {
+        key: tuple(facts.get(key, ())) for key in ("classes", "layers", "widths")
+    }  # Some may be absent.
     facts["preprocessing"] = Preprocessing.saved(facts["preprocessing"])
     origin = Origin(**{each.name: facts.pop(each.name) for each in fields(Origin) if each.name in facts})
     return weights, ModelCard(**facts, origin=origin)

@@ -140,7 +140,12 @@ class Recipe(Settings):
         if not isinstance(values, dict | EvalSettings):
             return values
         gates = info.data["detector"].named_scores() if "detector" in info.data else []
-        settings = eval_settings(dict(values), gates, info.context or ())
+        given = (
+            values
+            if isinstance(values, dict)
+            else {key: getattr(values, key) for key in values.model_fields_set}
+        )
+        settings = eval_settings(given, gates, info.context or ())
         _check_scores("eval.scores", settings.scores, info)
         return settings
 

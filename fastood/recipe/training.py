@@ -14,6 +14,7 @@ class OptimSettings(Settings):
     accumulate: int = Field(default=1, ge=1, le=1_000_000)
     lr: PositiveFloat = 0.01
     adamw_lr: PositiveFloat = 0.01
+    head_lr: PositiveFloat | None = None
     backbone_lr_scale: NonNegativeFloat = 1.0
     momentum: Share = 0.9
     nesterov: bool = False

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from scipy.stats import binomtest
-
+from fastood.detector.calibration import share_interval
 from fastood.reporting.table import MISSING, Table, share
 from fastood.runs.metrics import Acceptance, Catch, ClassAcceptance, Metrics
 from fastood.scores.registry import AUTO, KERNEL_HEAD
@@ -98,7 +97,7 @@ def classes_table(metrics: Metrics, most: int) -> Table | None:
     judged = {each.name for each in accepted.classes}
     rows = [[name, "0", MISSING, MISSING, MISSING] for name in metrics.classes if name not in judged]
     for each in sorted(accepted.classes, key=lambda each: each.right / each.images)[:most]:
-        low, high = binomtest(round(each.right * each.objects / each.images), each.objects).proportion_ci()
+        low, high = share_interval(round(each.right * each.objects / each.images), each.objects)
         shares = share(each.accepted, each.images), share(each.right, each.images)
         rows.append([each.name, f"{each.images:,}", *shares, f"{low:.0%} to {high:.0%}"])
     total = len(metrics.classes)

@@ -12,9 +12,8 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
-from sklearn.metrics import roc_curve
 
-from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD
+from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD, roc_curve
 from fastood.runs.metrics import Pair
 from fastood.scores.registry import PLUS_COS
 from fastood.studies.curves import Curves
@@ -104,8 +103,7 @@ def roc(comparison: Comparison, pair: Pair, scores: Mapping[Result, np.ndarray])
         curves = []
         for run in group.results:
             known, novel = (scores[run][run.members[side]] for side in pair)
-            is_novel = np.arange(len(known) + len(novel)) >= len(known)
-            curves.append(np.interp(grid, *roc_curve(is_novel, -np.concatenate([known, novel]))[:2]))
+            curves.append(np.interp(grid, *roc_curve(known, novel)))
         colour, dashes = line_style(comparison, group)
         heights = 100 * np.append(0, np.mean(curves, 0))
         axes.plot(100 * np.append(0, grid), heights, color=colour, linestyle=dashes, linewidth=1.4)

@@ -15,6 +15,8 @@ def _one_name(name: str) -> str:
 
 
 ScoreName = Annotated[str, AfterValidator(_one_name)]
+# One forward pass serves these. ODIN would add a backward and another forward one.
+DEFAULT_SCORES = "msp", "energy", "cos", "msp+cos", "energy+cos"
 
 
 class EvalSettings(Settings):
@@ -22,10 +24,8 @@ class EvalSettings(Settings):
 
     model_config = ConfigDict(extra="allow")
 
-    scores: Annotated[tuple[ScoreName, ...], OneOrMany, Mark.UNGROUPED] = (
-        *("msp", "odin", "energy", "cos"),
-        *("msp+cos", "odin+cos", "energy+cos"),
-    )
+    scores: Annotated[tuple[ScoreName, ...], OneOrMany, Mark.UNGROUPED] = DEFAULT_SCORES
+    mirror: bool = False
     tune: bool = False
     grid: Annotated[dict[str, Annotated[tuple[Any, ...], OneOrMany]], BeforeValidator(without_nulls)] = {}
     whole_bank: bool = False

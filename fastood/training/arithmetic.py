@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from fastood.models.cpu_layers import CpuLayers
 from fastood.system.host import has_fast_bfloat16
-from fastood.training.winograd import WinogradConvolutions
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,11 @@ class Arithmetic:
         return cls(bfloat16=True) if has_fast_bfloat16() else cls(winograd=True)
 
     @contextmanager
-    def applied(self, device: torch.device) -> Iterator[None]:
+    def applied(self, device: torch.device, fuses: bool = False) -> Iterator[None]:
+        """With `fuses`, layers that share a kernel need not be called as modules."""
+        own_kernels = device.type == "cpu" and (self.winograd or self.bfloat16)
         with (
             torch.autocast(device.type, torch.bfloat16, self.bfloat16, cache_enabled=False),
-            WinogradConvolutions() if self.winograd else nullcontext(),
+            CpuLayers(fuses) if own_kernels else nullcontext(),
         ):
             yield

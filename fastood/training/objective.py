@@ -13,6 +13,7 @@ from fastood.system.errors import InputError
 from fastood.training.arithmetic import Arithmetic
 from fastood.training.batch_norm import SharedBatchNorm
 from fastood.training.compiling import Compiled
+from fastood.training.replaying import runs_user_code
 
 Bounds = tuple[tuple[str, int, int], ...]  # Each view's name, and its first and last rows.
 
@@ -33,6 +34,7 @@ class Objective(nn.Module):
         self.method = _module_of(method.state(classifier.head.out_features, classifier.head.in_features))
         self.arithmetic, self.label_smoothing = arithmetic, label_smoothing
         self.share_batch_norm = share_batch_norm
+        self.fuses = not (share_batch_norm or runs_user_code(classifier))
         views = method.views()
         self.joins_previous = {
             name: view.joins_previous for name, view in zip(view_names(views), views, strict=True)
@@ -54,7 +56,7 @@ class Objective(nn.Module):
     def terms(self, images: Tensor, targets: Tensor, views: Bounds) -> dict[str, Tensor]:
         cuts = [start for name, start, _ in views[1:] if not self.joins_previous[name]]
         with SharedBatchNorm() if self.share_batch_norm else nullcontext():
-            with self.arithmetic.applied(images.device):
+            with self.arithmetic.applied(images.device, self.fuses):
                 passes = [self.classifier.features(part).float() for part in images.tensor_split(cuts)]
             logits, features = torch.cat([self.classifier.logits(each) for each in passes]), torch.cat(passes)
             if self.label_smoothing:

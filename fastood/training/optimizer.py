@@ -16,7 +16,10 @@ SAVED_AS = {"momentum_buffer": "momentum", "exp_avg": "exp_avg", "exp_avg_sq": "
 class Optimizer:
     """`parameters` are named as in a checkpoint: `backbone.*`, `head.*` and `method.*`."""
 
-    def __init__(self, parameters: dict[str, nn.Parameter], settings: OptimSettings) -> None:
+    def __init__(
+        self, parameters: dict[str, nn.Parameter], settings: OptimSettings, bfloat16: bool = False
+    ) -> None:
+        """With `bfloat16`, Muon's products are taken in that."""
         self.parameters = {name: each for name, each in parameters.items() if each.requires_grad}
         self.clip_norm = settings.clip_norm
         matrices = {
@@ -25,7 +28,9 @@ class Optimizer:
         others = {name: each for name, each in self.parameters.items() if name not in matrices}
         self._parts = [_for_others(others, settings)] if others else []
         if matrices:
-            self._parts.append(Muon(_groups(matrices, settings), settings.momentum, settings.nesterov))
+            self._parts.append(
+                Muon(_groups(matrices, settings), settings.momentum, settings.nesterov, bfloat16)
+            )
         self._states = {
             each: part.state
             for part in self._parts
@@ -90,9 +95,11 @@ def _groups(
 ) -> list[dict[str, Any]]:
     members = defaultdict(list)
     for name, parameter in parameters.items():
-        scale = settings.backbone_lr_scale if name.startswith("backbone.") else 1.0
+        scale = lr_scale * (settings.backbone_lr_scale if name.startswith("backbone.") else 1.0)
+        if settings.head_lr and name.startswith("head."):
+            scale = settings.head_lr / settings.lr
         decays = settings.decay_norms_and_biases or (parameter.ndim > 1 and not name.endswith(".bias"))
-        members[lr_scale * scale, settings.weight_decay if decays else 0.0].append(parameter)
+        members[scale, settings.weight_decay if decays else 0.0].append(parameter)
     return [
         {"params": own, "lr_scale": scale, "weight_decay": decay} for (scale, decay), own in members.items()
     ]

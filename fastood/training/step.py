@@ -67,7 +67,7 @@ class Stepper:
         parameters = dict(self.classifier.named_parameters()) | dict(
             self.method_state.named_parameters("method")
         )
-        self.optimizer = Optimizer(parameters, optim)
+        self.optimizer = Optimizer(parameters, optim, self.arithmetic.bfloat16)
         if accelerator.ddp_handler:  # A user's code may skip a parameter; looking for one slows each step.
             may_skip = classifier.may_skip_layers or not is_built_in(type(method))
             accelerator.ddp_handler.find_unused_parameters = may_skip

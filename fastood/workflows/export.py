@@ -106,7 +106,10 @@ def _network_graph(
 ) -> tuple[ModelProto, Network]:
     """And what it should compute. For the quantised network, only the graph itself can say that."""
     steps, extras = detector.preprocessing, extra_activations([gate.score for gate in detector.gates])
-    own = SinglePass(detector.classifier, steps.crop, steps.std, detector.scorer.device, extras)
+    scorer = detector.scorer
+    own = SinglePass(
+        detector.classifier, steps.crop, steps.std, scorer.device, extras, scorer.settings.mirror
+    )
     with _blaming("The network cannot be exported:"):
         if refitting:
             smooth(own.network.backbone, refitting.some_images)

@@ -99,6 +99,7 @@ def _gate_settings(facts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     found = {}
     for name, score in parts_of([facts["score"], facts["domain_score"]]).items():
         defaults = {key: default for key, (_, default) in score.settings.items()}
+        defaults["mirror"] = False
         defaults |= {"whole_bank": False} if needs_bank([name]) else {}
         values = facts["eval"] | facts.get("tuned", {}).get(name, {})
         found[name] = {key: values.get(key, default) for key, default in defaults.items()}

@@ -68,7 +68,8 @@ class Detector:
         self._has_advised = False
         crop, std, extras = card.preprocessing.crop, card.preprocessing.std, extra_activations(scorer.names)
         self.single_pass = computed(
-            partial(SinglePass, classifier, crop, std, scorer.device, extras), scorer.device
+            partial(SinglePass, classifier, crop, std, scorer.device, extras, scorer.settings.mirror),
+            scorer.device,
         )
 
     @classmethod

@@ -124,4 +124,5 @@ class Refitting:
     def _store(self, run: Run | None) -> FeatureStore:
         extras = extra_activations([gate.score for gate in self._detector.gates])
         sources, folder = Sources(torch.device("cpu")), run.features if run else None
-        return FeatureStore(self._detector.classifier, self._splits, None, sources, Ranks(), folder, extras)
+        classifier, mirror = self._detector.classifier, self._detector.scorer.settings.mirror
+        return FeatureStore(classifier, self._splits, None, sources, Ranks(), folder, extras, mirror)

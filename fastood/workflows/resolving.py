@@ -37,6 +37,7 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
         augment = _filled(recipe.data.augment, then.data.augment.model_dump(include={"transform_outliers"}))
         recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"augment": augment})})
         recipe = _with_defaults(recipe, "detector", {"domain_score": then.detector.domain_score})
+        recipe = _with_defaults(recipe, "eval", {"scores": then.eval.scores})
     stated = stated_by(source) if source else {}
     recipe = _with_defaults(recipe, "model", stated.get("model", {}))
     recipe = _as_t2fnorm(recipe, stated["method"]["tau"]) if "method" in stated else recipe
@@ -57,7 +58,7 @@ def stated_by(source: str) -> Tree:
     if source.startswith(HUB):
         return {"model": {"name": source}}
     if card := card_of(source):
-        model = {} if card.factory else {"name": card.name, "layers": card.layers}
+        model = {} if card.factory else {"name": card.name, "layers": card.layers, "widths": card.widths}
         return {"model": model, "data": _normalisation(_colours_of(card))}
     if Path(source).is_file():
         facts = read_facts(Path(source))

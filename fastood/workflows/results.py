@@ -31,6 +31,16 @@ from fastood.workflows.kept_thresholds import Kept
 METRICS_FORMAT = 1  # Users' programs read metrics.json, so its version moves only with its own layout.
 
 
+def scoring_store(
+    recipe: Recipe, splits: Splits, classifier: Classifier, sources: Sources, ranks: Ranks, run: Run | None
+) -> FeatureStore:
+    """The activations that the recipe's scores need. With a `run`, they are kept in it."""
+    folder, extras = run.features if run else None, extra_activations(used_scores(recipe))
+    mirror, fastest = recipe.eval.mirror, recipe.runtime.precision == "fastest"
+    batch_size = recipe.eval.batch_size
+    return FeatureStore(classifier, splits, batch_size, sources, ranks, folder, extras, mirror, fastest)
+
+
 def score_sets(
     recipe: Recipe,
     splits: Splits,
@@ -42,8 +52,7 @@ def score_sets(
 ) -> Evaluation:
     """With a `run`, features are kept in it, and its statistics are used again."""
     classifier.to(sources.device)
-    folder, extras = run.features if run else None, extra_activations(used_scores(recipe))
-    store = FeatureStore(classifier, splits, recipe.eval.batch_size, sources, ranks, folder, extras)
+    store = scoring_store(recipe, splits, classifier, sources, ranks, run)
     detector = recipe.detector
     naive = recipe.model.freeze and not (recipe.model.init or splits.assignment.inherited)
     evaluator = Evaluator(store, classes, recipe.eval, detector.score, detector.domain_score, naive)

@@ -13,6 +13,7 @@ from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
 from fastood.models.backbones import timm_commit
 from fastood.models.classifier import Classifier
+from fastood.models.fast_cnn import WIDTHS
 from fastood.models.hub import Origin
 from fastood.models.hub_files import HUB
 from fastood.models.weights import ModelCard, load_weights, read_model
@@ -62,7 +63,15 @@ def card_for(recipe: Recipe, classes: Sequence[str], steps: Preprocessing) -> Mo
     model, length = recipe.model, recipe.method.feature_length()
     origin = starting_origin(recipe)
     return ModelCard(
-        model.name, model.factory, tuple(classes), steps, length, model.freeze, model.layers, origin
+        model.name,
+        model.factory,
+        tuple(classes),
+        steps,
+        length,
+        model.freeze,
+        model.layers,
+        origin,
+        model.widths,
     )
 
 
@@ -98,6 +107,8 @@ def _from_run(run: Run, card: ModelCard) -> tuple[Classifier, ModelCard]:
         raise InputError(
             f"model.init: {run.folder} is another network. Set {key} to {old.factory or old.name}."
         )
+    if (old.widths or WIDTHS) != (card.widths or WIDTHS):
+        raise InputError(f"model.init: {run.folder} has other widths. Set model.widths={list(old.widths)}.")
     classifier = replace(card, origin=old.origin).build()
     # Each class that the old head knew keeps its row; any other starts afresh.
     old_rows = {name: at for at, name in enumerate(old.classes)}

@@ -15,9 +15,9 @@ from fastood.models.classifier import Classifier
 from fastood.models.weights import read_model
 from fastood.recipe.keys import differences, dotted
 from fastood.recipe.reading import Tree
-from fastood.recipe.schema import Recipe, used_scores
+from fastood.recipe.schema import Recipe
 from fastood.runs.folder import Run
-from fastood.scores.registry import AUTO, KERNEL_SCORES, extra_activations
+from fastood.scores.registry import AUTO, KERNEL_SCORES
 from fastood.system.copying import copy_of
 from fastood.system.errors import InputError
 from fastood.system.generators import seeded
@@ -27,6 +27,7 @@ from fastood.system.ranks import Ranks
 from fastood.system.terminal import note
 from fastood.workflows.ledgers import ledger_of, subsets_by_side
 from fastood.workflows.resolving import resolved
+from fastood.workflows.results import scoring_store
 from fastood.workflows.start import open_splits, starting_network
 
 # These follow from the new run's own folders and number of images.
@@ -127,8 +128,7 @@ class Earlier:
 
 
 def _store(classifier: Classifier, recipe: Recipe, splits: Splits, run: Run) -> FeatureStore:
-    extras, sources = extra_activations(used_scores(recipe)), Sources(classifier.device)
-    return FeatureStore(classifier, splits, recipe.eval.batch_size, sources, Ranks(), run.features, extras)
+    return scoring_store(recipe, splits, classifier, Sources(classifier.device), Ranks(), run)
 
 
 def _with_classes(classifier: Classifier, count: int) -> Classifier:

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from sklearn.metrics import auc, average_precision_score, precision_recall_curve, roc_auc_score
+from sklearn.metrics import roc_curve as sklearn_roc_curve
 
-from fastood.evaluation.metrics import angular_separability, detection_metrics
+from fastood.evaluation.metrics import angular_separability, detection_metrics, roc_curve
 
 
 def slow_fpr95(positive, negative):
@@ -53,3 +54,11 @@ def test_angular_separability():
     found = angular_separability(np.cos([0.1, 0.3]), np.cos([0.8, 1.2]))
     expected = {"separability": 0.64 / 0.05, "mean_in": 0.2, "std_in": 0.1, "mean_out": 1.0, "std_out": 0.2}
     assert found == pytest.approx(expected)
+
+
+def test_the_roc_curve_is_scikit_learn_s():
+    random = np.random.default_rng(0)
+    known, novel = random.integers(3, 20, 50), random.integers(0, 15, 31)  # With ties.
+    is_novel = np.arange(81) >= 50
+    expected = sklearn_roc_curve(is_novel, -np.concatenate([known, novel]), drop_intermediate=False)[:2]
+    np.testing.assert_allclose(roc_curve(known, novel), expected)

@@ -75,7 +75,9 @@ def test_every_method_and_source_starts_from_the_same_whitening(data, tmp_path):
 @pytest.mark.slow
 def test_its_detector_is_exported(data, tmp_path, cli):
     run = tmp_path / "run"
-    fastood.fit(toy_recipe(data, f"output={run}", *FAST, "detector.domain_score=early_knn"))
+    fastood.fit(
+        toy_recipe(data, f"output={run}", *FAST, "detector.domain_score=early_knn", "eval.mirror=true")
+    )
     assert cli("export", run, tmp_path / "detector.onnx").status == 0
     session, images = onnxruntime.InferenceSession(tmp_path / "detector.onnx"), random_images(5)
     (scores,) = session.run(["score"], {session.get_inputs()[0].name: images})
@@ -85,3 +87,27 @@ def test_its_detector_is_exported(data, tmp_path, cli):
 def test_it_is_not_frozen_before_it_is_trained(data, tmp_path):
     with pytest.raises(fastood.InputError, match="no pretrained weights to freeze"):
         fastood.fit(toy_recipe(data, f"output={tmp_path / 'run'}", *FAST, "model.freeze=true"))
+
+
+@pytest.mark.slow
+def test_its_widths_stay_with_the_run(data, tmp_path):
+    fastood.fit(toy_recipe(data, f"output={tmp_path / 'run'}", *FAST, "model.widths=[40, 12]"))
+    backbone = fastood.Detector.load(tmp_path / "run").classifier.backbone
+    widths = [each.out_channels for each in backbone if isinstance(each, torch.nn.Conv2d)]
+    assert widths == [24, 40, 40, 12, 12]
+    further = toy_recipe(data, f"output={tmp_path / 'further'}", *FAST, f"model.init={tmp_path / 'run'}")
+    with pytest.raises(fastood.InputError, match=r"Set model.widths=\[40, 12\]"):
+        fastood.fit(further)
+
+
+def test_widths_are_refused_for_another_network(data):
+    with pytest.raises(fastood.InputError, match=r"model\.widths is for model\.name=fast-cnn"):
+        toy_recipe(data, "model.widths=[8]")
+
+
+@pytest.mark.slow
+def test_the_fastest_evaluation_gives_the_detector_s_scores(data, tmp_path):
+    fastood.fit(toy_recipe(data, f"output={tmp_path}", *FAST, "eval.scores=[energy]"))
+    table = np.load(tmp_path / "scores.npz")
+    own = fastood.Detector.load(tmp_path).score(random_images(23, 4))
+    np.testing.assert_allclose(table["energy"][table["set"] == "noise"], own["energy"], atol=2e-3)

@@ -26,6 +26,8 @@ OPTIONS = [
     "{name: muon, lr: 0.1, adamw_lr: 0.003, nesterov: true, backbone_lr_scale: 0.5}",
     "{name: muon, momentum: 0.5}",
     "{backbone_lr_scale: 0.1}",
+    "{head_lr: 0.002}",
+    "{name: muon, head_lr: 0.001, weight_decay: 9, decay_norms_and_biases: false}",
     "{decay_norms_and_biases: false, weight_decay: 0.5}",
     "{accumulate: 3}",
     "{clip_norm: 0.1, accumulate: 2}",
@@ -50,12 +52,12 @@ class PlainMuon:
         optim, gradient, length = self.optim, self.weights.grad.double(), self.weights.norm()
         self.velocity = optim.momentum * self.velocity + gradient
         direction = gradient + optim.momentum * self.velocity if optim.nesterov else self.velocity
-        left, values, right = torch.linalg.svd(direction, full_matrices=False)
+        left, values, right = torch.linalg.svd(direction.flatten(1), full_matrices=False)
         values = values / values.norm()
         for _ in range(3):
             values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
         rate = optim.lr * optim.backbone_lr_scale * length / len(self.weights) ** 0.5
-        self.weights -= rate * (left * values) @ right
+        self.weights -= rate * ((left * values) @ right).view(self.weights.shape)
         self.weights *= length / self.weights.norm()
 
 
@@ -66,7 +68,7 @@ def plain_loop(recipe):
     groups = [
         {
             "params": [parameter],
-            "lr": rate * (1 if name.startswith("4.") else optim.backbone_lr_scale),
+            "lr": optim.head_lr or rate if name.startswith("4.") else rate * optim.backbone_lr_scale,
             "weight_decay": optim.weight_decay
             * (optim.decay_norms_and_biases or name in ("1.weight", "4.weight")),
         }
@@ -131,6 +133,22 @@ def test_all_options_resume_exactly_from_every_step(data, tmp_path, monkeypatch,
         torch.testing.assert_close(
             *(load_file(each.output / file) for each in (whole, broken)), rtol=0, atol=0
         )
+
+
+@pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-5), (True, 1e-2)])
+def test_muon_steps_each_matrix_of_a_batch_as_if_it_were_alone(bfloat16, tolerance):
+    settings = OptimSettings(name="muon", lr=0.1, nesterov=True)
+    shapes = (6, 4, 3, 3), (9, 2), (6, 4, 3, 3), (6, 4, 1, 1), (9, 2)
+    theirs = [nn.Parameter(torch.randn(shape) * (at + 1) / 5) for at, shape in enumerate(shapes)]
+    ours = {f"backbone.{at}": nn.Parameter(each.detach().clone()) for at, each in enumerate(theirs)}
+    ours["backbone.0"].data = ours["backbone.0"].data.contiguous(memory_format=torch.channels_last)
+    batched, plain = Optimizer(ours, settings, bfloat16), [PlainMuon(each, settings) for each in theirs]
+    for _ in range(2):
+        for at, (one, other) in enumerate(zip(ours.values(), plain, strict=True)):
+            one.grad = other.weights.grad = torch.randn_like(one) * 10**at
+            other.step()
+        batched.update(settings.lr)
+    torch.testing.assert_close(list(ours.values()), theirs, atol=2 * tolerance, rtol=0)
 
 
 def test_muon_lets_a_layer_s_gains_grow():
