@@ -3,6 +3,7 @@
 The names in ``__all__`` are the public Python interface. Every submodule is internal.
 """
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +59,11 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'fastood' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    from fastood.system.sharing import brief_spinning
+
+    # A program that uses only the other names does its own training, so its threads are left as they are.
+    with brief_spinning() if name in ("fit", "build") else nullcontext():
+        return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -11,7 +11,9 @@ from fastood import __version__
 from fastood.cli import convert, detector, imported, studies
 from fastood.cli.arguments import Overrides, RecipeName, TrustCode, overrides_like
 from fastood.cli.exits import short_errors
+from fastood.cli.imports import importing
 from fastood.system.linux import own_process
+from fastood.system.sharing import ask_for_short_turns, brief_spinning
 
 app = typer.Typer(
     help="Train image classifiers that know when an image is none of their classes.",
@@ -73,9 +75,10 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
 
     settings = Recipe.from_yaml(recipe, overrides or [])
 
-    from fastood.reporting.summary import print_metrics
-    from fastood.system.ranks import leave_job
-    from fastood.workflows.fit import fit
+    with importing():
+        from fastood.reporting.summary import print_metrics
+        from fastood.system.ranks import leave_job
+        from fastood.workflows.fit import fit
 
     print_metrics(fit(settings), settings.output)
     leave_job()
@@ -93,8 +96,9 @@ def evaluate(
     ] = False,
 ) -> None:
     """Evaluate runs again, replacing their scores and metrics. A calibration is kept."""
-    from fastood.reporting.summary import print_metrics
-    from fastood.workflows.evaluate import evaluate_runs
+    with importing():
+        from fastood.reporting.summary import print_metrics
+        from fastood.workflows.evaluate import evaluate_runs
 
     for metrics in evaluate_runs(run, overrides or [], trust_code, fresh_thresholds):
         print_metrics(metrics, run)
@@ -109,7 +113,8 @@ def bench(
 
     settings = Recipe.from_yaml(recipe, overrides or [])
 
-    from fastood.workflows.bench import print_bench
+    with importing():
+        from fastood.workflows.bench import print_bench
 
     print_bench(settings)
 
@@ -121,7 +126,8 @@ def demo(
     ),
 ) -> None:
     """Train three methods on Fashion-MNIST and compare them. Needs no GPU."""
-    from fastood.workflows.demo import run_demo
+    with importing():
+        from fastood.workflows.demo import run_demo
 
     run_demo(output)
 
@@ -135,5 +141,6 @@ app.command()(studies.reproduce)
 
 def main() -> None:
     atexit.register(gc.freeze)  # Or the interpreter would spend a second on torch's objects as it ends.
-    with own_process(), short_errors():
+    ask_for_short_turns()
+    with own_process(), brief_spinning(), short_errors():
         app()

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 
 from fastood.cli.arguments import RunFolder, SkipBad, TrustCode, ValueRange, overrides_like
+from fastood.cli.imports import importing
 from fastood.system.errors import InputError
 
 Unrelated = Annotated[
@@ -47,9 +48,10 @@ def build(
     skip_bad: SkipBad = False,
 ) -> None:
     """Make a detector from your photographs: convert, split, train, set both gates and report."""
-    from fastood.reporting.summary import print_detector
-    from fastood.system.terminal import note
-    from fastood.workflows.build import Folders, build_run
+    with importing():
+        from fastood.reporting.summary import print_detector
+        from fastood.system.terminal import note
+        from fastood.workflows.build import Folders, build_run
 
     folders = Folders(photos, unrelated, novel, hierarchy, labels, earlier)
     print_detector(build_run(folders, run, size, overrides or [], skip_bad, fit, value_range), run)
@@ -68,8 +70,9 @@ def predict(
     if as_json and as_csv:
         raise InputError("Give --json or --csv, not both.")
 
-    from fastood.workflows.predict import Detector
-    from fastood.workflows.printing import print_answers
+    with importing():
+        from fastood.workflows.predict import Detector
+        from fastood.workflows.printing import print_answers
 
     style = "json" if as_json else "csv" if as_csv else "table"
     print_answers(Detector.load(run, trust_code=trust_code), images, style, skip_bad)
@@ -83,9 +86,10 @@ def scan(
     trust_code: TrustCode = False,
 ) -> None:
     """Say what a folder holds as a whole: nothing unusual, a new kind, or a shift of everything."""
-    from fastood.reporting.scan_page import print_scan
-    from fastood.system.terminal import note
-    from fastood.workflows.predict import Detector
+    with importing():
+        from fastood.reporting.scan_page import print_scan
+        from fastood.system.terminal import note
+        from fastood.workflows.predict import Detector
 
     print_scan(Detector.load(run, trust_code=trust_code).scan(folder, output, skip_bad=skip_bad), output)
     note(f"See {output / 'index.html'}.")
@@ -105,7 +109,8 @@ def compare(
     if output and output.suffix.lower() != ".html":
         raise InputError(f"{output} should end in .html.")
 
-    from fastood.workflows.compare import compare as compare_runs
+    with importing():
+        from fastood.workflows.compare import compare as compare_runs
 
     compare_runs(old, new, folder, output, skip_bad, trust_code)
 
@@ -125,8 +130,9 @@ def serve(
 ) -> None:
     """Answer over HTTP as predict does, and show a page to try it on."""
     try:
-        from fastood.serving.app import Limits
-        from fastood.serving.server import serve as serve_run
+        with importing():
+            from fastood.serving.app import Limits
+            from fastood.serving.server import serve as serve_run
     except ModuleNotFoundError as error:
         if error.name not in ("fastapi", "starlette", "uvicorn", "python_multipart"):
             raise
@@ -149,9 +155,10 @@ def calibrate(
     trust_code: TrustCode = False,
 ) -> None:
     """Set a run's thresholds anew. It needs only the run's folder."""
-    from fastood.reporting.summary import print_detector
-    from fastood.workflows.calibrate import calibrate as calibrate_run
-    from fastood.workflows.predict import Detector
+    with importing():
+        from fastood.reporting.summary import print_detector
+        from fastood.workflows.calibrate import calibrate as calibrate_run
+        from fastood.workflows.predict import Detector
 
     loaded = partial(Detector.load, run, trust_code=trust_code)
     print_detector(calibrate_run(run, known, unrelated, accept, skip_bad, loaded), run)
@@ -166,6 +173,7 @@ def export(
     trust_code: TrustCode = False,
 ) -> None:
     """Write a detector as one ONNX file, which needs neither fastood nor torch."""
-    from fastood.workflows.predict import Detector
+    with importing():
+        from fastood.workflows.predict import Detector
 
     Detector.load(run, "cpu", trust_code=trust_code).export(output, int8=int8)

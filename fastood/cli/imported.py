@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from fastood.cli.arguments import BenchmarkName, DataRoot, RecipeName, TrustCode, Without, overrides_like
+from fastood.cli.imports import importing
 
 Key = Annotated[
     str | None,
@@ -36,8 +37,9 @@ def import_weights(
     settings = imported_recipe(recipe, overrides or [])
     names = [name for _, name in list_lines(classes)] if classes else None
 
-    from fastood.reporting.summary import print_metrics
-    from fastood.workflows.importing import import_checkpoint
+    with importing():
+        from fastood.reporting.summary import print_metrics
+        from fastood.workflows.importing import import_checkpoint
 
     print_metrics(import_checkpoint(checkpoint, settings, names, key), settings.output)
 
@@ -70,7 +72,8 @@ def openood(
     trust_code: TrustCode = False,
 ) -> None:
     """Give OpenOOD v1.5's table for some checkpoints, beside its published figures."""
-    from fastood.workflows.openood.command import run_openood
+    with importing():
+        from fastood.workflows.openood.command import run_openood
 
     run_openood(
         data,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from fastood.cli.imports import importing
 from fastood.system.errors import InputError, TrainingError, counted, listing
 
 if TYPE_CHECKING:
@@ -78,7 +79,8 @@ def sweep(
 
         _conclude(run_jobs(trainings_of(recipes), jobs, deadline))
     else:
-        from fastood.workflows.sweep import run_sweep
+        with importing():
+            from fastood.workflows.sweep import run_sweep
 
         _conclude(run_sweep(recipes, deadline))
 
@@ -106,9 +108,10 @@ def report(
     ] = None,
 ) -> None:
     """Show one run's verdicts and mistakes, or compare runs: means over seeds and 95% intervals."""
-    from fastood.reporting import formats
-    from fastood.studies.study import load_study
-    from fastood.system.terminal import note
+    with importing():
+        from fastood.reporting import formats
+        from fastood.studies.study import load_study
+        from fastood.system.terminal import note
 
     if output:
         formats.check_output(output)
@@ -155,8 +158,9 @@ def reproduce(
     """Run a paper's study, set our figures beside its own, and test its claims. The same command resumes."""
     deadline = _deadline(minutes)
 
-    from fastood.workflows.reproduce import reproduce_study
-    from fastood.workflows.sweep_plan import parse_seeds
+    with importing():
+        from fastood.workflows.reproduce import reproduce_study
+        from fastood.workflows.sweep_plan import parse_seeds
 
     progress = reproduce_study(study, [] if seeds is None else parse_seeds(seeds), overrides or [], deadline)
     _conclude(progress)

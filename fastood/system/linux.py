@@ -39,10 +39,14 @@ def own_process() -> Iterator[None]:
         _process_is_ours.reset(token)
 
 
+def is_own_process() -> bool:
+    return _process_is_ours.get()
+
+
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
     """Only within `own_process`: glibc cannot say what its settings were, nor go back to tuning itself."""
-    if not _process_is_ours.get() or platform.libc_ver()[0] != "glibc":
+    if not is_own_process() or platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
