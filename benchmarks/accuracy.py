@@ -1,76 +1,123 @@
-"""`python -m benchmarks.accuracy DATA`: the seconds that `cifar10-fast/erm` takes to its final accuracy.
+"""`python -m benchmarks.accuracy DATA`: the time that CIFAR-10's accuracy takes, in fastood and in airbench.
 
-The baselines would take up to a day, so their seconds are their images over their measured rates.
+Each run is a process of its own, and they take turns. The same command goes on after a stop.
 """
 
 import argparse
+import json
+import shutil
 import subprocess
 import sys
-import tempfile
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import mean
 from time import perf_counter
 
+import numpy as np
+
 import fastood
-from benchmarks.contest import Contest, hold
-from benchmarks.training import ours, script
 from fastood.cli.exits import short_errors
-from fastood.data.splits import Splits
+from fastood.evaluation.metrics import ID, detection_metrics
 from fastood.runs.folder import Run
-from fastood.system.host import own_cores
+from fastood.system.files import write_json
+from fastood.workflows.sweep_plan import parse_seeds
 
-FAST, PAPER = "cifar10-fast/erm", "cifar10/erm"
-ROUNDS, ROUND_SECONDS = 5, 4.0
-
-
-def train(overrides: list[str]) -> float:
-    """The seconds of the whole command, from Python's start to the run's page."""
-    launch = sys.executable, "-m", "accelerate.commands.accelerate_cli", "launch", "--num_processes=1"
-    began, program = perf_counter(), Path(fastood.__file__).with_name("train.py")
-    if status := subprocess.run([*launch, program, FAST, *overrides], stdout=sys.stderr).returncode:
-        sys.exit(status)
-    return perf_counter() - began
-
-
-def baseline_seconds(overrides: list[str]) -> dict[str, float]:
-    fast, paper = (fastood.Recipe.from_yaml(name, [*overrides, "data.ood={}"]) for name in (FAST, PAPER))
-    baselines = {
-        "The same network in a plain script": (fast, partial(script, fast, tuned=False)),
-        "The same network in a tuned script": (fast, partial(script, fast, tuned=True)),
-        f"The paper's recipe, `{PAPER}`": (paper, partial(ours, paper, cached=False)),
-    }
-    contestants = {name: contestant for name, (_, contestant) in baselines.items()}
-    rates = hold(Contest(FAST, partial(ours, fast, cached=False), contestants), ROUNDS, ROUND_SECONDS)
-    by_rate = {"fastood, by its rate": _images(fast) / rates["rate"]["median"]}
-    for name, (recipe, _) in baselines.items():
-        by_rate[name] = _images(recipe) / rates["baselines"][name]["rate"]["median"]
-    return by_rate
+TITLES = {
+    "record": "`cifar10-fast/record`",
+    "airbench": "airbench",
+    "airbench-winograd": "airbench with fastood's convolutions",
+    "detect": "`cifar10-fast/detect`",
+}
+COLUMNS = {
+    "accuracy": "Accuracy",
+    "seconds": "Training, s",
+    "command_seconds": "The command, s",
+    "cifar100": "AUROC, CIFAR-100",
+    "tinyimagenet": "AUROC, TinyImageNet",
+}
+CHOSEN_ON = 1000  # Of TinyImageNet's images. The settings were chosen on them, so they are not tested on.
+Figures = dict[str, float]
 
 
-def _images(recipe: fastood.Recipe) -> int:
-    return len(Splits(recipe.data, recipe.seed).train) * recipe.optim.epochs
+def timed(*arguments: str | Path) -> tuple[str, Figures]:
+    """What a Python program prints, and its seconds from start to end."""
+    began = perf_counter()
+    done = subprocess.run([sys.executable, *arguments], stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        sys.exit(done.returncode)
+    return done.stdout, {"command_seconds": perf_counter() - began}
 
 
-def main(arguments: list[str]) -> None:
+def airbench(data: Path, seed: int, winograd: bool) -> Figures:
+    files = data / "cifar10/train.beton", data / "cifar10/test.beton"
+    printed, figures = timed(
+        "-m", "benchmarks.airbench", *files, f"--seed={seed}", *["--winograd"] * winograd
+    )
+    return figures | json.loads(printed)
+
+
+def ours(name: str, data: Path, seed: int, run: Run, overrides: Sequence[str]) -> Figures:
+    if run.started:  # It was stopped, and a run that is resumed cannot be timed.
+        shutil.rmtree(run.folder)
+    program = Path(fastood.__file__).with_name("train.py")
+    places = f"data.root={data}", f"output={run.folder}", f"seed={seed}"
+    _, figures = timed(program, f"cifar10-fast/{name}", *places, *overrides)
+    figures |= {"seconds": run.record()["training_seconds"], "accuracy": run.metrics()["accuracy"]}
+    return figures | near_aurocs(run)
+
+
+def near_aurocs(run: Run) -> Figures:
+    """Of the score that gives the run's verdicts."""
+    with np.load(run.margins_file) as margins, np.load(run.scores_file) as table:
+        scores, sets = margins[run.detector()["score"]], table["set"]
+    novel = {name: scores[sets == name] for name in ("cifar100", "tinyimagenet")}
+    order = np.random.default_rng(0).permutation(len(novel["tinyimagenet"]))
+    novel["tinyimagenet"] = novel["tinyimagenet"][order[min(CHOSEN_ON, len(order) // 10) :]]
+    return {name: detection_metrics(scores[sets == ID], each)["auroc"] for name, each in novel.items()}
+
+
+def table(output: Path) -> str:
+    """Each cell has the mean of the seeds, and their range."""
+    lines = ["| | Seeds | " + " | ".join(COLUMNS.values()) + " |", "| --- |" + " ---: |" * (len(COLUMNS) + 1)]
+    for name, title in TITLES.items():
+        runs = [json.loads(file.read_text()) for file in sorted(output.glob(f"{name}/seed-*.json"))]
+        if runs:
+            cells = [_cell(key, [run[key] for run in runs if key in run]) for key in COLUMNS]
+            lines.append(f"| {title} | {len(runs)} | " + " | ".join(cells) + " |")
+    return "\n".join(lines)
+
+
+def _cell(key: str, values: list[float]) -> str:
+    def shown(value: float) -> str:
+        if key.endswith("seconds"):
+            return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+        return f"{100 * value:.2f}"
+
+    if len(values) < 2:
+        return "".join(map(shown, values))
+    return f"{shown(mean(values))} ({shown(min(values))} to {shown(max(values))})"
+
+
+def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
-    parser.add_argument("data", type=Path, help=f"the folder of the betons that {FAST} reads")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for both recipes")
-    parser.add_argument("--output", type=Path, help="keep the run in this new folder")
-    options = parser.parse_intermixed_args(arguments)
-    if options.output and options.output.exists():
-        parser.error(f"{options.output} exists, and a run that is resumed or finished cannot be timed")
-    with short_errors(), tempfile.TemporaryDirectory() as scratch:
-        run = Run(options.output or Path(scratch, "run"))
-        overrides = [f"data.root={options.data}", *options.overrides]
-        whole = train([*overrides, f"output={run.folder}"])
-        record, accuracy, others = run.record(), run.metrics()["accuracy"], baseline_seconds(overrides)
-    seconds = record["training_seconds"]
-    print(f"{record['hardware']['device']}, {own_cores()} cores; {record['runtime']}.")
-    print(f"Test accuracy {accuracy:.2%}. The whole command, with its evaluation, took {whole:,.0f} s.\n")
-    print("| Training | Seconds | Times as long |\n| --- | ---: | ---: |")
-    for name, theirs in {f"fastood, `{FAST}`": seconds, **others}.items():
-        print(f"| {name} | {theirs:,.0f} | {theirs / seconds:.2f} |")
+    parser.add_argument("data", type=Path, help="the folder of the betons that cifar10-fast reads")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for fastood's recipes")
+    parser.add_argument("--output", type=Path, default=Path("runs/accuracy"))
+    parser.add_argument("--seeds", default="0,1,2")
+    parser.add_argument("--only", nargs="+", choices=TITLES, default=["record", "airbench", "detect"])
+    options = parser.parse_intermixed_args()
+    with short_errors():
+        for seed in parse_seeds(options.seeds):
+            for name in options.only:
+                if (file := options.output / name / f"seed-{seed}.json").exists():
+                    continue
+                if name.startswith("airbench"):
+                    figures = airbench(options.data, seed, winograd=name != "airbench")
+                else:
+                    figures = ours(name, options.data, seed, Run(file.with_suffix("")), options.overrides)
+                write_json(file, figures)
+    print(table(options.output))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -10,14 +10,16 @@ from time import monotonic
 
 import torch
 
+from benchmarks.accuracy import table
 from benchmarks.gpu_kit import KIT, unpack
 from benchmarks.stages import Stage, run_stages
 from fastood.cli.exits import short_errors
 from fastood.runs.folder import Run
+from fastood.system.files import write_bytes
 
 DATA, RUNS = Path("data").absolute(), Path("runs").absolute()
-STAGES = ("headline", "again", "compiled", "tests", "step", "kernel", "streaming")
-ONLY_IF_NAMED = ("fast_study", "intra_mixup", "ternary_mixoe", "study")
+STAGES = ("first", "record", "kernel", "step", "streaming", "tests")
+ONLY_IF_NAMED = ("compiled", "detect", "fast_study", "intra_mixup", "ternary_mixoe", "study")
 ABSENT_SETS = "data.ood={svhn: null, places365: null, textures: null, lsun: null}"
 # TinyImageNet supplies the outliers, so it is no fair test.
 TERNARY = "method.name=ternary_mixoe", "data.outliers=tinyimagenet/test.beton", "data.ood.tinyimagenet=null"
@@ -52,6 +54,11 @@ def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: f
         command = sys.executable, "-m", "benchmarks", f"--output={output}", *images, *size, *selection
         return Stage(name, [*command, *benchmark_options], seconds, lambda _: "in results.md")
 
+    def accuracy(name: str, seconds: float, *contestants: str) -> Stage:
+        command = sys.executable, "-m", "benchmarks.accuracy", DATA, *short, f"--output={RUNS / 'accuracy'}"
+        options = f"--seeds={'0,1,2' if gpu else '0'}", "--only", *contestants
+        return Stage(name, [*command, *options], seconds, partial(_accuracy_finding, output))
+
     def study(name: str, seconds: float, *arguments: str) -> Stage:
         places = f"data.root={DATA}", f"output={RUNS / name}", f"--minutes={0.8 * minutes}"
         command = sys.executable, "-m", "fastood", "reproduce", *arguments, *places, *short
@@ -60,18 +67,27 @@ def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: f
     tests = ("-m", "cuda") if gpu else ("-k", "cuda or triton or simulated")
     short = [] if gpu else ["optim.epochs=1"]
     return [
-        training("headline", 90, "cifar10-fast/erm", *short),
-        training("again", 60, "cifar10-fast/erm", *short),  # Now numba and Triton have their caches.
-        training("compiled", 100, "cifar10-fast/erm", "runtime.compile=true", *short),
+        training("first", 50, "cifar10-fast/record", *short),  # It also builds the loader's kernels.
+        accuracy("record", 240, "record", "airbench"),
+        benchmark("kernel", 60, "--only=kernel"),
+        benchmark("step", 120, "--only=training", "--match=intra_mixup"),
+        benchmark("streaming", 120, "--only", "loader", "training", "--match=streamed"),
         Stage("tests", [sys.executable, "-m", "pytest", *tests, *TEST_FILES], 200, _last_line),
-        benchmark("step", 150, "--only=training", "--match=intra_mixup"),
-        benchmark("kernel", 80, "--only=kernel"),
-        benchmark("streaming", 150, "--only", "loader", "training", "--match=streamed"),
+        training("compiled", 150, "cifar10-fast/record", "runtime.compile=true", *short),
+        accuracy("detect", 150, "detect"),
         study("fast_study", 220, "cifar10-fast", f"--seeds={'0,1,2,3,4' if gpu else '0,1'}"),
         training("intra_mixup", 200, "cifar10/intra_mixup", *short),
         training("ternary_mixoe", 100, "cifar10/intra_mixup", *TERNARY, f"optim.epochs={5 if gpu else 1}"),
         study("study", 1800, "cifar10"),
     ]
+
+
+def _accuracy_finding(output: Path, printed: str) -> str:
+    """The runs themselves are too large to bring back from a host."""
+    for file in (RUNS / "accuracy").glob("*/seed-*.json"):
+        write_bytes(output / file.relative_to(RUNS), file.read_bytes())
+    write_bytes(output / "accuracy.md", table(RUNS / "accuracy").encode())
+    return "in accuracy.md"
 
 
 def _last_line(printed: str) -> str:
@@ -89,6 +105,7 @@ def main() -> None:
         unpack(KIT, DATA, None if gpu else REHEARSAL_IMAGES)
     device = torch.cuda.get_device_name() if gpu else "A rehearsal on a CPU, whose figures mean nothing"
     heading = f"{device}; torch {torch.__version__}."
+    shutil.rmtree(RUNS / "accuracy", ignore_errors=True)  # Its figures may be of other code.
     stages = all_stages(gpu, options.output, benchmark_options, options.minutes)
     chosen = [stage for stage in stages if stage.name in options.stages]
     passed = run_stages(chosen, began + 60 * options.minutes, heading, options.output)

@@ -38,6 +38,7 @@ from fastood.system.settings import (
 POLICY_KEYS = {"operations": ("rand", 2), "magnitude": ("rand", 9), "severity": ("augmix", 3)}
 LEVEL = re.compile(r"L\d+")
 RESERVED_SET_NAMES = re.compile(f"id|semantic_ood|true_ood|{LEVEL.pattern}|")
+MOST_LISTED_SIZES = 16  # Each is compiled, and recorded as CUDA graphs, anew.
 
 
 def _below_root(path: Path, info: ValidationInfo) -> Path:
@@ -92,9 +93,15 @@ def _one_complaint(value: Any, check: Callable[[Any], Any]) -> Any:
         raise ValueError(f"{value!r} should be true, false or alternate.") from None
 
 
+def _few_sizes(sides: int | tuple[int, ...] | None) -> int | tuple[int, ...] | None:
+    if isinstance(sides, tuple) and len(set(sides)) > MOST_LISTED_SIZES:
+        raise ValueError(f"list at most {MOST_LISTED_SIZES} different sizes.")
+    return sides or None
+
+
 class AugmentSettings(Settings):
     crop: PositiveInt | None = None
-    first_crop: PositiveInt | None = None
+    first_crop: Annotated[PositiveInt | tuple[PositiveInt, ...] | None, AfterValidator(_few_sizes)] = None
     test_crop: PositiveInt | None = None
     resized_crop: Annotated[ResizedCrop | None, BeforeValidator(_switch)] = None
     pad: int = Field(default=0, ge=0, le=1024)

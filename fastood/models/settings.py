@@ -23,6 +23,7 @@ class ModelSettings(Settings):
     freeze: bool = False
     layers: Annotated[tuple[PositiveInt, ...], OneOrMany] = ()
     widths: Annotated[tuple[Width, ...], OneOrMany, Field(max_length=8)] = ()
+    zero_head: bool = False
     init: AbsolutePath | None = None
     zero_shot: bool = False
     prompts: Annotated[Names, AfterValidator(_with_a_place)] = ("a photo of a {}.",)

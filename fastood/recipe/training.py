@@ -14,6 +14,7 @@ class OptimSettings(Settings):
     accumulate: int = Field(default=1, ge=1, le=1_000_000)
     lr: PositiveFloat = 0.01
     adamw_lr: PositiveFloat = 0.01
+    sgd_lr: PositiveFloat | None = None
     head_lr: PositiveFloat | None = None
     backbone_lr_scale: NonNegativeFloat = 1.0
     momentum: Share = 0.9
@@ -33,6 +34,12 @@ class OptimSettings(Settings):
     def _check_nesterov(self) -> Self:
         if self.nesterov and (self.name == "adamw" or not self.momentum):
             raise ValueError("optim.nesterov needs optim.name=sgd or muon, and an optim.momentum above 0.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sgd_lr(self) -> Self:
+        if self.sgd_lr and self.name != "muon":
+            raise ValueError("optim.sgd_lr is for optim.name=muon. Set it to null; SGD alone takes optim.lr.")
         return self
 
 

@@ -11,6 +11,7 @@ from fastood.training.muon import Muon
 
 # What torch calls each piece of state, and what a checkpoint does.
 SAVED_AS = {"momentum_buffer": "momentum", "exp_avg": "exp_avg", "exp_avg_sq": "exp_avg_sq", "step": "step"}
+MOMENTUM_BESIDE_MUON = 0.85  # SGD's, as in airbench.
 
 
 class Optimizer:
@@ -76,17 +77,23 @@ def _is_for_muon(name: str, parameter: Tensor, settings: OptimSettings) -> bool:
 
 
 def _for_others(parameters: dict[str, nn.Parameter], settings: OptimSettings) -> torch.optim.Optimizer:
-    if settings.name != "sgd":
-        groups = _groups(
-            parameters, settings, settings.adamw_lr / settings.lr if settings.name == "muon" else 1
-        )
-        return torch.optim.AdamW(groups, settings.lr, (settings.momentum, settings.beta2), fused=True)
-    sgd = torch.optim.SGD(
-        _groups(parameters, settings), settings.lr, settings.momentum, nesterov=settings.nesterov, fused=True
-    )
+    if settings.sgd_lr:
+        groups = _groups(parameters, settings, settings.sgd_lr / settings.lr)
+        for group in groups:  # The rates lie thousands of times apart, and one decay must suit both.
+            group["weight_decay"] /= group["lr_scale"] * settings.lr or 1
+        return _sgd(groups, MOMENTUM_BESIDE_MUON, nesterov=True)
+    if settings.name == "sgd":
+        return _sgd(_groups(parameters, settings), settings.momentum, settings.nesterov)
+    groups = _groups(parameters, settings, settings.adamw_lr / settings.lr if settings.name == "muon" else 1)
+    return torch.optim.AdamW(groups, settings.lr, (settings.momentum, settings.beta2), fused=True)
+
+
+def _sgd(groups: list[dict[str, Any]], momentum: float, nesterov: bool) -> torch.optim.Optimizer:
+    sgd = torch.optim.SGD(groups, momentum=momentum, nesterov=nesterov, fused=True)
     # The fused update fails on a parameter whose first gradient comes later than the others'.
-    for parameter in parameters.values() if settings.momentum else ():
-        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    for group in groups if momentum else ():
+        for parameter in group["params"]:
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return sgd
 
 

@@ -86,16 +86,24 @@ def starting_network(recipe: Recipe, splits: Splits) -> StartingNetwork:
         )
     torch.manual_seed(recipe.seed)
     if run := starting_run(recipe):
-        classifier, old = _from_run(run, card)
+        classifier, old = _from_run(run, card, recipe.model.zero_head)
         _check_hold_outs_are_new(recipe, splits, old.classes)
         return StartingNetwork(classifier, replace(card, origin=old.origin), normalisation_warnings(recipe))
-    classifier = card.build(pretrained)
+    classifier = _fresh(card, pretrained, recipe.model.zero_head)
     if pretrained and not card.name.startswith(HUB):
         card = replace(card, origin=Origin(timm_commit(card.name, card.origin.revision)))
     return StartingNetwork(classifier, card.completed_by(classifier), normalisation_warnings(recipe))
 
 
-def _from_run(run: Run, card: ModelCard) -> tuple[Classifier, ModelCard]:
+def _fresh(card: ModelCard, pretrained: bool, zero_head: bool) -> Classifier:
+    classifier = card.build(pretrained)
+    if zero_head:
+        for parameter in classifier.head.parameters():
+            torch.nn.init.zeros_(parameter)
+    return classifier
+
+
+def _from_run(run: Run, card: ModelCard, zero_head: bool) -> tuple[Classifier, ModelCard]:
     """Also gives that run's card."""
     try:
         run.require(run.model_file)
@@ -109,7 +117,7 @@ def _from_run(run: Run, card: ModelCard) -> tuple[Classifier, ModelCard]:
         )
     if (old.widths or WIDTHS) != (card.widths or WIDTHS):
         raise InputError(f"model.init: {run.folder} has other widths. Set model.widths={list(old.widths)}.")
-    classifier = replace(card, origin=old.origin).build()
+    classifier = _fresh(replace(card, origin=old.origin), False, zero_head)
     # Each class that the old head knew keeps its row; any other starts afresh.
     old_rows = {name: at for at, name in enumerate(old.classes)}
     kept = [at for at, name in enumerate(card.classes) if name in old_rows]

@@ -34,6 +34,9 @@ def one_size_only(classes):
         (160, 224, [224]),
         (31, 32, [31, 31, 32, 32]),
         (32, 32, [32, 32]),
+        ([17, 17, 25], 32, [17, 17, 25, 32, 32]),
+        ([17, 17, 25], 32, [17, 32]),
+        ([17], 32, [32]),
     ],
 )
 def test_the_epochs_are_shared_among_a_few_sizes(data, first, last, sides):

@@ -104,6 +104,7 @@ def test_hold_outs(quick, name, known, classes_by_level, examples):
     [
         ("cifar10/erm", ["model.name=small-cnn"], {"svhn": 20, "cifar100": 100, "textures": 6, "lsun": 10}),
         ("cifar10-fast/intra_mixup", [], {"cifar100": 100, "tinyimagenet": 6, "gaussian": 6, "uniform": 6}),
+        ("cifar10-fast/record", ["optim.epochs=2", "data.val_fraction=0.1"], {"cifar100": 100}),
         ("cifar100/inter_mixup", ["model.name=small-cnn"], {"cifar10": 10, "places365": 4}),
         ("svhn/intra_mixup", ["data.ood.cifar100=null", "eval.scores=msp"], {"gaussian": 6, "uniform": 6}),
         ("tinyimagenet/intra_mixup", ["model.name=small-cnn"], {"cifar10": 10}),

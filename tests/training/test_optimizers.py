@@ -27,6 +27,7 @@ OPTIONS = [
     "{name: muon, momentum: 0.5}",
     "{backbone_lr_scale: 0.1}",
     "{head_lr: 0.002}",
+    "{name: muon, sgd_lr: 0.5, head_lr: 0.03, weight_decay: 0.01}",
     "{name: muon, head_lr: 0.001, weight_decay: 9, decay_norms_and_biases: false}",
     "{decay_norms_and_biases: false, weight_decay: 0.5}",
     "{accumulate: 3}",
@@ -64,7 +65,7 @@ class PlainMuon:
 def plain_loop(recipe):
     optim, loader = recipe.optim, fastood.Loader(recipe)
     torch.manual_seed(recipe.seed)
-    model, rate = network(4), optim.adamw_lr if optim.name == "muon" else optim.lr
+    model, rate = network(4), optim.sgd_lr or optim.adamw_lr if optim.name == "muon" else optim.lr
     groups = [
         {
             "params": [parameter],
@@ -75,7 +76,10 @@ def plain_loop(recipe):
         for name, parameter in model.named_parameters()
     ]
     optimizers = [PlainMuon(groups.pop(0)["params"][0], optim)] if optim.name == "muon" else []
-    if optim.name == "sgd":
+    if optim.sgd_lr:
+        groups = [each | {"weight_decay": each["weight_decay"] / each["lr"]} for each in groups]
+        optimizers.append(torch.optim.SGD(groups, momentum=0.85, nesterov=True))
+    elif optim.name == "sgd":
         optimizers.append(torch.optim.SGD(groups, momentum=optim.momentum, nesterov=optim.nesterov))
     else:
         optimizers.append(torch.optim.AdamW(groups, betas=(optim.momentum, optim.beta2)))
@@ -151,6 +155,13 @@ def test_muon_steps_each_matrix_of_a_batch_as_if_it_were_alone(bfloat16, toleran
     torch.testing.assert_close(list(ours.values()), theirs, atol=2 * tolerance, rtol=0)
 
 
+def test_a_head_that_starts_at_zero_keeps_the_logits_centred_under_sgd(data, tmp_path):
+    settings = "model.zero_head=true", "optim={name: muon, sgd_lr: 1, head_lr: 0.05}"
+    fastood.fit(toy_recipe(data, f"output={tmp_path}", *BASE, *settings))
+    head = load_file(tmp_path / "model.safetensors")["head.weight"]
+    assert head.sum(0).abs().max() < 1e-5 * head.abs().max()
+
+
 def test_muon_lets_a_layer_s_gains_grow():
     gains = nn.Parameter(torch.full((4, 1, 1), 1e-6))  # As ConvNeXt's begin.
     gains.grad = -torch.ones_like(gains)
@@ -171,6 +182,7 @@ def test_the_best_epoch_is_kept_and_the_later_one_on_a_tie(data, tmp_path, monke
     ("overrides", "message"),
     [
         (["optim={name: adamw, nesterov: true}"], "optim.nesterov needs optim.name=sgd"),
+        (["optim.sgd_lr=1"], "optim.sgd_lr is for optim.name=muon"),
         (["optim.name=adam"], "should be 'sgd', 'adamw' or 'muon'"),
         (["data.augment.flip=alternating"], "flip: 'alternating' should be true, false or alternate"),
         (["optim.keep=best", "data.val_fraction=0"], "optim.keep=best needs validation images"),
