@@ -25,7 +25,7 @@ from fastood.workflows.sweep_plan import parse_seeds
 TITLES = {
     "record": "`cifar10-fast/record`",
     "airbench": "airbench",
-    "airbench-winograd": "airbench with fastood's convolutions",
+    "airbench-lent": "airbench with fastood's kernels",
     "detect": "`cifar10-fast/detect`",
 }
 COLUMNS = {
@@ -48,11 +48,9 @@ def timed(*arguments: str | Path) -> tuple[str, Figures]:
     return done.stdout, {"command_seconds": perf_counter() - began}
 
 
-def airbench(data: Path, seed: int, winograd: bool) -> Figures:
+def airbench(data: Path, seed: int, lent: bool) -> Figures:
     files = data / "cifar10/train.beton", data / "cifar10/test.beton"
-    printed, figures = timed(
-        "-m", "benchmarks.airbench", *files, f"--seed={seed}", *["--winograd"] * winograd
-    )
+    printed, figures = timed("-m", "benchmarks.airbench", *files, f"--seed={seed}", *["--lent"] * lent)
     return figures | json.loads(printed)
 
 
@@ -112,7 +110,7 @@ def main() -> None:
                 if (file := options.output / name / f"seed-{seed}.json").exists():
                     continue
                 if name.startswith("airbench"):
-                    figures = airbench(options.data, seed, winograd=name != "airbench")
+                    figures = airbench(options.data, seed, lent=name != "airbench")
                 else:
                     figures = ours(name, options.data, seed, Run(file.with_suffix("")), options.overrides)
                 write_json(file, figures)

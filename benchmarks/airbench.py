@@ -2,7 +2,7 @@
 
 This is a plain torch script with the network and the settings that Keller Jordan published as
 `airbench94_muon.py`, for which he reports 94.01% with six views of each test image. fastood only reads the
-pixels for it. It prints its figures as JSON.
+pixels for it, unless it is `--lent` fastood's kernels. It prints its figures as JSON.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from torch.nn import functional as F
 
 from benchmarks.inputs import read_all
 from fastood.models.cpu_layers import CpuLayers
+from fastood.models.fast_cnn import FastCnn, PooledConvolution
 from fastood.system.host import best_device, has_fast_bfloat16
 from fastood.system.linux import keeping_freed_memory, own_process
 
@@ -31,15 +32,20 @@ WHITENING_IMAGES = 5000
 
 
 class Network(nn.Module):
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, lent: bool) -> None:
         super().__init__()
         self.whitening = nn.Conv2d(3, WIDTHS[0], 2)
         self.whitening.weight.requires_grad_(False)
         layers: list[nn.Module] = [nn.GELU()]
         for inputs, outputs in pairwise(WIDTHS):
-            layers += [_convolution(inputs, outputs), nn.MaxPool2d(2), _norm(outputs), nn.GELU()]
-            layers += [_convolution(outputs, outputs), _norm(outputs), nn.GELU()]
-        self.body = nn.Sequential(*layers, nn.MaxPool2d(3), nn.Flatten())
+            if lent:
+                layers.append(_convolution(PooledConvolution, inputs, outputs))
+            else:
+                layers += [_convolution(nn.Conv2d, inputs, outputs), nn.MaxPool2d(2)]
+            layers += [_norm(outputs), nn.GELU()]
+            layers += [_convolution(nn.Conv2d, outputs, outputs), _norm(outputs), nn.GELU()]
+        self.body = (FastCnn if lent else nn.Sequential)(*layers, nn.MaxPool2d(3), nn.Flatten())
+        self.kernels = CpuLayers(fuses=True) if lent else nullcontext()
         self.head = nn.Linear(WIDTHS[-1], classes, bias=False)
         self.head.weight.data /= self.head.weight.data.std()
 
@@ -53,8 +59,8 @@ class Network(nn.Module):
         self.whitening.weight.data.copy_(torch.cat([filters, -filters]))
 
 
-def _convolution(inputs: int, outputs: int) -> nn.Module:
-    layer = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+def _convolution(kind: type[nn.Conv2d], inputs: int, outputs: int) -> nn.Module:
+    layer = kind(inputs, outputs, 3, padding=1, bias=False)
     nn.init.dirac_(layer.weight[:inputs])
     return layer
 
@@ -87,7 +93,7 @@ def batches(padded: Tensor, labels: Tensor, epoch: int) -> Iterator[tuple[Tensor
         yield images.contiguous(memory_format=torch.channels_last), labels[chosen]
 
 
-def train(network: Network, images: Tensor, labels: Tensor, epochs: int, winograd: bool) -> None:
+def train(network: Network, images: Tensor, labels: Tensor, epochs: int) -> None:
     on_gpu = images.device.type == "cuda"
     network.whiten(images[:WHITENING_IMAGES])
     flipped = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
@@ -109,14 +115,13 @@ def train(network: Network, images: Tensor, labels: Tensor, epochs: int, winogra
     # On a CPU the compiled step takes 1.08 times as long as the plain one.
     forward = torch.compile(network, mode="max-autotune", disable=not on_gpu)
     orthogonalise = torch.compile(newton_schulz, dynamic=False, disable=not on_gpu)
-    in_bfloat16 = on_gpu or (has_fast_bfloat16() and not winograd)
-    layers = CpuLayers() if winograd else nullcontext()
+    in_bfloat16 = on_gpu or has_fast_bfloat16()
     step, steps = 0, epochs * max(1, len(images) // BATCH_SIZE)
     for epoch in range(epochs):
         for inputs, targets in batches(padded, labels, epoch):
             done = step / steps
             network.whitening.bias.requires_grad_(done < BIAS_EPOCHS / EPOCHS)
-            with torch.autocast("cpu", enabled=in_bfloat16 and not on_gpu), layers:
+            with torch.autocast("cpu", enabled=in_bfloat16 and not on_gpu), network.kernels:
                 loss = F.cross_entropy(forward(inputs), targets, reduction="sum", label_smoothing=SMOOTHING)
             loss.backward()
             for group, (_, rate, share) in zip(sgd.param_groups, groups, strict=True):
@@ -159,8 +164,8 @@ def read(beton: Path, device: torch.device) -> tuple[Tensor, Tensor]:
     return images.permute(0, 3, 1, 2), torch.from_numpy(labels).long().to(device)
 
 
-def new_network(classes: int, device: torch.device) -> Network:
-    network = Network(classes).to(device, memory_format=torch.channels_last)
+def new_network(classes: int, device: torch.device, lent: bool) -> Network:
+    network = Network(classes, lent).to(device, memory_format=torch.channels_last)
     for layer in network.modules():
         if device.type == "cuda" and isinstance(layer, nn.Conv2d | nn.Linear):
             layer.half()
@@ -172,7 +177,7 @@ def main() -> None:
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--winograd", action="store_true", help="lend it fastood's convolutions for the CPU")
+    parser.add_argument("--lent", action="store_true", help="lend it fastood's kernels for the CPU")
     options = parser.parse_args()
     device = best_device()
     torch.backends.cudnn.benchmark = True
@@ -184,15 +189,15 @@ def main() -> None:
         context.enter_context(keeping_freed_memory())
         # As published, compiling and warming up are not timed. Three steps take both forms of the pass.
         steps = 3 if device.type == "cuda" else 1
-        train(new_network(classes, device), images[:BATCH_SIZE], labels[:BATCH_SIZE], steps, options.winograd)
+        train(new_network(classes, device, options.lent), images[:BATCH_SIZE], labels[:BATCH_SIZE], steps)
         torch.manual_seed(options.seed)
-        network = new_network(classes, device)
+        network = new_network(classes, device, options.lent)
         torch.get_device_module(device).synchronize()
         began, began_on_cpu = time.perf_counter(), time.process_time()
-        train(network, images, labels, EPOCHS, options.winograd)
+        train(network, images, labels, EPOCHS)
         torch.get_device_module(device).synchronize()
         seconds = {"seconds": time.perf_counter() - began, "cpu_seconds": time.process_time() - began_on_cpu}
-        with CpuLayers() if options.winograd else nullcontext():
+        with network.kernels:
             print(json.dumps(seconds | accuracies(network, *read(options.test, device))))
 
 

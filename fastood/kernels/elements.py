@@ -38,6 +38,6 @@ def narrowed(_: Any, value: Any, array: Any) -> Any:
 
 
 @helper
-def share_of(count: int, thread: int, threads: int) -> tuple[int, int]:
+def share_of(count: int, thread: int, threads: int) -> tuple[Any, Any]:
     """The first of a thread's items, and the one after its last."""
     return count * np.int64(thread) // threads, count * (np.int64(thread) + 1) // threads

@@ -31,15 +31,19 @@ class CpuLayers(TorchFunctionMode):
         if func is normalise_and_activate and self.fuses and can_fuse(*args):
             return NormaliseAndActivate.apply(args[0], args[1].bias, args[1])
         if func is convolve_and_pool:
-            if side := _tile_for(*args, pooled=True):
-                return winograd.convolve(*args, side, True)[0]
-            maps = F.conv2d(*args, None, *PLAIN)
-            fits = maps.dtype == torch.bfloat16 and min(maps.shape[2:]) > 1
-            return Pool.apply(maps) if fits else F.max_pool2d(maps, 2)
-        if func is F.conv2d and args[3:] == PLAIN and (side := _tile_for(*args[:2], pooled=False)):
+            return _convolve_and_pool(*args)
+        if func is F.conv2d and args[3:] == PLAIN and (side := _tile_for(args[0], args[1], pooled=False)):
             out = winograd.convolve(*args[:2], side, False)[0]
             return out if args[2] is None else out + args[2][:, None, None]
         return func(*args, **(kwargs or {}))
+
+
+def _convolve_and_pool(maps: Tensor, filters: Tensor) -> Tensor:
+    if side := _tile_for(maps, filters, pooled=True):
+        return winograd.convolve(maps, filters, side, True)[0]
+    maps = F.conv2d(maps, filters, padding=1)
+    is_ours = maps.dtype == torch.bfloat16 and min(maps.shape[2:]) > 1
+    return Pool.apply(maps) if is_ours else F.max_pool2d(maps, 2)
 
 
 def _tile_for(maps: Tensor, filters: Tensor, pooled: bool) -> int:

@@ -27,7 +27,7 @@ def test_the_defaults(read, tmp_path):
     assert (recipe.seed, recipe.data.val_fraction, recipe.data.std) == (0, 0.1, (0.229, 0.224, 0.225))
     assert (recipe.model.name, recipe.method.name) == ("resnet18-cifar", "erm")
     assert (recipe.optim.epochs, recipe.optim.batch_size, recipe.optim.lr) == (100, 128, 0.01)
-    assert recipe.eval.scores == ("msp", "odin", "energy", "cos", "msp+cos", "odin+cos", "energy+cos")
+    assert recipe.eval.scores == ("msp", "energy", "cos", "msp+cos", "energy+cos")
     assert not any(recipe.data.augment.model_dump(exclude={"outliers"}).values())
     with pytest.raises(pydantic.ValidationError):
         recipe.seed = 1

@@ -156,3 +156,8 @@ def test_a_full_disk_damages_nothing_and_the_run_resumes(data, unbroken, tmp_pat
 def test_a_run_holds_no_pickles(unbroken):
     suffixes = {path.suffix for path in contents(unbroken) if "tensorboard" not in path.parts}
     assert suffixes <= {"", ".json", ".yaml", ".safetensors", ".npz", ".png", ".html"}
+
+
+def test_a_run_keeps_its_scores_when_the_recipe_leaves_them_to_the_defaults(data, tmp_path):
+    first = fastood.fit(toy_recipe(data, f"output={tmp_path}", "eval.scores=[msp, odin]"))
+    assert fastood.fit(toy_recipe(data, f"output={tmp_path}", "eval.scores=null")) == first
