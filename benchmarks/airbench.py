@@ -187,11 +187,11 @@ def main() -> None:
         # It gets the tuning of the heap that fastood gives itself.
         context.enter_context(own_process())
         context.enter_context(keeping_freed_memory())
-        # As published, compiling and warming up are not timed. Three steps take both forms of the pass.
-        steps = 3 if device.type == "cuda" else 1
-        train(new_network(classes, device, options.lent), images[:BATCH_SIZE], labels[:BATCH_SIZE], steps)
+        # As published, compiling and warming up are not timed, and the warm network is used again.
+        network, steps = new_network(classes, device, options.lent), 12 if device.type == "cuda" else 1
+        train(network, images[:BATCH_SIZE], labels[:BATCH_SIZE], steps)
         torch.manual_seed(options.seed)
-        network = new_network(classes, device, options.lent)
+        network.load_state_dict(new_network(classes, device, options.lent).state_dict())
         torch.get_device_module(device).synchronize()
         began, began_on_cpu = time.perf_counter(), time.process_time()
         train(network, images, labels, EPOCHS)

@@ -93,7 +93,11 @@ def _one_complaint(value: Any, check: Callable[[Any], Any]) -> Any:
         raise ValueError(f"{value!r} should be true, false or alternate.") from None
 
 
-def _few_sizes(sides: int | tuple[int, ...] | None) -> int | tuple[int, ...] | None:
+def _sizes(value: Any, check: Callable[[Any], Any]) -> int | tuple[int, ...] | None:
+    try:
+        sides = check(value)
+    except ValidationError:
+        raise ValueError(f"{value!r} should be a size in pixels, or a list of sizes.") from None
     if isinstance(sides, tuple) and len(set(sides)) > MOST_LISTED_SIZES:
         raise ValueError(f"list at most {MOST_LISTED_SIZES} different sizes.")
     return sides or None
@@ -101,7 +105,7 @@ def _few_sizes(sides: int | tuple[int, ...] | None) -> int | tuple[int, ...] | N
 
 class AugmentSettings(Settings):
     crop: PositiveInt | None = None
-    first_crop: Annotated[PositiveInt | tuple[PositiveInt, ...] | None, AfterValidator(_few_sizes)] = None
+    first_crop: Annotated[PositiveInt | tuple[PositiveInt, ...] | None, WrapValidator(_sizes)] = None
     test_crop: PositiveInt | None = None
     resized_crop: Annotated[ResizedCrop | None, BeforeValidator(_switch)] = None
     pad: int = Field(default=0, ge=0, le=1024)

@@ -48,7 +48,7 @@ def named_backbone(
         return _timm_backbone(name, shape, pretrained, revision)
     if pretrained:
         raise InputError(f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
-    return fast_cnn(widths) if widths else BACKBONES[name]()
+    return fast_cnn(widths) if name == "fast-cnn" and widths else BACKBONES[name]()
 
 
 def torchvision_network(name: str, classes: int, pretrained: bool) -> nn.Module:

@@ -21,6 +21,7 @@ from fastood.data.views import View, needs_outliers
 from fastood.detector.settings import DetectorSettings
 from fastood.methods import METHODS, Method
 from fastood.methods.mixup import Erm
+from fastood.methods.norms import LogitNorm
 from fastood.methods.registry import AbsentMethod
 from fastood.models.settings import ModelSettings
 from fastood.recipe.keys import make_movable, plain
@@ -174,6 +175,10 @@ class Recipe(Settings):
         if self.model.factory and self.model.pretrained:
             raise ValueError(
                 "model.pretrained does not apply to model.factory. Load the weights in the factory."
+            )
+        if self.model.zero_head and isinstance(self.method, LogitNorm) and self.model.init is None:
+            raise ValueError(
+                "logitnorm divides by the logits' length, which model.zero_head makes 0. Unset it."
             )
         if self.model.init == self.output:
             raise ValueError("model.init is this run's own output. Choose another output.")

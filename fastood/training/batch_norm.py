@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from fastood.methods import Method
 from fastood.models.classifier import Classifier
+from fastood.models.fast_cnn import normalise_and_activate
 from fastood.system.registry import is_built_in
 
 # Below this many images, the noise of batch statistics costs accuracy (Wu and He, Group Normalization).
@@ -40,6 +41,10 @@ class SharedBatchNorm(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if func is normalise_and_activate:
+            maps, norm, activation = args
+            with self:  # A mode is off within the functions that it passes on.
+                return activation(norm(maps))
         if func is F.batch_norm and (kwargs or {}).get("training"):
             return _shared_batch_norm(*args, **(kwargs or {}))
         return func(*args, **(kwargs or {}))

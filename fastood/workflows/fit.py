@@ -42,7 +42,7 @@ from fastood.training.trackers import Trackers, find_trackers
 from fastood.workflows.finish import check_evaluable, evaluate_into, finished_metrics
 from fastood.workflows.importing import import_checkpoint
 from fastood.workflows.resolving import origin_record, resolved
-from fastood.workflows.results import scoring_store
+from fastood.workflows.results import scoring_store, without_mirror
 from fastood.workflows.start import StartingNetwork, measured_method, open_splits, starting_network
 from fastood.workflows.twins import take_training
 
@@ -173,9 +173,7 @@ def _training_parts(
         total = len(batches) * recipe.optim.epochs
         return lambda: batches, Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator, total)
     sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)
-    # `fastood eval` may change eval.mirror, so it must not change the training.
-    plain = recipe.model_copy(update={"eval": recipe.eval.model_copy(update={"mirror": False})})
-    store = scoring_store(plain, splits, classifier, sources, ranks, Run(recipe.output))
+    store = scoring_store(without_mirror(recipe), splits, classifier, sources, ranks, Run(recipe.output))
     runtime = recipe.runtime.model_copy(update={"compile": False})  # It would take longer than the training.
     stepper = Stepper(head_of(classifier), method, recipe.optim, runtime, accelerator)
     return partial(FeatureBatches, store, sampler), stepper

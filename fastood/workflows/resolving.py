@@ -40,6 +40,8 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
         recipe = _with_defaults(recipe, "eval", {"scores": then.eval.scores})
     stated = stated_by(source) if source else {}
     recipe = _with_defaults(recipe, "model", stated.get("model", {}))
+    if recipe.model.name != "fast-cnn" or recipe.model.factory:  # The weights may be of another network.
+        recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update={"widths": ()})})
     recipe = _as_t2fnorm(recipe, stated["method"]["tau"]) if "method" in stated else recipe
     if recipe.model.zero_shot and not (recipe.data.resize or recipe.data.augment.crop):
         sized = recipe.data.model_copy(update={"resize": _own_side(recipe)})

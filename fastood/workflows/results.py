@@ -41,6 +41,11 @@ def scoring_store(
     return FeatureStore(classifier, splits, batch_size, sources, ranks, folder, extras, mirror, fastest)
 
 
+def without_mirror(recipe: Recipe) -> Recipe:
+    """For the features that a head is trained on: `fastood eval` may change eval.mirror afterwards."""
+    return recipe.model_copy(update={"eval": recipe.eval.model_copy(update={"mirror": False})})
+
+
 def score_sets(
     recipe: Recipe,
     splits: Splits,

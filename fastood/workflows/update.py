@@ -27,7 +27,7 @@ from fastood.system.ranks import Ranks
 from fastood.system.terminal import note
 from fastood.workflows.ledgers import ledger_of, subsets_by_side
 from fastood.workflows.resolving import resolved
-from fastood.workflows.results import scoring_store
+from fastood.workflows.results import scoring_store, without_mirror
 from fastood.workflows.start import open_splits, starting_network
 
 # These follow from the new run's own folders and number of images.
@@ -115,9 +115,11 @@ class Earlier:
         if recipe.model.freeze:
             with tuned_for_speed(recipe.runtime.threads), seeded(recipe.seed, device):
                 classifier = starting_network(recipe, splits).classifier.to(device)
-                store = _store(classifier, recipe, splits, Run(recipe.output))
-                earlier = _store(_with_classes(classifier, len(self.card.classes)), recipe, splits, self.run)
-                copied = sum(store.take_over(each, earlier, self.ledger) for each in subsets)
+                old_classifier = _with_classes(classifier, len(self.card.classes))
+                for each in [without_mirror(recipe), recipe] if recipe.eval.mirror else [recipe]:
+                    store = _store(classifier, each, splits, Run(recipe.output))
+                    earlier = _store(old_classifier, each, splits, self.run)
+                    copied = sum(store.take_over(subset, earlier, self.ledger) for subset in subsets)
         why = "" if copied else " That takes the same frozen backbone and --size, and its features/."
         note(
             f"{self.run.folder} had the features of {copied:,} of the {sum(map(len, subsets)):,} images.{why}"

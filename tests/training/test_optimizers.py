@@ -182,6 +182,8 @@ def test_the_best_epoch_is_kept_and_the_later_one_on_a_tie(data, tmp_path, monke
     ("overrides", "message"),
     [
         (["optim={name: adamw, nesterov: true}"], "optim.nesterov needs optim.name=sgd"),
+        (["model.zero_head=true", "method.name=logitnorm"], "which model.zero_head makes 0"),
+        (["data.augment.first_crop=[8, 0]"], "should be a size in pixels, or a list of sizes"),
         (["optim.sgd_lr=1"], "optim.sgd_lr is for optim.name=muon"),
         (["optim.name=adam"], "should be 'sgd', 'adamw' or 'muon'"),
         (["data.augment.flip=alternating"], "flip: 'alternating' should be true, false or alternate"),

@@ -142,3 +142,11 @@ def test_a_large_jpeg_is_decoded_reduced_in_building_and_predicting_alike(line, 
     assert (
         0 < np.linalg.norm(from_file - from_whole) < 0.05 * np.linalg.norm(from_whole) and whole.width >= 300
     )
+
+
+def test_mirrored_features_are_handed_over_too(line, cli, images_read):
+    assert cli("build", "photos", "mirrored", "--from", "run", "eval.mirror=true").status == 0
+    images_read.clear()
+    assert cli("build", "photos", "again", "--from", "mirrored").status == 0
+    assert Run(Path("again")).recipe().eval.mirror
+    assert sum(images_read) == 0
