@@ -17,7 +17,7 @@ from fastood.models.winograd import convolve
 from fastood.training.arithmetic import Arithmetic
 from fastood.training.objective import Objective
 
-TOLERANCE = 2e-4
+TOLERANCE = 1e-4
 
 
 def operators_of(layer, maps):
@@ -37,7 +37,7 @@ def operators_behind(out):
 def has_a_clear_winner(maps):
     """Where two of a square nearly tie, rounding may choose either."""
     squares = maps.detach().unfold(2, 2, 2).unfold(3, 2, 2).flatten(4).topk(2).values
-    return squares[..., 0] - squares[..., 1] > 1e-2
+    return squares[..., 0] - squares[..., 1] > 1e-3
 
 
 @pytest.mark.parametrize("kind", [nn.Conv2d, PooledConvolution])
@@ -76,7 +76,7 @@ def test_other_convolutions_are_left_to_torch(options):
 
 def assert_near(ours, theirs, tolerance):
     for one, other in zip(ours, theirs, strict=True):
-        assert (one - other).abs().max() <= tolerance * other.abs().max()
+        assert (one - other).abs().max() < tolerance * other.abs().max()
 
 
 @pytest.mark.parametrize("side", TILES)
