@@ -86,18 +86,19 @@ class ResizedCrop(Settings):
     ratio: Annotated[tuple[Ratio, Ratio], AfterValidator(_in_order)] = (3 / 4, 4 / 3)
 
 
-def _one_complaint(value: Any, check: Callable[[Any], Any]) -> Any:
+def _one_complaint(value: Any, check: Callable[[Any], Any], wanted: str) -> Any:
     try:
         return check(value)
     except ValidationError:  # It would have a finding for each member of the union.
-        raise ValueError(f"{value!r} should be true, false or alternate.") from None
+        raise ValueError(f"{value!r} should be {wanted}.") from None
+
+
+def _flip(value: Any, check: Callable[[Any], Any]) -> Any:
+    return _one_complaint(value, check, "true, false or alternate")
 
 
 def _sizes(value: Any, check: Callable[[Any], Any]) -> int | tuple[int, ...] | None:
-    try:
-        sides = check(value)
-    except ValidationError:
-        raise ValueError(f"{value!r} should be a size in pixels, or a list of sizes.") from None
+    sides = _one_complaint(value, check, "a size in pixels, or a list of sizes")
     if isinstance(sides, tuple) and len(set(sides)) > MOST_LISTED_SIZES:
         raise ValueError(f"list at most {MOST_LISTED_SIZES} different sizes.")
     return sides or None
@@ -110,7 +111,7 @@ class AugmentSettings(Settings):
     resized_crop: Annotated[ResizedCrop | None, BeforeValidator(_switch)] = None
     pad: int = Field(default=0, ge=0, le=1024)
     reflect: bool = False
-    flip: Annotated[bool | Literal["alternate"], WrapValidator(_one_complaint)] = False
+    flip: Annotated[bool | Literal["alternate"], WrapValidator(_flip)] = False
     vertical_flip: bool = False
     quarter_turns: bool = False
     rotate: float = Field(default=0.0, ge=0, le=180)

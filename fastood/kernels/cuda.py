@@ -219,7 +219,7 @@ def _augmented(
     y_start, x_start = _by_axis(flips, tl.load(draw + TOP), tl.load(draw + LEFT))
     y = y_start + tl.where(flips & UPSIDE_DOWN != 0, HEIGHT - 1 - y, y)
     x = x_start + tl.where(flips & MIRRORED != 0, WIDTH - 1 - x, x)
-    if REACH == 0 or tl.load(draw + WINDOW) == 0:  # This is decided as it compiles, and the next as it runs.
+    if REACH == 0 or tl.load(draw + WINDOW) == 0:
         red, green, blue = _cropped(flips, values, height, width, y, x)
     else:
         red, green, blue = _resampled(draw, values, 3 * width, y, x, REACH)

@@ -7,6 +7,7 @@ transformed back. A thread takes a few tiles at a time through all three steps, 
 Maps are float32 [images, height, width, channels], with a multiple of LANES channels, and padded by one zero.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,8 @@ from fastood.kernels.pooling import pool_image, unpool_image
 from fastood.kernels.products import COLUMNS, ROWS, multiply_block, sandwiches
 from fastood.kernels.vectors import helper, prefetch, threaded
 
-TILES = range(
-    2, 9
-)  # The error grows with the side: at 8 it is 2e-5 of the outputs, where bfloat16's is 4e-3.
+# The error grows with the side: at 8 it is 2e-5 of the outputs, where bfloat16's is 4e-3.
+TILES = range(2, 9)
 CACHE_LINE = 64
 GROUP = 16 * ROWS  # Tiles that go through the steps together.
 # In multiplications of the product: transforming one value of a tile, and one of a filter.
@@ -38,6 +38,7 @@ def best_tile(count: int, height: int, width: int, inputs: int, outputs: int) ->
     return side, cost(side)
 
 
+@cache
 def _transforms(side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Toom and Cook's matrices for the inputs, the filters and the outputs.
 

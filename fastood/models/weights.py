@@ -65,9 +65,8 @@ def save_model(path: Path, classifier: Classifier, card: ModelCard) -> None:
 
 def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
     weights, facts = read_tensors(path)
-    facts |= {
-        key: tuple(facts.get(key, ())) for key in ("classes", "layers", "widths")
-    }  # Some may be absent.
+    # An earlier format has fewer keys.
+    facts |= {key: tuple(facts.get(key, ())) for key in ("classes", "layers", "widths")}
     facts["preprocessing"] = Preprocessing.saved(facts["preprocessing"])
     origin = Origin(**{each.name: facts.pop(each.name) for each in fields(Origin) if each.name in facts})
     return weights, ModelCard(**facts, origin=origin)
