@@ -21,6 +21,8 @@ from fastood.workflows.bench import Workbench
 
 PLAIN_WORKERS = 2  # What the usual CIFAR scripts set.
 
+PAPERS_WAY = {"mix": "cut", "lambda_per": "batch", "passes": "each", "beta": 5.0, "gamma": 5.0}
+
 
 @contextmanager
 def ours(recipe: Recipe, cached: bool) -> Iterator[Work | tuple[Work, Callable[[], None]]]:
@@ -95,12 +97,26 @@ def _cut_mix(images: Tensor, partners: Tensor) -> tuple[Tensor, float]:
     return mixed, 1 - (bottom - top) * (right - left) / side**2
 
 
+def _with_method(recipe: Recipe, **keys: object) -> Recipe:
+    return recipe.model_copy(update={"method": recipe.method.model_copy(update=keys)})
+
+
+def _passes_contests(inputs: Inputs) -> Iterator[Contest]:
+    for model, batch_size in (("resnet18", 20), ("small-cnn", 128)):
+        recipe = inputs.cifar_recipe("ternary_mixoe", batch_size, model)
+        apart = {"method.passes=each": partial(ours, _with_method(recipe, passes="each"), cached=False)}
+        title = f"Training {model}, ternary_mixoe in one pass, batch {batch_size}"
+        yield Contest(title, partial(ours, recipe, cached=False), apart, {}, warm_up=4 if inputs.gpu else 1)
+
+
 def contests(inputs: Inputs) -> Iterator[Contest]:
     for model in ("resnet18-cifar", "small-cnn"):
         for method in ("intra_mixup", "ternary_mixoe"):
             if (inputs.gpu or inputs.small) and (model, method) != ("resnet18-cifar", "intra_mixup"):
                 continue  # On a GPU each case costs a compilation.
             recipe = inputs.cifar_recipe(method, 128, model)
+            if method == "ternary_mixoe":  # As the scripts have it.
+                recipe = _with_method(recipe, **PAPERS_WAY)
             baselines = {
                 "one cached batch": partial(ours, recipe, cached=True),
                 "plain script": partial(script, recipe, tuned=False),
@@ -111,8 +127,10 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
             if model == "resnet18-cifar":
                 targets["plain script"] = 3 if inputs.gpu else 1.25
             yield Contest(title, real, baselines, targets, warm_up=4 if inputs.gpu else 1)
+    if not inputs.small:
+        yield from _passes_contests(inputs)
     if inputs.gpu or inputs.small:
-        recipe = inputs.photo_recipe(model="resnet50", name="ternary_mixoe")
+        recipe = _with_method(inputs.photo_recipe(model="resnet50", name="ternary_mixoe"), **PAPERS_WAY)
         baselines = {"one cached batch": partial(ours, recipe, cached=True)}
         title, real = (
             "Training resnet50, 448 px, ternary_mixoe, streamed",

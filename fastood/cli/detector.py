@@ -166,14 +166,18 @@ def calibrate(
 
 def export(
     run: RunFolder,
-    output: Annotated[Path, typer.Argument(metavar="OUT.onnx", help="The file to write.")],
+    output: Annotated[Path, typer.Argument(metavar="OUT", help="A .onnx or .safetensors file to write.")],
     int8: Annotated[
         bool, typer.Option("--int8", help="Quantise the network, and set the thresholds again.")
     ] = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Write a detector as one ONNX file, which needs neither fastood nor torch."""
+    """Write a detector as one ONNX file, or its network's weights for timm, torchvision or transformers."""
     with importing():
+        from fastood.workflows.export_weights import SUFFIX, export_weights
         from fastood.workflows.predict import Detector
 
-    Detector.load(run, "cpu", trust_code=trust_code).export(output, int8=int8)
+    if output.suffix.lower() == SUFFIX:  # The weights need none of the scores' plug-ins.
+        export_weights(run, output, int8, trust_code)
+    else:
+        Detector.load(run, "cpu", trust_code=trust_code).export(output, int8=int8)

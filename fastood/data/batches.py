@@ -16,6 +16,7 @@ from fastood.data.plan import Plan, centred_plan
 from fastood.data.sampler import TRAINER_BATCHING, Batching, Sampler
 from fastood.data.sources import Source, Sources, Streamed
 from fastood.data.splits import Splits
+from fastood.data.subset import Subset
 from fastood.data.transform import UserTransform
 from fastood.data.views import View, needs_outliers
 from fastood.kernels import rows as col
@@ -86,7 +87,6 @@ class TrainingBatches:
         self.sources = [sources.for_training(splits.files.train, data.source, on_host)]
         if splits.files.outliers and needs_outliers(views):
             self.sources.append(sources.for_training(splits.files.outliers, data.source, on_host))
-        self._validation_source = Streamed(splits.files.val, device) if splits.files.val else self.sources[0]
         self._mixers = {shape: self._mixer_for(shape, device) for shape in shapes}
         self.mixer = self._mixers[shapes[-1]]
 
@@ -118,13 +118,15 @@ class TrainingBatches:
                     images = self.transform(images, targets, labels, views, (number, step, self.rank))
                 yield Batch(images, targets, views, indices, None if self._is_soft else labels)
 
-    def validation_inputs(self, positions: np.ndarray, batch_size: int) -> Callable[[], Iterable[Tensor]]:
-        splits = self.sampler.splits
-        crops, indices = (
-            CentreCrops(splits, batch_size, self.mixer.device),
-            splits.validation.indices[positions],
-        )
-        return lambda: (batch.images for batch in crops.batches(self._validation_source, indices))
+    def evaluation_inputs(
+        self, images: Subset, positions: np.ndarray, batch_size: int
+    ) -> Callable[[], Iterable[Tensor]]:
+        """A function that gives these of `images` in order, without augmentation."""
+        device, source = self.mixer.device, self.sources[0]
+        if images.beton is not self.sampler.splits.files.train:
+            source = Streamed(images.beton, device)
+        crops, indices = CentreCrops(self.sampler.splits, batch_size, device), images.indices[positions]
+        return lambda: (batch.images for batch in crops.batches(source, indices))
 
     def pictured(self, batch: Batch) -> Batch:
         """What to show a person of it."""

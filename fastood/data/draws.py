@@ -86,7 +86,7 @@ def draw_mixes(
     random: Generator,
     groups: np.ndarray,
     alphas: tuple[float, float],
-    cut: bool,
+    cut_chance: float,
     shape: tuple[int, int],
     rows: np.ndarray,
 ) -> None:
@@ -95,7 +95,8 @@ def draw_mixes(
     for group in range(len(groups) - 1):
         blend = lam = random.beta(alphas[0], alphas[1])
         top = bottom = left = right = 0
-        if cut:
+        # A certain choice takes no number from the generator.
+        if cut_chance == 1 or (cut_chance > 0 and random.random() < cut_chance):
             box_height, box_width = round(height * np.sqrt(1 - lam)), round(width * np.sqrt(1 - lam))
             top, left = _below(random, height) - box_height // 2, _below(random, width) - box_width // 2
             bottom, right = min(top + box_height, height), min(left + box_width, width)

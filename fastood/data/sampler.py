@@ -21,6 +21,7 @@ from fastood.system.seeds import Stream, generator
 # BatchNorm has no statistics of a single row.
 MIN_ROWS = 2
 LEAST_ALPHA = 1e-6  # Lambda is 0 or 1 by then, and far below it numba's draw never returns.
+CUT_CHANCES = {"linear": 0.0, "either": 0.5, "cut": 1.0}
 QUARTER_TURNS = (
     0,
     col.TRANSPOSED | col.UPSIDE_DOWN,
@@ -112,6 +113,15 @@ class Sampler:
             tables.append(rows)
         return self._own_slice(tables)
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """By view, the images in the beton that its rows come from."""
+        files = self.splits.files
+        return {
+            name: len(files.outliers if view.outliers and files.outliers else files.train)
+            for name, view in zip(self.names, self.views, strict=True)
+        }
+
     def slices(self, step: int) -> dict[str, slice]:
         """Where each view lies among this rank's rows of a step."""
         slices, start = {}, 0
@@ -174,7 +184,7 @@ class Sampler:
             max(float(mixing.alpha), LEAST_ALPHA),
             max(float(mixing.partner_alpha or mixing.alpha), LEAST_ALPHA),
         )
-        draws.draw_mixes(random, runs, alphas, mixing.mix == "cut", shape, rows)
+        draws.draw_mixes(random, runs, alphas, CUT_CHANCES[mixing.mix], shape, rows)
 
     def _draw_known(self, random: Generator, shape: Shape, positions: np.ndarray, out: np.ndarray) -> None:
         self._draw(

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-Mix = Literal["linear", "cut"]
+Mix = Literal["linear", "cut", "either"]
 LambdaPer = Literal["batch", "sample"]
 Partner = Literal["same_class", "any_class", "outlier"]
 Partners = Literal["independent", "batch"]
+Passes = Literal["one", "each"]
 
 
 @dataclass(frozen=True)

@@ -35,9 +35,10 @@ from fastood.scores.registry import (
     needs_gradient,
     needs_kernel_head,
     needs_nudge,
+    needs_state,
     needs_training_images,
 )
-from fastood.scores.scorer import KnownImages, Scorer, all_rows
+from fastood.scores.scorer import KnownImages, MethodState, Scorer, all_rows
 from fastood.scores.settings import EvalSettings
 from fastood.system.errors import TrainingError
 
@@ -80,13 +81,14 @@ class Evaluator:
         score: str,
         domain_score: str,
         naive: bool,
+        method_state: MethodState | None = None,
     ) -> None:
         self.store, self.splits, self.classes = store, store.splits, list(classes)
         self.settings, self._naive, self._chooses = settings, naive, score == AUTO
         self.candidates = self._candidates() if self._chooses else [score]
         self._domain = [domain_score] if domain_score != score else []  # Or else both gates have one score.
         names = (*settings.scores, *self.candidates, *self._domain, *MARGIN_SCORES)
-        self.scorer = Scorer(names, store.classifier.head, settings, store.device)
+        self.scorer = Scorer(names, store.classifier.head, settings, store.device, None, method_state)
         self._verdict_score = self.candidates[0]
         self._doubtful: list[dict[str, Any]] = []
         self._test_features: list[Tensor] = []  # Of the known ones, where some of those set the thresholds.
@@ -157,11 +159,11 @@ class Evaluator:
         return choices
 
     def _candidates(self) -> list[str]:
-        """Only those that the last layer's saved features give."""
+        """Only those that the last layer's saved features give. A method's state has seen every class."""
         return [
             name
             for name in dict.fromkeys([*CANDIDATES, *self.settings.scores])
-            if not (needs_gradient([name]) or extra_activations([name]))
+            if not (needs_gradient([name]) or extra_activations([name]) or needs_state([name]))
             and (len(self.splits.train) or not needs_training_images([name]))
             and (len(self.splits.validation) or not fitted_on([name], "validation"))
         ]

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import PositiveFloat
 
-from fastood.data.views import LambdaPer, Mix, Mixing, Partner, Partners, View, view_names
+from fastood.data.views import LambdaPer, Mix, Mixing, Partner, Partners, Passes, View, view_names
+from fastood.system.errors import InputError
 from fastood.system.settings import Settings
 
 if TYPE_CHECKING:
@@ -32,13 +33,27 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Forward:
-    """What the network made of a batch. The dictionaries go by the views' names, and hold float32."""
+    """What the network made of a batch. The dictionaries go by the views' names. Floats are float32."""
 
     logits: dict[str, Tensor]  # [rows, K]
     features: dict[str, Tensor]  # [rows, D]
     targets: dict[str, Tensor]  # [rows, K], soft.
     head: nn.Linear
     state: Any  # Has an attribute for each entry of `Method.state`.
+    network: nn.Module  # From normalised images to logits. It also has `features(images)`.
+    indices: dict[str, Tensor]  # int64 [rows]: each row's image in its beton. Of a mix, the anchor.
+    counts: dict[str, int]  # The images in the beton that a view's indices point into.
+    _images: dict[str, Tensor] | None
+
+    @property
+    def images(self) -> dict[str, Tensor]:
+        """[rows, 3, H, W], as the network was given them."""
+        if self._images is None:
+            raise InputError(
+                "The loss reads forward.images, but with model.freeze and no augmentation only the features "
+                "are kept. Set an augmentation, such as data.augment.flip=true."
+            )
+        return self._images
 
 
 class Method(Settings):
@@ -82,7 +97,22 @@ class MixingMethod(Method):
     mix: Mix = "linear"
     alpha: PositiveFloat = 1.0
     lambda_per: LambdaPer = "batch"
+    passes: Passes = "each"
 
     def mixed(self, partner: Partner, partners: Partners = "independent", *, joined: bool = False) -> View:
         name = "in_out" if partner == "outlier" else "in_in"
         return View(name, Mixing(partner, self.mix, self.alpha, self.lambda_per, partners), joined=joined)
+
+
+def network_passes(method: Method) -> list[list[View]]:
+    """The views of each pass through the network. Those of one pass share BatchNorm's statistics."""
+    views = list(method.views())
+    if isinstance(method, MixingMethod) and method.passes == "one":
+        return [views]
+    passes: list[list[View]] = []
+    for view in views:
+        if passes and view.joins_previous:
+            passes[-1].append(view)
+        else:
+            passes.append([view])
+    return passes

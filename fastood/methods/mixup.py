@@ -2,7 +2,7 @@
 
 from pydantic import PositiveFloat
 
-from fastood.data.views import Partners, View
+from fastood.data.views import Partners, Passes, View
 from fastood.methods.base import CLEAN, Method, MixingMethod
 from fastood.methods.registry import register_method
 
@@ -43,6 +43,7 @@ class RegMixup(MixingMethod):
     name: str = "regmixup"
     alpha: PositiveFloat = 10.0
     partners: Partners = "batch"
+    passes: Passes = "one"
 
     def views(self) -> dict[View, float]:
-        return {CLEAN: 0.5, self.mixed("any_class", self.partners, joined=True): 0.5}
+        return {CLEAN: 0.5, self.mixed("any_class", self.partners): 0.5}

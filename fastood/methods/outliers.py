@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from fastood.data.views import Mix, Mixing, Partners, View
+from fastood.data.views import LambdaPer, Mix, Mixing, Partners, Passes, View
 from fastood.methods.base import CLEAN, Method, MixingMethod, StartingLogits, cross_entropy
 from fastood.methods.registry import register_method
 from fastood.system.settings import without_nulls
@@ -64,13 +64,19 @@ class Energy(OutlierExposure):
 
 @register_method
 class MixOE(MixingMethod):
-    """CE(clean, y) + beta CE(in_out, lam y + (1 - lam) U) (Zhang et al., mixture outlier exposure)."""
+    """CE(clean, y) + beta CE(in_out, lam y + (1 - lam) U) (Zhang et al., mixture outlier exposure).
+
+    The defaults are not the paper's. docs/results.md has how they were chosen.
+    """
 
     name: str = "mixoe"
-    mix: Mix = "cut"
+    mix: Mix = "either"
     alpha: PositiveFloat = 2.0
+    # Alone in its pass, and with one lambda, a view's BatchNorm statistics would give its target away.
+    lambda_per: LambdaPer = "sample"
+    passes: Passes = "one"
     outlier_alpha: PositiveFloat | None = None  # If set, lam is drawn from Beta(alpha, outlier_alpha).
-    beta: NonNegativeFloat = 5.0
+    beta: NonNegativeFloat = 1.0
 
     @model_validator(mode="before")
     @classmethod
@@ -92,7 +98,7 @@ class TernaryMixOE(MixOE):
     """
 
     name: str = "ternary_mixoe"
-    gamma: NonNegativeFloat = 5.0
+    gamma: NonNegativeFloat = 1.0
     partners: Partners = "independent"
     in_in: Literal["any_class", "same_class"] = "any_class"
     oe_weight: NonNegativeFloat = 0.0

@@ -1,7 +1,8 @@
 """The networks that `model.name` can name: fastood's own, timm's and torchvision's."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from fastood.models.fast_cnn import fast_cnn
 from fastood.models.hub_files import cached_commit, fetching
-from fastood.system.errors import InputError, listing, suggestion
+from fastood.system.errors import InputError, first_line, listing, suggestion
 from fastood.system.preparation import Shape
 
 
@@ -30,28 +31,58 @@ def resnet18_cifar() -> nn.Module:
     network = resnet18()
     network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
     network.maxpool, network.fc = nn.Identity(), nn.Identity()
+    # torch's initialisation, as in OpenOOD. torchvision's has six times the variance, and under BatchNorm
+    # such filters learn as if at a sixth of the rate.
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.reset_parameters()
     return network
 
 
-BACKBONES: dict[str, Callable[[], nn.Module]] = {
+BACKBONES: dict[str, Callable[..., nn.Module]] = {
     "small-cnn": small_cnn,
     "fast-cnn": fast_cnn,
     "resnet18-cifar": resnet18_cifar,
 }
 TORCHVISION = "torchvision:"
+# The recipe settles these. Through some, a run folder could also choose what is read or fetched.
+RESERVED_OPTIONS = re.compile(
+    "pretrained.*|weights.*|checkpoint_path|cache_dir|model_name|num_classes|in_chans|features_only|device|dtype"
+)
+
+Options = Mapping[str, Any]
+
+
+@contextmanager
+def taking_options(name: str, options: Options) -> Iterator[None]:
+    """Goes around the call that is given model.options."""
+    if reserved := list(filter(RESERVED_OPTIONS.fullmatch, options)):
+        raise InputError(f"model.options.{reserved[0]} is for fastood to set. Leave it out.")
+    try:
+        yield
+    except InputError:
+        raise
+    except (TypeError, ValueError, KeyError, AssertionError, AttributeError, RuntimeError) as error:
+        if not options:
+            raise
+        raise InputError(
+            f"{name} cannot be made with the model.options {listing(options)}: {first_line(error)} "
+            "Correct them, or clear them with 'model.options={}'."
+        ) from error
 
 
 def named_backbone(
-    name: str, shape: Shape, pretrained: bool, revision: str | None, widths: Sequence[int] = ()
+    name: str, shape: Shape, pretrained: bool, revision: str | None, options: Options
 ) -> nn.Module:
     if name not in BACKBONES:
-        return _timm_backbone(name, shape, pretrained, revision)
+        return timm_network(name, 0, shape, options, pretrained, revision)
     if pretrained:
         raise InputError(f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
-    return fast_cnn(widths) if name == "fast-cnn" and widths else BACKBONES[name]()
+    with taking_options(name, options):
+        return BACKBONES[name](**options)
 
 
-def torchvision_network(name: str, classes: int, pretrained: bool) -> nn.Module:
+def torchvision_network(name: str, classes: int, options: Options, pretrained: bool = False) -> nn.Module:
     """With its head. Beyond the ResNets, torchvision's layers and keys are not timm's."""
     from torchvision import models
 
@@ -59,7 +90,8 @@ def torchvision_network(name: str, classes: int, pretrained: bool) -> nn.Module:
         raise InputError(f"model.name: there is no model {name!r}. {suggestion(name, names)}")
     if pretrained:
         raise InputError(f"model.pretrained is for timm's models. Give {name}'s weights to `fastood import`.")
-    return models.get_model(name.removeprefix(TORCHVISION), weights=None, num_classes=classes)
+    with taking_options(name, options):
+        return models.get_model(name.removeprefix(TORCHVISION), weights=None, num_classes=classes, **options)
 
 
 def pretrained_config(name: str) -> Any:
@@ -102,7 +134,15 @@ def _at_revision(name: str, revision: str | None) -> dict[str, Any]:
     return {"pretrained_cfg_overlay": {"hf_hub_id": f"{config.hf_hub_id}@{revision}"}}
 
 
-def _timm_backbone(name: str, shape: Shape, pretrained: bool, revision: str | None) -> nn.Module:
+def timm_network(
+    name: str,
+    classes: int,
+    shape: Shape,
+    options: Options,
+    pretrained: bool = False,
+    revision: str | None = None,
+) -> nn.Module:
+    """With no `classes`, it has no head and gives features."""
     import timm
 
     # Names with a source (hf-hub:, local-dir:) would let a run folder choose what is fetched.
@@ -115,14 +155,18 @@ def _timm_backbone(name: str, shape: Shape, pretrained: bool, revision: str | No
     except RuntimeError:
         tags = timm.list_pretrained(name.partition(".")[0] + ".*")
         raise InputError(f"model.name: timm has no weights {name!r}. {suggestion(name, tags)}") from None
-    options: dict[str, Any] = {"img_size": shape} if config and config.fixed_input_size else {}
-    if not pretrained:
-        with fetching(f"timm cannot make {name}", "Try another crop."):
-            return timm.create_model(name, pretrained=False, num_classes=0, **options)
-    remedy = "Check the network, or set model.pretrained=false."
-    with fetching(f"timm cannot make {name}", remedy), _refusing_missing_keys(name):
+    sized: dict[str, Any] = {"img_size": shape} if config and config.fixed_input_size else {}
+    remedy = "Check the network, or set model.pretrained=false." if pretrained else "Try another crop."
+    if options:
+        remedy = f"Check model.options. {remedy}"
+    with (
+        taking_options(name, options),
+        fetching(f"timm cannot make {name}", remedy),
+        _refusing_missing_keys(name),
+    ):
+        source = _at_revision(name, revision) if pretrained else {}
         return timm.create_model(
-            name, pretrained=True, num_classes=0, **options, **_at_revision(name, revision)
+            name, pretrained=pretrained, num_classes=classes, **{**sized, **options}, **source
         )
 
 

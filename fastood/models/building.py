@@ -1,5 +1,6 @@
 """A classifier from a backbone's name, from a user's function, or from any module."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -7,7 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastood.models.backbones import BACKBONES, TORCHVISION, named_backbone, torchvision_network
+from fastood.models.backbones import (
+    BACKBONES,
+    TORCHVISION,
+    Options,
+    named_backbone,
+    torchvision_network,
+)
 from fastood.models.classifier import Classifier
 from fastood.models.hooks import copy_gradient_hooks
 from fastood.models.hub import Origin, hub_backbone, not_for_images
@@ -18,6 +25,10 @@ from fastood.system.preparation import Shape
 from fastood.system.user_code import import_callable
 
 
+class NoLinearHead(InputError):
+    """The network runs, but its output is not that of a linear layer."""
+
+
 def build_classifier(
     name: str,
     classes: int,
@@ -25,13 +36,13 @@ def build_classifier(
     pretrained: bool = False,
     layers: Sequence[int] = (),
     origin: Origin | None = None,
-    widths: Sequence[int] = (),
+    options: Options | None = None,
 ) -> Classifier:
-    origin = origin or Origin(faithful=True)
+    origin, options = origin or Origin(faithful=True), options or {}
     if name.startswith(HUB):
-        backbone = hub_backbone(name, pretrained, layers, origin)
+        backbone = hub_backbone(name, pretrained, layers, origin, options)
         try:
-            classifier = _with_head(backbone, name, classes, shape)
+            classifier = with_head(backbone, f"model.name {name}", classes, shape)
         except (TypeError, AttributeError, IndexError) as error:  # It has other inputs or outputs.
             raise not_for_images(name) from error
         classifier.may_skip_layers = True
@@ -39,18 +50,25 @@ def build_classifier(
     if layers:
         raise InputError(f"model.layers is for transformers' models, whose names begin with {HUB}")
     if name.startswith(TORCHVISION):
-        return split_at_head(torchvision_network(name, classes, pretrained), classes, shape)
-    network = named_backbone(name, shape, pretrained, origin.revision, widths)
-    classifier = _with_head(network, name, classes, shape)
-    classifier.replayable = name in BACKBONES or name.startswith("resnet")
+        return split_at_head(torchvision_network(name, classes, options, pretrained), classes, shape)
+    network = named_backbone(name, shape, pretrained, origin.revision, options)
+    classifier = with_head(network, f"model.name {name}", classes, shape)
+    classifier.replayable = name in BACKBONES or (name.startswith("resnet") and not options)
     return classifier
 
 
-def classifier_from_factory(factory: str, classes: int, shape: Shape) -> Classifier:
+def factory_network(factory: str, classes: int, options: Options) -> nn.Module:
     """Imports and calls the user's `module:function`, which takes the number of classes."""
-    if not isinstance(network := import_callable("model.factory", factory)(classes), nn.Module):
+    function = import_callable("model.factory", factory)
+    try:
+        inspect.signature(function).bind(classes, **options)
+    except TypeError as error:
+        raise InputError(
+            f"model.factory: {factory} must take the class count, and then any model.options: {error}."
+        ) from None
+    if not isinstance(network := function(classes, **options), nn.Module):
         raise InputError(f"model.factory: {factory} must be a function from the class count to an nn.Module.")
-    return split_at_head(network, classes, shape)
+    return network
 
 
 def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Classifier:
@@ -64,7 +82,7 @@ def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Clas
         layer.register_forward_hook(lambda layer, _, output: called.append((layer, output)))
         for layer in linear_names
     ]
-    logits = _probe(backbone, images, "The model")
+    logits = probe(backbone, images, "The model")
     for hook in hooks:
         hook.remove()
     if classes and logits.shape[1] != classes:
@@ -80,15 +98,15 @@ def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Clas
         backbone.set_submodule(linear_names[head], nn.Identity())
         # Without that layer, two heads' outputs no longer fit together, or the network misses its weight.
         with suppress(InputError, AttributeError), torch.no_grad():
-            features, mode = _probe(backbone, images, "The model"), head.training
+            features, mode = probe(backbone, images, "The model"), head.training
             fits = features.shape[1] == head.in_features and torch.allclose(
                 head.eval()(features), logits, atol=1e-5
             )
             if fits:
-                classifier = _with_layout(Classifier(backbone, head.train(mode)), shape)
+                classifier = with_layout(Classifier(backbone, head.train(mode)), shape)
                 classifier.may_skip_layers, classifier.cut_at = True, shape
                 return classifier
-    raise InputError(
+    raise NoLinearHead(
         "The model's output must be that of one nn.Linear, with no softmax or scaling after it and no "
         "second head beside it, since the scores read that layer's input."
     )
@@ -132,12 +150,12 @@ def _reaches_a_parameter(output: Tensor) -> bool:
     return False
 
 
-def _with_head(backbone: nn.Module, name: str, classes: int, shape: Shape) -> Classifier:
-    width = _probe(backbone, torch.zeros(2, 3, *shape), f"model.name {name}").shape[1]
-    return _with_layout(Classifier(backbone, nn.Linear(width, classes)), shape)
+def with_head(backbone: nn.Module, subject: str, classes: int, shape: Shape) -> Classifier:
+    width = probe(backbone, torch.zeros(2, 3, *shape), subject).shape[1]
+    return with_layout(Classifier(backbone, nn.Linear(width, classes)), shape)
 
 
-def _with_layout(classifier: Classifier, shape: Shape) -> Classifier:
+def with_layout(classifier: Classifier, shape: Shape) -> Classifier:
     trial = copy_of(classifier).placed_on(torch.device("cpu")).eval()
     try:
         with torch.no_grad():
@@ -147,7 +165,7 @@ def _with_layout(classifier: Classifier, shape: Shape) -> Classifier:
     return classifier
 
 
-def _probe(network: nn.Module, images: Tensor, subject: str) -> Tensor:
+def probe(network: nn.Module, images: Tensor, subject: str) -> Tensor:
     was_training = network.training
     try:
         with torch.no_grad():

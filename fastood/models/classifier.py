@@ -5,6 +5,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from fastood.models.blocks import freeze_all_but
 from fastood.system.errors import InputError
 from fastood.system.preparation import Shape
 
@@ -34,6 +35,7 @@ class Classifier(nn.Module):
         # If set, the class is read from features of this length. Scores get them as they are.
         self.feature_length: float | None = None
         self.frozen = False
+        self._frozen_norms: list[str] = []
         self.may_skip_layers = False  # Of a network that others wrote, a step may leave a parameter unused.
         self.replayable = False  # Whether every pass is known to launch the same kernels.
         self.cut_at: Shape | None = None  # The input with which a whole network was cut before its head.
@@ -47,10 +49,18 @@ class Classifier(nn.Module):
         self.frozen = True
         self.backbone.requires_grad_(False).eval()
 
+    def freeze_all_but(self, blocks: int) -> None:
+        """Keep all but the backbone's last `blocks` as they are, with their BatchNorm statistics."""
+        self._frozen_norms = freeze_all_but(self.backbone, blocks)
+        self.train(self.training)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         if self.frozen:
             self.backbone.eval()
+        for name, layer in self.backbone.named_modules() if self._frozen_norms else ():
+            if name in self._frozen_norms:
+                layer.eval()
         return self
 
     def placed_on(self, device: torch.device) -> "Classifier":

@@ -12,13 +12,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
+from fastood.system.errors import InputError
+
 WIDTHS = 64, 128, 256
+MOST_PAIRS, MOST_CHANNELS = 8, 4096
 PATCH = 2
 LEAST_VARIANCE = 5e-4  # Added to each direction's, so that whitening does not blow up mere rounding.
 
 
 def fast_cnn(widths: Sequence[int] = WIDTHS) -> nn.Module:
     """A pair of convolutions for each of `widths`, which are their numbers of channels."""
+    if not (isinstance(widths, Sequence) and 0 < len(widths) <= MOST_PAIRS and all(map(_is_width, widths))):
+        raise InputError(
+            f"model.options.widths should list 1 to {MOST_PAIRS} numbers of channels, each at most "
+            f"{MOST_CHANNELS:,}, as in {list(WIDTHS)}."
+        )
     layers: list[nn.Module] = [whitening := Whitening(), nn.GELU()]
     for inputs, outputs in pairwise([whitening.out_channels, *widths]):
         layers += [_convolution(PooledConvolution, inputs, outputs), _shifted_norm(outputs), nn.GELU()]
@@ -26,12 +34,16 @@ def fast_cnn(widths: Sequence[int] = WIDTHS) -> nn.Module:
     return FastCnn(*layers, LargestValues())
 
 
+def _is_width(value: object) -> bool:
+    return type(value) is int and 0 < value <= MOST_CHANNELS
+
+
 class FastCnn(nn.Sequential):
     def forward(self, maps: Tensor) -> Tensor:
         layers = list(self)
         while layers:
             layer = layers.pop(0)
-            if self.training and type(layer) is nn.BatchNorm2d and layers:
+            if layer.training and type(layer) is nn.BatchNorm2d and layers:
                 maps = normalise_and_activate(maps, layer, layers.pop(0))
             else:
                 maps = layer(maps)

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from fastood.models.colours import UnusableProcessor, pretrained_colours
 from fastood.models.hub_files import HUB, commit_of, hub_file, using_transformers
 from fastood.models.hub_keys import HubNames, hub_names
-from fastood.system.errors import InputError, listing
+from fastood.system.errors import InputError, listing, suggestion
 
 # With these, a configuration could have code or other weights fetched.
 UNSAFE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "quantization_config", "backbone")
@@ -83,8 +83,10 @@ class TransformersBackbone(nn.Module):
         return torch.arange(patches, dtype=torch.float32, device=images.device).expand(images.shape[0], -1)
 
 
-def hub_backbone(name: str, pretrained: bool, layers: Sequence[int], origin: Origin) -> TransformersBackbone:
-    """With the `origin` that a run has saved, nothing is fetched."""
+def hub_backbone(
+    name: str, pretrained: bool, layers: Sequence[int], origin: Origin, changes: Mapping[str, Any]
+) -> TransformersBackbone:
+    """With the `origin` that a run has saved, nothing is fetched. `changes` are to its configuration."""
     import transformers
 
     with using_transformers(name):
@@ -96,8 +98,9 @@ def hub_backbone(name: str, pretrained: bool, layers: Sequence[int], origin: Ori
             raise InputError(
                 f"model.name: {name} is no model that transformers has the code of. Name another."
             )
-        # From a copy, since it changes what it is given.
-        settings = transformers.CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(config)))
+        if changes:
+            config = _changed(config, changes, _safe(hub_settings(config).to_dict()), "model.options")
+        settings = hub_settings(config)
         options: dict[str, Any] = {"config": settings, "trust_remote_code": False, "dtype": torch.float32}
         if origin.faithful and config["model_type"] == "data2vec-vision":
             options["add_pooling_layer"] = True  # It pools as BEiT does, but only when asked.
@@ -125,6 +128,28 @@ def hub_backbone(name: str, pretrained: bool, layers: Sequence[int], origin: Ori
     if origin.embeds and hasattr(model, "visual_projection"):
         backbone.projection = model.visual_projection
     return backbone
+
+
+def hub_settings(config: dict[str, Any]) -> Any:
+    """transformers' object for a configuration."""
+    from transformers import CONFIG_MAPPING
+
+    # From a copy, since it changes what it is given.
+    return CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(config)))
+
+
+def _changed(
+    config: dict[str, Any], changes: Mapping[str, Any], known: dict[str, Any], group: str
+) -> dict[str, Any]:
+    """transformers would accept any key, and pass over one that is misspelt."""
+    changed = dict(config)
+    for key, value in changes.items():
+        if key not in known or key == "model_type":
+            raise InputError(f"{group}.{key} is no option of this model. {suggestion(key, known)}")
+        if isinstance(value, dict) and isinstance(known[key], dict):
+            value = _changed(config.get(key) or {}, value, known[key], f"{group}.{key}")
+        changed[key] = value
+    return _safe(changed)
 
 
 def not_for_images(name: str) -> InputError:

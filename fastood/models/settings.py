@@ -1,12 +1,29 @@
 """The recipe's `model` keys."""
 
-from typing import Annotated, Self
+import math
+from contextlib import suppress
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, PositiveInt, model_validator
 
-from fastood.system.settings import AbsolutePath, Names, OneOrMany, Settings
+from fastood.system.settings import AbsolutePath, Names, OneOrMany, Settings, without_nulls
 
-Width = Annotated[int, Field(ge=1, le=4096)]
+
+def _typed(value: Any) -> Any:
+    """Recipes are read as text, and only the network's library knows the types of its options."""
+    if isinstance(value, dict):
+        return {key: _typed(each) for key, each in without_nulls(value).items()}
+    if isinstance(value, list | tuple):
+        return [_typed(each) for each in value]
+    if not isinstance(value, str | int | float | None):
+        raise ValueError(f"{value!r} should be a number, text, true, false, or a list or group of those.")
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return int(value)
+        with suppress(ValueError):
+            return float(value) if math.isfinite(float(value)) else value
+        return {"true": True, "false": False, "null": None}.get(value.lower(), value)
+    return value
 
 
 def _with_a_place(prompts: tuple[str, ...]) -> tuple[str, ...]:
@@ -21,8 +38,9 @@ class ModelSettings(Settings):
     pretrained: bool = False
     revision: str | None = None
     freeze: bool = False
+    train_last: PositiveInt | None = None
     layers: Annotated[tuple[PositiveInt, ...], OneOrMany] = ()
-    widths: Annotated[tuple[Width, ...], OneOrMany, Field(max_length=8)] = ()
+    options: Annotated[dict[str, Any], AfterValidator(_typed)] = {}
     zero_head: bool = False
     init: AbsolutePath | None = None
     zero_shot: bool = False
@@ -35,7 +53,7 @@ class ModelSettings(Settings):
         return self
 
     @model_validator(mode="after")
-    def _check_widths(self) -> Self:
-        if self.widths and (self.name != "fast-cnn" or self.factory):
-            raise ValueError("model.widths is for model.name=fast-cnn. Set it to null.")
+    def _check_freezing(self) -> Self:
+        if self.freeze and self.train_last:
+            raise ValueError("model.freeze trains the head alone. Set it to false, or model.train_last=null.")
         return self

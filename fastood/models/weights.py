@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastood.models.building import build_classifier, classifier_from_factory
+from fastood.models.building import build_classifier, factory_network, split_at_head
 from fastood.models.classifier import Classifier
 from fastood.models.hub import Origin, TransformersBackbone
 from fastood.models.hub_keys import to_hub_names, to_installed_names
@@ -30,15 +31,15 @@ class ModelCard:
     frozen: bool = False
     layers: tuple[int, ...] = ()
     origin: Origin = field(default=Origin(), compare=False)
-    widths: tuple[int, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
 
     def build(self, pretrained: bool = False) -> Classifier:
         classes, shape = len(self.classes), self.preprocessing.crop
         if self.factory:
-            classifier = classifier_from_factory(self.factory, classes, shape)
+            classifier = split_at_head(factory_network(self.factory, classes, self.options), classes, shape)
         else:
             classifier = build_classifier(
-                self.name, classes, shape, pretrained, self.layers, self.origin, self.widths
+                self.name, classes, shape, pretrained, self.layers, self.origin, self.options
             )
         classifier.feature_length = self.feature_length
         if self.frozen:
@@ -50,6 +51,19 @@ class ModelCard:
         backbone = classifier.backbone
         return replace(self, origin=backbone.origin) if isinstance(backbone, TransformersBackbone) else self
 
+    def to_json(self) -> dict[str, Any]:
+        facts = asdict(self)
+        origin = {key: value for key, value in facts.pop("origin").items() if value}
+        return facts | origin
+
+    @classmethod
+    def from_json(cls, facts: dict[str, Any]) -> "ModelCard":
+        # An earlier format has fewer keys.
+        facts = facts | {key: tuple(facts.get(key, ())) for key in ("classes", "layers")}
+        facts["preprocessing"] = Preprocessing.saved(facts["preprocessing"])
+        origin = Origin(**{each.name: facts.pop(each.name) for each in fields(Origin) if each.name in facts})
+        return cls(**facts, origin=origin)
+
     def check_trusted(self, folder: Path, trust_code: bool) -> None:
         if self.factory and not trust_code:
             raise InputError(
@@ -58,18 +72,14 @@ class ModelCard:
 
 
 def save_model(path: Path, classifier: Classifier, card: ModelCard) -> None:
-    facts = asdict(card.completed_by(classifier))
-    origin = {key: value for key, value in facts.pop("origin").items() if value}
-    write_tensors(path, as_stored(classifier, classifier.state_dict()), facts | origin)
+    write_tensors(
+        path, as_stored(classifier, classifier.state_dict()), card.completed_by(classifier).to_json()
+    )
 
 
 def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
     weights, facts = read_tensors(path)
-    # An earlier format has fewer keys.
-    facts |= {key: tuple(facts.get(key, ())) for key in ("classes", "layers", "widths")}
-    facts["preprocessing"] = Preprocessing.saved(facts["preprocessing"])
-    origin = Origin(**{each.name: facts.pop(each.name) for each in fields(Origin) if each.name in facts})
-    return weights, ModelCard(**facts, origin=origin)
+    return weights, ModelCard.from_json(facts)
 
 
 def load_model(path: Path, trust_code: bool) -> tuple[Classifier, ModelCard]:

@@ -1,22 +1,26 @@
 """The recipe's keys for training: `optim`, `checkpoint` and `runtime`."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from fastood.system.settings import Mark, Names, OneOrMany, Settings, Share, Unit
+from fastood.system.settings import Mark, Names, OneOrMany, PositiveUnit, Settings, Share, Unit
 
 
 class OptimSettings(Settings):
     name: Literal["sgd", "adamw", "muon"] = "sgd"
     epochs: int = Field(default=100, ge=1, le=1_000_000)
+    max_steps: PositiveInt | None = None
     batch_size: int = Field(default=128, ge=2, le=1_000_000)
     accumulate: int = Field(default=1, ge=1, le=1_000_000)
     lr: PositiveFloat = 0.01
+    final_lr: NonNegativeFloat = 0.0
     adamw_lr: PositiveFloat = 0.01
     sgd_lr: PositiveFloat | None = None
     head_lr: PositiveFloat | None = None
     backbone_lr_scale: NonNegativeFloat = 1.0
+    layer_decay: PositiveUnit | None = None
     momentum: Share = 0.9
     nesterov: bool = False
     beta2: Share = 0.999
@@ -28,7 +32,19 @@ class OptimSettings(Settings):
     milestones: Annotated[tuple[Unit, ...], OneOrMany] = (0.6, 0.8)
     warmup: Share = 0.0
     ema_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
-    keep: Literal["last", "best"] = "last"
+    keep: Literal["last", "best", "auroc"] = "last"
+
+    def length(self, batches: int) -> tuple[int, int]:
+        """The steps of the run and the epochs that it begins, where an epoch has so many batches."""
+        epoch_steps = max(1, math.ceil(batches / self.accumulate))
+        steps = min(self.epochs * epoch_steps, self.max_steps or self.epochs * epoch_steps)
+        return steps, math.ceil(steps / epoch_steps)
+
+    @model_validator(mode="after")
+    def _check_final_lr(self) -> Self:
+        if self.final_lr > self.lr:
+            raise ValueError(f"optim.final_lr is above optim.lr, which is {self.lr}. Lower it.")
+        return self
 
     @model_validator(mode="after")
     def _check_nesterov(self) -> Self:

@@ -224,6 +224,7 @@ class Run:
         earlier = self.record() if self.holds_work else {}
         assignment.save(self.split_file)
         if earlier:
+            earlier.setdefault("first_format", earlier["format"])
             write_bytes(self.recipe_file, recipe.to_yaml().encode())
         write_json(self.record_file, record | earlier | {"format": FORMAT})
         if not earlier:

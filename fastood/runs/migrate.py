@@ -25,12 +25,16 @@ from fastood.recipe.schema import Recipe
 from fastood.system.settings import NULLS
 
 TWO_GATES = 5  # The first format with two gates in every run, and with a stored split.
+MIXOE_METHODS = ("mixoe", "ternary_mixoe")
+PAPERS_MIXOE = {"mix": "cut", "lambda_per": "batch", "passes": "each", "beta": 5.0, "gamma": 5.0}
 ONE_SCORE_FINDINGS = ("no_outliers", "thresholds_cross")
 
 
 def recipe(tree: Tree, version: int) -> Tree:
     """Writes out what used to be the only way, so that the run goes on as it began."""
-    data, detector = tree.get("data"), tree.get("detector")
+    data, detector, method = tree.get("data"), tree.get("detector"), tree.get("method")
+    if isinstance(method, dict) and method.get("name") in MIXOE_METHODS:
+        tree = tree | {"method": {"passes": "each"} | method}
     if version >= TWO_GATES or not (isinstance(data, dict) and isinstance(detector, dict)):
         return tree
     tree = merge(tree, {"data": {"keep_copies": "true", "auto_resize": "false"}})
@@ -44,6 +48,13 @@ def recipe(tree: Tree, version: int) -> Tree:
     if detector.get("domain_score") in NULLS:
         tree["detector"]["domain_score"] = detector.get("score")
     return tree
+
+
+def method_defaults(recipe: Recipe, record: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that have changed since a run began, as they were then."""
+    if recipe.method.name in MIXOE_METHODS and record.get("first_format", record["format"]) < TWO_GATES:
+        return {key: value for key, value in PAPERS_MIXOE.items() if hasattr(recipe.method, key)}
+    return {}
 
 
 def assignment(recipe: Recipe, files: DataFiles, record: dict[str, Any]) -> Assignment:

@@ -1,19 +1,36 @@
 """A run's plug-ins are someone's code: they are imported only for a score that is wanted, and on trust."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
-from fastood.scores.registry import is_registered, yields
+from torch import nn
+
+from fastood.methods.state import trained_state
+from fastood.runs.folder import Run
+from fastood.scores.registry import is_registered, needs_state, yields
+from fastood.scores.scorer import MethodState
 from fastood.system.errors import InputError, listing
+from fastood.system.tensor_files import read_tensors
 from fastood.system.user_code import TRUST, import_plugin, is_imported
 
 
+def method_state(run: Run | None, head: nn.Linear, names: Iterable[str]) -> MethodState | None:
+    """The trained state of the run's method, if any of these scores reads it."""
+    if run is None or not needs_state(names) or not run.method_file.exists():
+        return None
+    tensors = {name: each.clone() for name, each in read_tensors(run.method_file)[0].items()}
+    return partial(trained_state, run.record()["method"], tensors, head.out_features, head.in_features)
+
+
 def load_scores(names: Iterable[str], plugins: Sequence[str], run: Path, trust_code: bool) -> None:
+    names = list(names)
     may_replace = not all(map(is_imported, plugins))
     missing = [
         name for name in names if not is_registered(name) or (may_replace and yields(name.partition("+")[0]))
     ]
-    if not missing:
+    # A score that reads the state needs the method too, which may be in another file.
+    if not missing and not (may_replace and trust_code and needs_state(names)):
         return
     if plugins and not trust_code:
         comes = "may come" if is_registered(missing[0]) else "comes"

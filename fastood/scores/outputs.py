@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from fastood.system.errors import InputError
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
 
     from fastood.scores.settings import EvalSettings
     from fastood.scores.statistics import Moments, Statistics
@@ -34,6 +34,7 @@ class Outputs:
     kernel: tuple[Tensor, Tensor] | None = None
     nudged: Tensor | None = None
     image: Tensor | None = None
+    method_state: nn.Module | None = None
     _original: Outputs | None = field(default=None, init=False, repr=False, compare=False)
     _shared: dict[Hashable, Tensor] = field(default_factory=dict, init=False, repr=False, compare=False)
 
@@ -68,6 +69,13 @@ class Outputs:
         if self.image is None:
             raise InputError('It reads outputs.image_statistics. Register it with needs="image".')
         return self.image
+
+    @property
+    def state(self) -> nn.Module:
+        """What the run's method has trained beside the network, with an attribute for each entry."""
+        if self.method_state is None:
+            raise InputError('It reads outputs.state. Register it with needs="state".')
+        return self.method_state
 
     @property
     def kernel_answer(self) -> tuple[Tensor, Tensor]:

@@ -26,7 +26,7 @@ YIELDING = ("mcm", "neco", "dice", "she", "adascale", "adascale_l")
 # A score table has these columns beside those of the scores.
 IDENTITY_COLUMNS = ("set", "file", "index", "name", "label", "prediction")
 
-Need = Literal["moments", "bank", "perturbation", "nudge", "early", "image", "kernel"]
+Need = Literal["moments", "bank", "perturbation", "nudge", "early", "image", "kernel", "state"]
 # The activations that a forward pass gives only if a score needs them.
 EXTRA_ACTIVATIONS = {"early": "early_features", "image": "image_statistics"}
 Function = Callable[["Outputs"], "Tensor"]
@@ -157,6 +157,15 @@ def needs_bank(names: Iterable[str]) -> bool:
 
 def needs_kernel_head(names: Iterable[str]) -> bool:
     return any("kernel" in score.needs for score in parts_of(names).values())
+
+
+def needs_state(names: Iterable[str]) -> bool:
+    return any("state" in score.needs for score in parts_of(names).values())
+
+
+def needs_only_the_network(name: str) -> bool:
+    """Whether an image's features give the score, with nothing learnt from other images."""
+    return all(score.needs <= {"state"} and not score.fit for score in parts_of([name]).values())
 
 
 def fitted_on(names: Iterable[str], images: FitOn) -> list[str]:

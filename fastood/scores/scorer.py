@@ -18,6 +18,7 @@ from fastood.scores.registry import (
     find_score,
     needs_kernel_head,
     needs_perturbation,
+    needs_state,
     needs_statistics,
     parts_of,
 )
@@ -32,6 +33,8 @@ MAX_ROWS = 1024
 MAX_LOGITS = {"cpu": 1 << 20, "cuda": 1 << 24}  # In a chunk.
 
 Tuned = Mapping[str, Mapping[str, Any]]  # By score: the keys in which it departs from the common settings.
+# Gives the state of the run's method. It is a function so that a scorer can be unpickled before its plug-ins.
+MethodState = Callable[[], nn.Module]
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class ScorerState:
     settings: EvalSettings
     device: torch.device
     tuned: Tuned
+    method_state: MethodState | None = None
     statistics: Statistics | None = None
     fitted: Mapping[str, Tensor] = field(default_factory=dict)  # As `score.name`.
     kernel_head: KernelHead | None = None
@@ -104,8 +108,10 @@ class Scorer:
         settings: EvalSettings,
         device: torch.device,
         tuned: Tuned | None = None,
+        method_state: MethodState | None = None,
     ) -> None:
-        self._state = ScorerState(tuple(dict.fromkeys(names)), settings, device, tuned or {})
+        self._state = ScorerState(tuple(dict.fromkeys(names)), settings, device, tuned or {}, method_state)
+        self._method_state = self._placed_method_state()
         self._head = copy_of(head).to(device, torch.float32).requires_grad_(False).eval()
         # A head with `weight_norm` brings its weight up to date only when it is called.
         self._head(torch.zeros(1, head.in_features, device=device))
@@ -116,7 +122,7 @@ class Scorer:
 
     @classmethod
     def restored(cls, state: ScorerState, head: nn.Linear) -> Self:
-        scorer = cls(state.names, head, state.settings, state.device)
+        scorer = cls(state.names, head, state.settings, state.device, None, state.method_state)
         scorer._state = state
         return scorer
 
@@ -139,7 +145,9 @@ class Scorer:
     def clone(self, names: Iterable[str], tuned: Tuned | None = None, head: nn.Linear | None = None) -> Self:
         """One that is not fitted, and like this one in what is not given."""
         tuned = self._state.tuned if tuned is None else tuned
-        return type(self)(names, head or self._head, self.settings, self.device, tuned)
+        return type(self)(
+            names, head or self._head, self.settings, self.device, tuned, self._state.method_state
+        )
 
     def fit(self, known: KnownImages) -> Self:
         """Gathers the statistics that the scores share, then runs each score's own `fit`."""
@@ -238,6 +246,18 @@ class Scorer:
         _, chunk = next(self._chunks(activations))
         return bool(applies(_declared(name, self._outputs(chunk, statistics, {}), self._state.tuned)))
 
+    def _placed_method_state(self) -> nn.Module | None:
+        """A copy in float64, like all that a score is given."""
+        if not (readers := [name for name in self.names if needs_state([name])]):
+            return None
+        with _naming(readers[0]):
+            module = self._state.method_state() if self._state.method_state else nn.Module()
+            if not (module.state_dict() or list(module.children())):
+                raise InputError(
+                    "It reads the state of the method that trained this network, which has none."
+                )
+        return copy_of(module).to(self.device).double().requires_grad_(False).eval()
+
     def _training_set(
         self, name: str, images: LabelledFeatures, statistics: Statistics | None
     ) -> TrainingSet:
@@ -274,6 +294,7 @@ class Scorer:
             perturbed=None if perturbed is None else perturbed.double(),
             statistics=statistics,
             fitted=fitted,
+            method_state=self._method_state,
             early=chunk["early_features"].double() if "early_features" in chunk else None,
             image=chunk["image_statistics"].double() if "image_statistics" in chunk else None,
             nudged=chunk["nudged_features"].double() if "nudged_features" in chunk else None,
@@ -299,6 +320,7 @@ def _declared(name: str, outputs: Outputs, tuned: Tuned) -> Outputs:
         image=outputs.image if "image" in needs else None,
         perturbed=outputs.perturbed if "perturbation" in needs else None,
         nudged=outputs.nudged if "nudge" in needs else None,
+        method_state=outputs.method_state if "state" in needs else None,
         kernel=outputs.kernel if "kernel" in needs else None,
     )
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, PositiveInt, field_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, NonNegativeInt, PositiveInt, field_validator
 
 from fastood.system.settings import Mark, OneOrMany, Settings, without_nulls
 
@@ -26,6 +26,7 @@ class EvalSettings(Settings):
 
     scores: Annotated[tuple[ScoreName, ...], OneOrMany, Mark.UNGROUPED] = DEFAULT_SCORES
     mirror: bool = False
+    every: NonNegativeInt | None = None
     tune: bool = False
     grid: Annotated[dict[str, Annotated[tuple[Any, ...], OneOrMany]], BeforeValidator(without_nulls)] = {}
     whole_bank: bool = False

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fastood.scores.registry import DOMAIN_KNN, EXTRA_ACTIVATIONS, KERNEL_SCORES
-from fastood.scores.scorer import KnownImages, LabelledFeatures, Scorer
+from fastood.scores.scorer import KnownImages, LabelledFeatures, MethodState, Scorer
 from fastood.scores.settings import EvalSettings
 from fastood.system.errors import InputError
 from fastood.system.terminal import note
@@ -19,11 +19,17 @@ TEST_ROWS = 7
 CERTAIN = re.compile("cannot be multiplied|must match the size|dtype|scalar type|same device")
 
 
-def try_scores(names: Iterable[str], head: nn.Linear, settings: EvalSettings, device: torch.device) -> None:
+def try_scores(
+    names: Iterable[str],
+    head: nn.Linear,
+    settings: EvalSettings,
+    device: torch.device,
+    method_state: MethodState | None,
+) -> None:
     # These fits would take seconds, and no user's code has a part in them.
     if not (names := [name for name in names if name not in (*KERNEL_SCORES, DOMAIN_KNN)]):
         return
-    scorer, classes = Scorer(names, head, settings, device), head.out_features
+    scorer, classes = Scorer(names, head, settings, device, None, method_state), head.out_features
     labels = torch.arange(max(TRAINING_ROWS, 2 * classes)) % classes
     features = torch.rand(len(labels), head.in_features, generator=torch.Generator().manual_seed(0))
     made_up = dict.fromkeys(["features", "perturbed_features", "nudged_features"], features)

@@ -13,15 +13,23 @@ from fastood.system.errors import InputError
 from fastood.system.files import FORMAT, atomic_write
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: dict[str, Any]) -> None:
+def write_tensors(
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    facts: dict[str, Any],
+    for_others: Mapping[str, str] | None = None,
+) -> None:
     """The library gives the header, and the data is written from where it lies.
 
     Its `save` would copy all twice and hold the GIL for 0.2 s a checkpoint, starving a GPU of launches.
     Its `save_file` leaves a stray file when killed, and hides a full disk's error number.
+
+    `for_others` is more metadata, for other programs.
     """
     stand_ins = {name: torch.empty(0, dtype=each.dtype) for name, each in tensors.items()}
     metadata = {"fastood": json.dumps({"format": FORMAT, **facts})}
     header, end = json.loads(safetensors.torch.save(stand_ins, metadata)[8:]), 0
+    header["__metadata__"] |= for_others or {}
     names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # So that each is aligned.
     for name in names:
         start, end = end, end + tensors[name].nbytes

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from fastood.methods import Method
+from fastood.methods.base import Method, network_passes
 from fastood.models.classifier import Classifier
 from fastood.models.fast_cnn import normalise_and_activate
 from fastood.system.registry import is_built_in
@@ -25,10 +25,8 @@ def needs_sync(classifier: Classifier, method: Method, batch_size: int, ranks: i
     may_normalise = (in_network and not classifier.frozen) or not is_built_in(type(method))
     if ranks == 1 or not may_normalise:
         return False
-    passes: list[int] = []  # Rows for each known image, in each pass through the network.
-    for view in method.views():
-        passes.append(view.rows_per_image + (passes.pop() if view.joins_previous and passes else 0))
-    return batch_size // ranks * min(passes) < FEWEST_IMAGES
+    rows_per_image = [sum(view.rows_per_image for view in views) for views in network_passes(method)]
+    return batch_size // ranks * min(rows_per_image) < FEWEST_IMAGES
 
 
 class SharedBatchNorm(TorchFunctionMode):

@@ -19,8 +19,9 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     step: int  # Steps done.
     seconds: float  # Of training so far.
-    best: dict[str, Any] = field(default_factory=dict)  # The best epoch's number and accuracy.
+    best: dict[str, Any] = field(default_factory=dict)  # The best epoch's number and figures.
     head_trained: bool = True  # Whether the loss has trained the head in the epoch of this step.
+    card: dict[str, Any] | None = None  # As in model.safetensors, for `fastood import`.
 
 
 class Checkpoints:
@@ -76,7 +77,7 @@ class Checkpoints:
         if broken := [name for name, each in checkpoint.tensors.items() if _has_diverged(name, each)]:
             raise diverged(f"{broken[0]} is not finite after step {checkpoint.step}", self.folder)
         facts = {"step": checkpoint.step, "seconds": checkpoint.seconds, "best": checkpoint.best}
-        facts["head_trained"] = checkpoint.head_trained
+        facts |= {"head_trained": checkpoint.head_trained, "card": checkpoint.card}
         path = self.folder / f"step-{checkpoint.step:010}.safetensors"
         write_tensors(path, checkpoint.tensors, facts)
         # Only now that the new one is whole.

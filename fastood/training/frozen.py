@@ -42,7 +42,6 @@ class FeatureBatches:
     def __init__(self, store: FeatureStore, sampler: Sampler) -> None:
         self.store, self.sampler, splits = store, sampler, store.splits
         self._training = self._features("training images", splits.train)
-        self._validation = self._features("validation", splits.validation)
 
     def __len__(self) -> int:
         return len(self.sampler.own_sizes)
@@ -51,13 +50,18 @@ class FeatureBatches:
         plan, splits = self.sampler.plan(number).from_step(start), self.store.splits
         columns = np.searchsorted(splits.train.indices, plan.rows[:, col.INDEX]), plan.rows[:, col.LABEL]
         positions, labels = torch.from_numpy(np.stack(columns)).to(self.store.device)
+        indices = torch.from_numpy(plan.anchors()[0])
         classes = torch.arange(len(splits.classes), device=self.store.device)
         for step, (first, last) in enumerate(pairwise(plan.bounds.tolist()), start):
             targets = (labels[first:last, None] == classes).float()
-            yield Batch(self._training[positions[first:last]], targets, self.sampler.slices(step))
+            yield Batch(
+                self._training[positions[first:last]], targets, self.sampler.slices(step), indices[first:last]
+            )
 
-    def validation_inputs(self, positions: np.ndarray, batch_size: int) -> Callable[[], Iterable[Tensor]]:
-        own = self._validation[torch.from_numpy(positions).to(self.store.device)]
+    def evaluation_inputs(
+        self, images: Subset, positions: np.ndarray, batch_size: int
+    ) -> Callable[[], Iterable[Tensor]]:
+        own = self._features("validation", images)[torch.from_numpy(positions).to(self.store.device)]
         return lambda: own.split(batch_size) if len(own) else ()
 
     def pictured(self, batch: Batch) -> Batch:

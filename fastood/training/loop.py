@@ -5,16 +5,19 @@ import math
 from collections.abc import Iterator
 from contextlib import closing
 from time import perf_counter
+from typing import Any
 
 import torch
 from rich.progress import Progress
 from torch import Tensor
 
 from fastood.data.batches import Batch, TrainingBatches
-from fastood.models.weights import as_built, as_stored
+from fastood.methods.state import load_state
+from fastood.models.weights import ModelCard, as_built, as_stored
 from fastood.recipe import Recipe
 from fastood.recipe.keys import dotted
 from fastood.runs.folder import Run
+from fastood.scores.registry import needs_state
 from fastood.system.files import write_bytes
 from fastood.system.generators import seed_generators, seeded
 from fastood.system.host import reusing_heap
@@ -27,7 +30,7 @@ from fastood.training.schedule import learning_rate
 from fastood.training.step import Stepper
 from fastood.training.stopping import OUT_OF_TIME, StopRequest, stop_for
 from fastood.training.trackers import Trackers
-from fastood.training.validation import BestEpoch, Validator
+from fastood.training.validation import BestEpoch, Validation, Validator
 from fastood.training.whitening import fit_whitening
 
 # Steps between two reads of the loss, each of which waits for the device.
@@ -42,16 +45,18 @@ class Trainer:
         stepper: Stepper,
         trackers: Trackers,
         stop: StopRequest,
+        card: ModelCard,
     ) -> None:
         self.recipe, self.run, self.ranks = recipe, Run(recipe.output), stepper.ranks
         self.batches, self.stepper, self.trackers, self.stop = batches, stepper, trackers, stop
+        self.card = card
         self.epoch_steps = -(-len(batches) // recipe.optim.accumulate)
-        self.total_steps = recipe.optim.epochs * self.epoch_steps
+        self.total_steps, self.epochs = recipe.optim.length(len(batches))
         every = recipe.checkpoint.every
         self.save_steps = (
-            max(1, round(min(every, recipe.optim.epochs) * self.epoch_steps)) if every else self.total_steps
+            max(1, round(min(every, self.epochs) * self.epoch_steps)) if every else self.total_steps
         )
-        self.validator = Validator(batches, recipe.eval.batch_size, stepper.device, self.ranks)
+        self.validator = Validator(recipe, batches, stepper)
         self.checkpoints = Checkpoints(self.run.checkpoints, recipe.checkpoint.keep)
         self.best = BestEpoch()
         self.step = 0
@@ -84,7 +89,7 @@ class Trainer:
         self.stepper.share_buffers()
         final = self.best.tensors or self._result()
         self.stepper.classifier.load_state_dict(below_prefix("model", final))
-        self.stepper.load_method_state(below_prefix("method", final))
+        load_state(self.stepper.method_state, below_prefix("method", final))
         return perf_counter() - self._origin
 
     def _stop_after_training(self, reason: int) -> None:
@@ -107,10 +112,11 @@ class Trainer:
         if start == 0:
             self.stepper.head_monitor.reset()
         with closing(self.batches.epoch(epoch, start * self.recipe.optim.accumulate)) as batches:
-            for _ in range(start, self.epoch_steps):
+            for _ in range(start, min(self.epoch_steps, self.total_steps - epoch * self.epoch_steps)):
                 began = perf_counter()
                 self._take_step(batches)
-                epoch_ends, due = self.step % self.epoch_steps == 0, self.step % self.save_steps == 0
+                epoch_ends = self.step % self.epoch_steps == 0 or self.step == self.total_steps
+                due = self.step % self.save_steps == 0
                 reading = epoch_ends or due or self.step % LOG_STEPS == 0
                 reason = self._stop_reason(reading)
                 losses = self._read_losses() if reading or reason else None
@@ -137,7 +143,7 @@ class Trainer:
             asked = perf_counter()
             batch = next(batches)
             self._waiting += perf_counter() - asked
-            if position == 0 and epoch % -(-optim.epochs // 10) == 0:
+            if position == 0 and epoch % math.ceil(self.epochs / 10) == 0:
                 self._show_inputs(batch)
             # Seeded by the batch's number, dropout and a loss's draws need no state in a checkpoint.
             number = epoch * len(self.batches) + position
@@ -179,20 +185,40 @@ class Trainer:
 
     def _end_epoch(self, epoch: int, bar: Progress) -> None:
         if self.validator.count:
-            self.stepper.share_buffers()
-            accuracy = self.validator.accuracy(self.stepper.result, self.stepper.arithmetic)
-            self.trackers.scalars({"validation/accuracy": accuracy}, self.step)
-            self.status["accuracy"] = f"val {accuracy:.3f}"
-            if self.recipe.optim.keep == "best":
-                self._keep_if_best(accuracy, epoch)
+            found = self.validator.measure(epoch, self.epochs)
+            self.trackers.scalars(
+                {f"validation/{tag}": each for tag, each in found.figures.items()}, self.step
+            )
+            self.status["accuracy"] = f"val {found.accuracy:.3f}"
+            if found.auroc is None:  # That of an earlier epoch would read as this one's.
+                self.status.pop("auroc", None)
+            else:
+                self.status["auroc"] = f"AUROC {found.auroc:.3f}"
+            if self.recipe.optim.keep != "last":
+                self._keep_if_best(found, epoch)
+            if epoch == self.epochs:
+                self._log_kept(self.best.facts or {"accuracy": found.accuracy, "auroc": found.auroc})
         if not bar.console.is_terminal:  # A log file gets no live bar.
-            note(f"Epoch {epoch}/{self.recipe.optim.epochs}  " + "  ".join(self.status.values()))
+            note(f"Epoch {epoch}/{self.epochs}  " + "  ".join(self.status.values()))
 
-    def _keep_if_best(self, accuracy: float, epoch: int) -> None:
-        if self.stepper.head_monitor.trained:
-            self.best.offer(self._result(), accuracy, epoch)
-        else:  # The features have moved on without the head, so the accuracy says nothing of them.
+    def _keep_if_best(self, found: Validation, epoch: int) -> None:
+        facts: dict[str, Any] = {"epoch": epoch, "accuracy": found.accuracy}
+        figure, head_trained, reads_head = "accuracy", self.stepper.head_monitor.trained, True
+        if self.recipe.optim.keep == "auroc":
+            figure, score = "auroc", self.validator.scores[0]
+            facts |= {"auroc": found.auroc, "score": score, "head_trained": head_trained}
+            reads_head = not needs_state([score])
+        # Only the last epoch says whether the head is fitted afterwards, so the kept one must be like it.
+        if head_trained != self.best.facts.get("head_trained", True):
             self.best = BestEpoch()
+        # Where the features have moved on without the head, what is read from it says nothing of them.
+        if facts[figure] is not None and (head_trained or not reads_head):
+            self.best.offer(self._result(), facts, figure)
+
+    def _log_kept(self, facts: dict[str, Any]) -> None:
+        """The curves end with the last epoch, which may not be the one that is kept."""
+        names = [name for name in ("accuracy", "auroc") if facts.get(name) is not None]
+        self.trackers.scalars({f"final/validation_{name}": facts[name] for name in names}, self.step)
 
     def _result(self) -> dict[str, Tensor]:
         model, method = self.stepper.result.state_dict(), self.stepper.method_state.state_dict()
@@ -203,7 +229,9 @@ class Trainer:
         tensors = as_stored(self.stepper.classifier, tensors)
         seconds = perf_counter() - self._origin
         head_trained = self.stepper.head_monitor.trained
-        self.checkpoints.save(Checkpoint(tensors, self.step, seconds, self.best.facts, head_trained))
+        self.checkpoints.save(
+            Checkpoint(tensors, self.step, seconds, self.best.facts, head_trained, self.card.to_json())
+        )
 
     def _show_inputs(self, batch: Batch) -> None:
         if self.ranks.first:

@@ -1,13 +1,13 @@
 """A batch's loss terms."""
 
 from contextlib import nullcontext
-from typing import Any
+from itertools import accumulate
 
 import torch
 from torch import Tensor, nn
 
-from fastood.data.views import view_names
-from fastood.methods.base import Forward, Method
+from fastood.methods.base import Forward, Method, network_passes
+from fastood.methods.state import state_module
 from fastood.models.classifier import Classifier
 from fastood.system.errors import InputError
 from fastood.training.arithmetic import Arithmetic
@@ -28,24 +28,34 @@ class Objective(nn.Module):
         arithmetic: Arithmetic = Arithmetic(),  # noqa: B008 (frozen)
         label_smoothing: float = 0.0,
         share_batch_norm: bool = False,
+        counts: dict[str, int] | None = None,
     ) -> None:
+        """`counts` are as in `Forward`."""
         super().__init__()
         self.classifier, self.loss, self.name = classifier, method.loss, method.name
-        self.method = _module_of(method.state(classifier.head.out_features, classifier.head.in_features))
+        self.method = state_module(method.state(classifier.head.out_features, classifier.head.in_features))
         self.arithmetic, self.label_smoothing = arithmetic, label_smoothing
-        self.share_batch_norm = share_batch_norm
+        self.share_batch_norm, self.counts = share_batch_norm, counts or {}
         self.fuses = not (share_batch_norm or runs_user_code(classifier))
-        views = method.views()
-        self.joins_previous = {
-            name: view.joins_previous for name, view in zip(view_names(views), views, strict=True)
-        }
+        # The positions of the views that begin a pass, other than the first.
+        self.first_views = list(accumulate(map(len, network_passes(method))))[:-1]
         self.compiled: Compiled | None = None
 
     def forward(
-        self, images: Tensor, targets: Tensor, views: dict[str, slice], compiled: bool = False
+        self,
+        images: Tensor,
+        targets: Tensor,
+        views: dict[str, slice],
+        compiled: bool = False,
+        indices: Tensor | None = None,
     ) -> dict[str, Tensor]:
         bounds = tuple((name, rows.start, rows.stop) for name, rows in views.items())
-        terms = (self.compiled if compiled and self.compiled else self.terms)(images, targets, bounds)
+        was_training = self.classifier.training
+        terms = (self.compiled if compiled and self.compiled else self.terms)(
+            images, targets, bounds, indices
+        )
+        if self.classifier.training != was_training:  # A loss that runs the network may have switched it.
+            self.classifier.train(was_training)
         if not isinstance(terms, dict) or not terms or not all(map(_is_scalar, terms.values())):
             raise InputError(
                 f"The loss of {self.name} must be a dictionary of terms, each a tensor of one value, "
@@ -53,8 +63,13 @@ class Objective(nn.Module):
             )
         return terms
 
-    def terms(self, images: Tensor, targets: Tensor, views: Bounds) -> dict[str, Tensor]:
-        cuts = [start for name, start, _ in views[1:] if not self.joins_previous[name]]
+    def terms(
+        self, images: Tensor, targets: Tensor, views: Bounds, indices: Tensor | None
+    ) -> dict[str, Tensor]:
+        def by_view(rows: Tensor) -> dict[str, Tensor]:
+            return {name: rows[start:stop] for name, start, stop in views}
+
+        cuts = [views[at][1] for at in self.first_views]
         with SharedBatchNorm() if self.share_batch_norm else nullcontext():
             with self.arithmetic.applied(images.device, self.fuses):
                 passes = [self.classifier.features(part).float() for part in images.tensor_split(cuts)]
@@ -63,28 +78,18 @@ class Objective(nn.Module):
                 targets = targets * (1 - self.label_smoothing) + self.label_smoothing / targets.shape[1]
             return self.loss(
                 Forward(
-                    logits={name: logits[start:stop] for name, start, stop in views},
-                    features={name: features[start:stop] for name, start, stop in views},
-                    targets={name: targets[start:stop] for name, start, stop in views},
+                    logits=by_view(logits),
+                    features=by_view(features),
+                    targets=by_view(targets),
                     head=self.classifier.head,
                     state=self.method,
+                    network=self.classifier,
+                    indices={} if indices is None else by_view(indices),
+                    counts=self.counts,
+                    _images=by_view(images) if images.ndim == 4 else None,
                 )
             )
 
 
 def _is_scalar(term: object) -> bool:
     return isinstance(term, Tensor) and term.ndim == 0
-
-
-def _module_of(state: dict[str, Any]) -> nn.Module:
-    if not isinstance(state, dict) or not all(
-        isinstance(each, Tensor | nn.Module) for each in state.values()
-    ):
-        raise InputError("A method's state() must return a dictionary of parameters, tensors and modules.")
-    module = nn.Module()
-    for name, value in state.items():
-        if isinstance(value, nn.Parameter | nn.Module):
-            setattr(module, name, value)
-        else:
-            module.register_buffer(name, value)
-    return module

@@ -1,11 +1,16 @@
 """The optimiser: its groups of parameters, its update, and its part of a checkpoint."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fastood.models.blocks import depths
+from fastood.models.classifier import Classifier
 from fastood.recipe.training import OptimSettings
 from fastood.training.muon import Muon
 
@@ -13,25 +18,27 @@ from fastood.training.muon import Muon
 SAVED_AS = {"momentum_buffer": "momentum", "exp_avg": "exp_avg", "exp_avg_sq": "exp_avg_sq", "step": "step"}
 MOMENTUM_BESIDE_MUON = 0.85  # SGD's, as in airbench.
 
+Groups = list[dict[str, Any]]
+
 
 class Optimizer:
-    """`parameters` are named as in a checkpoint: `backbone.*`, `head.*` and `method.*`."""
+    """Its parameters are named as in a checkpoint: `backbone.*`, `head.*` and `method.*`."""
 
     def __init__(
-        self, parameters: dict[str, nn.Parameter], settings: OptimSettings, bfloat16: bool = False
+        self, classifier: Classifier, method_state: nn.Module, settings: OptimSettings, bfloat16: bool = False
     ) -> None:
         """With `bfloat16`, Muon's products are taken in that."""
-        self.parameters = {name: each for name, each in parameters.items() if each.requires_grad}
+        named = *classifier.named_parameters(), *method_state.named_parameters("method")
+        self.parameters = {name: each for name, each in named if each.requires_grad}
         self.clip_norm = settings.clip_norm
         matrices = {
             name: each for name, each in self.parameters.items() if _is_for_muon(name, each, settings)
         }
         others = {name: each for name, each in self.parameters.items() if name not in matrices}
-        self._parts = [_for_others(others, settings)] if others else []
+        grouped = partial(_groups, classifier.backbone, settings)
+        self._parts = [_for_others(partial(grouped, others), settings)] if others else []
         if matrices:
-            self._parts.append(
-                Muon(_groups(matrices, settings), settings.momentum, settings.nesterov, bfloat16)
-            )
+            self._parts.append(Muon(grouped(matrices, 1), settings.momentum, settings.nesterov, bfloat16))
         self._states = {
             each: part.state
             for part in self._parts
@@ -76,19 +83,20 @@ def _is_for_muon(name: str, parameter: Tensor, settings: OptimSettings) -> bool:
     return settings.name == "muon" and is_matrix and bool(parameter.any())
 
 
-def _for_others(parameters: dict[str, nn.Parameter], settings: OptimSettings) -> torch.optim.Optimizer:
+def _for_others(groups_at: Callable[[float], Groups], settings: OptimSettings) -> torch.optim.Optimizer:
+    """`groups_at` takes the parameters' rate, as a multiple of optim.lr."""
     if settings.sgd_lr:
-        groups = _groups(parameters, settings, settings.sgd_lr / settings.lr)
+        groups = groups_at(settings.sgd_lr / settings.lr)
         for group in groups:  # The rates lie thousands of times apart, and one decay must suit both.
             group["weight_decay"] /= group["lr_scale"] * settings.lr or 1
         return _sgd(groups, MOMENTUM_BESIDE_MUON, nesterov=True)
     if settings.name == "sgd":
-        return _sgd(_groups(parameters, settings), settings.momentum, settings.nesterov)
-    groups = _groups(parameters, settings, settings.adamw_lr / settings.lr if settings.name == "muon" else 1)
+        return _sgd(groups_at(1), settings.momentum, settings.nesterov)
+    groups = groups_at(settings.adamw_lr / settings.lr if settings.name == "muon" else 1)
     return torch.optim.AdamW(groups, settings.lr, (settings.momentum, settings.beta2), fused=True)
 
 
-def _sgd(groups: list[dict[str, Any]], momentum: float, nesterov: bool) -> torch.optim.Optimizer:
+def _sgd(groups: Groups, momentum: float, nesterov: bool) -> torch.optim.Optimizer:
     sgd = torch.optim.SGD(groups, momentum=momentum, nesterov=nesterov, fused=True)
     # The fused update fails on a parameter whose first gradient comes later than the others'.
     for group in groups if momentum else ():
@@ -98,14 +106,21 @@ def _sgd(groups: list[dict[str, Any]], momentum: float, nesterov: bool) -> torch
 
 
 def _groups(
-    parameters: dict[str, nn.Parameter], settings: OptimSettings, lr_scale: float = 1
-) -> list[dict[str, Any]]:
+    backbone: nn.Module, settings: OptimSettings, parameters: dict[str, nn.Parameter], lr_scale: float
+) -> Groups:
+    depth = depths(backbone) if settings.layer_decay else {}
+    # timm's networks name their class token and position embedding.
+    exempt: Iterable[str] = getattr(backbone, "no_weight_decay", tuple)()
     members = defaultdict(list)
     for name, parameter in parameters.items():
-        scale = lr_scale * (settings.backbone_lr_scale if name.startswith("backbone.") else 1.0)
-        if settings.head_lr and name.startswith("head."):
+        scale, is_plain = lr_scale, parameter.ndim > 1 and not name.endswith(".bias")
+        if name.startswith("backbone."):
+            own_name = name.removeprefix("backbone.")
+            scale *= settings.backbone_lr_scale * (settings.layer_decay or 1) ** depth.get(own_name, 0)
+            is_plain = is_plain and not any(fnmatchcase(own_name, pattern) for pattern in exempt)
+        elif settings.head_lr and name.startswith("head."):
             scale = settings.head_lr / settings.lr
-        decays = settings.decay_norms_and_biases or (parameter.ndim > 1 and not name.endswith(".bias"))
+        decays = settings.decay_norms_and_biases or is_plain
         members[scale, settings.weight_decay if decays else 0.0].append(parameter)
     return [
         {"params": own, "lr_scale": scale, "weight_decay": decay} for (scale, decay), own in members.items()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fastood.data.batches import Batch
 from fastood.methods import Method
+from fastood.methods.state import load_state
 from fastood.models.building import check_trainable
 from fastood.models.classifier import Classifier
 from fastood.recipe.training import OptimSettings, RuntimeSettings
@@ -41,8 +42,9 @@ class Stepper:
         runtime: RuntimeSettings,
         accelerator: Accelerator,
         batches: int = 0,
+        counts: dict[str, int] | None = None,
     ) -> None:
-        """`batches` are those of the whole run."""
+        """`batches` are those of the whole run. `counts` are as in `Forward`."""
         check_trainable(classifier)
         self.accelerator, self.device = accelerator, accelerator.device
         self.ranks = Ranks(accelerator.process_index, accelerator.num_processes)
@@ -50,26 +52,24 @@ class Stepper:
         on_gpu, alone = self.device.type == "cuda", self.ranks.size == 1
         self.arithmetic = Arithmetic.chosen(runtime.precision, self.device)
         shared = runtime.sync_batch_norm and not alone
-        objective = Objective(self.classifier, method, self.arithmetic, optim.label_smoothing, shared)
+        objective = Objective(self.classifier, method, self.arithmetic, optim.label_smoothing, shared, counts)
         self.method_state = objective.method.to(self.device)
+        self._is_plug_in = not is_built_in(type(method))
         self.head_monitor = HeadMonitor(self.classifier, method)
         # By default not across processes, where DDP's hooks cut the graph into pieces.
         wanted = alone if runtime.cuda_graphs is None else runtime.cuda_graphs
         # A replay overwrites the last one's gradients, so none can be accumulated.
         graphs = on_gpu and wanted and optim.accumulate == 1
         # Others' code may branch or keep count in Python, which only the compiler would notice.
-        ours = classifier.replayable and is_built_in(type(method)) and not runs_user_code(classifier)
+        ours = classifier.replayable and not self._is_plug_in and not runs_user_code(classifier)
         whole = graphs and alone and ours
         self.replays = Replays(self.device) if whole else None
         self.compiled = None
         if on_gpu and batches >= WORTH_COMPILING if runtime.compile is None else runtime.compile:
             self.compiled = objective.compiled = Compiled(objective.terms, graphs and not whole)
-        parameters = dict(self.classifier.named_parameters()) | dict(
-            self.method_state.named_parameters("method")
-        )
-        self.optimizer = Optimizer(parameters, optim, self.arithmetic.bfloat16)
+        self.optimizer = Optimizer(self.classifier, self.method_state, optim, self.arithmetic.bfloat16)
         if accelerator.ddp_handler:  # A user's code may skip a parameter; looking for one slows each step.
-            may_skip = classifier.may_skip_layers or not is_built_in(type(method))
+            may_skip = classifier.may_skip_layers or self._is_plug_in
             accelerator.ddp_handler.find_unused_parameters = may_skip
         with ignoring_warnings("`broadcast_buffers` is deprecated"):  # Its successor is not in torch 2.11.
             self.objective = accelerator.prepare_model(objective, device_placement=False)
@@ -85,7 +85,10 @@ class Stepper:
         self, batch: Batch, usual_size: bool = True, weight: float = 1.0, last: bool = True
     ) -> tuple[list[str], Tensor]:
         """Gives the terms' names and values. `weight` is the batch's share of the step, times the ranks."""
-        passes = partial(self._passes, batch.views, usual_size, weight, last)
+        indices = None
+        if self._is_plug_in and batch.indices is not None:  # No built-in loss reads them.
+            indices = batch.indices.to(self.device, non_blocking=True)
+        passes = partial(self._passes, batch.views, indices, usual_size, weight, last)
         if not self.replays:
             with self.head_monitor.watching():
                 return passes(batch.images, batch.targets)
@@ -96,6 +99,7 @@ class Stepper:
     def _passes(
         self,
         views: dict[str, slice],
+        indices: Tensor | None,
         usual_size: bool,
         weight: float,
         last: bool,
@@ -110,7 +114,7 @@ class Stepper:
                 context.enter_context(compiled.step(tuple(images.shape)))
             if not last:
                 context.enter_context(self.accelerator.no_sync(self.objective))
-            named = self.objective(images, targets, views, compiled is not None)
+            named = self.objective(images, targets, views, compiled is not None, indices)
             terms = torch.stack(list(named.values())) * weight
             terms.sum().backward()
         self.ranks.copy_from_first(self.method_state.buffers())  # The loss may read them at any step.
@@ -148,7 +152,7 @@ class Stepper:
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         try:
-            self.load_method_state(below_prefix("method", tensors))
+            load_state(self.method_state, below_prefix("method", tensors))
             for prefix, module in self._modules().items():
                 module.load_state_dict(below_prefix(prefix, tensors))
         except RuntimeError as error:
@@ -158,13 +162,6 @@ class Stepper:
                 "Restore their code, or choose another output."
             ) from None
         self.optimizer.restore(tensors)
-
-    def load_method_state(self, tensors: dict[str, Tensor]) -> None:
-        """A buffer takes its saved shape, since a queue of features grows."""
-        for name, buffer in self.method_state.named_buffers():
-            if name in tensors and buffer.shape != tensors[name].shape:
-                buffer.data = buffer.new_empty(tensors[name].shape)
-        self.method_state.load_state_dict(tensors)
 
     def _modules(self) -> dict[str, torch.nn.Module]:
         average = {"average": self.average.classifier} if self.average else {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
@@ -9,8 +10,10 @@ from accelerate import Accelerator
 from accelerate.tracking import GeneralTracker, filter_trackers
 from accelerate.utils import LoggerType
 from PIL import Image
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
+from fastood.evaluation.metrics import ID
 from fastood.runs.metrics import Metrics
 from fastood.system.errors import InputError, suggestion
 from fastood.system.user_code import import_callable
@@ -66,20 +69,22 @@ class Trackers:
         self.tensorboard = tensorboard
         # Purging hides what a killed run logged after its last checkpoint.
         self._writer = SummaryWriter(str(tensorboard), purge_step=steps_done + 1, flush_secs=10)
+        plain = {key: each if isinstance(each, int | float) else str(each) for key, each in settings.items()}
+        # `add_hparams` would make a second run of them, apart from the curves.
+        given = {key: each for key, each in plain.items() if not key.startswith(("output", "checkpoint."))}
+        self._writer._get_file_writer().add_summary(hparams_pb(given, trial_id=str(settings.get("output"))))
         if self._others:
             self._accelerator.log_with = self._others
             self._accelerator.project_configuration.set_directories(str(self._folder))
-            flat = {
-                key: each if isinstance(each, int | float) else str(each) for key, each in settings.items()
-            }
-            self._accelerator.init_trackers(PROJECT, flat)
+            self._accelerator.init_trackers(PROJECT, plain)
 
     @_naming_the_folder
     def scalars(self, values: Mapping[str, float], step: int) -> None:
         if self._writer:
             for tag, value in values.items():
                 self._writer.add_scalar(tag, value, step)
-            self._accelerator.log(dict(values), step)
+            # MLflow allows no `+` in a name.
+            self._accelerator.log({tag.replace("+", "_"): value for tag, value in values.items()}, step)
 
     @_naming_the_folder
     def inputs(self, grid: Image.Image, step: int) -> None:
@@ -87,13 +92,19 @@ class Trackers:
             self._writer.add_image("inputs", np.array(grid), step, dataformats="HWC")
 
     def results(self, content: Mapping[str, Any], step: int) -> None:
-        """For the other trackers, whose tables compare runs. `+` is not allowed in MLflow's names."""
+        """The test figures, which nothing has seen before the end."""
         metrics = Metrics.of(content)
-        aurocs = {
-            f"test/auroc/{row.score.replace('+', '_')}/{row.known}_vs_{row.novel}": row.auroc
-            for row in metrics.rows
-        }
-        self._accelerator.log({"test/accuracy": metrics.accuracy, **aurocs}, step)
+        figures = {"test/accuracy": metrics.accuracy}
+        for (score, (known, novel)), row in metrics.detections.items():
+            for metric in ("auroc", "fpr95"):
+                figures[f"test/{metric}/{score}/{known}_vs_{novel}"] = row.figure(metric)
+        # TensorBoard's table of runs opens with the first five tags by name, which are those of `final/`.
+        figures["final/test_accuracy"] = metrics.accuracy
+        score = metrics.detector.score if metrics.detector.score in metrics.scores else metrics.scores[0]
+        if rows := [metrics.detections[score, (ID, name)] for name in metrics.novel_sets]:
+            figures["final/test_auroc"] = fmean(row.auroc for row in rows)
+            figures["final/test_fpr95"] = fmean(row.fpr95 for row in rows)
+        self.scalars(figures, step)
 
     @_naming_the_folder
     def score_histograms(self, table: Mapping[str, np.ndarray], scores: Iterable[str], step: int) -> None:

@@ -46,8 +46,13 @@ class Workbench:
         self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks(), epochs=1)
         check_input_sizes(self._classifier, self.batches.sampler.input_sizes.shapes, splits.input_shape)
         self._method = measured_method(recipe, splits, self._classifier, sources)
-        settings, total = (recipe.optim, recipe.runtime), len(self.batches) * recipe.optim.epochs
-        self.stepper = Stepper(self._classifier, self._method, *settings, accelerator, total)
+        settings, total = (
+            (recipe.optim, recipe.runtime),
+            len(self.batches) * recipe.optim.length(len(self.batches))[1],
+        )
+        self.stepper = Stepper(
+            self._classifier, self._method, *settings, accelerator, total, self.batches.sampler.counts
+        )
         # It must not refer to `self`, or its decoding threads would outlive this object.
         self._stream = (batch for epoch in map(self.batches.epoch, count()) for batch in epoch)
         self._cached = next(self._stream)
@@ -72,7 +77,9 @@ class Workbench:
         """The ceiling under other `runtime` keys."""
         runtime = self.recipe.runtime.model_copy(update=changes)
         network, accelerator = copy_of(self._classifier), self.stepper.accelerator
-        stepper = Stepper(network, self._method, self.recipe.optim, runtime, accelerator)
+        stepper = Stepper(
+            network, self._method, self.recipe.optim, runtime, accelerator, 0, self.batches.sampler.counts
+        )
         return partial(self._train_on, self._cached, stepper)
 
     def _train_on(self, batch: Batch, stepper: Stepper | None = None) -> int:

@@ -10,25 +10,36 @@ from torch import nn
 
 from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
-from fastood.models.building import split_at_head
+from fastood.data.splits import Splits
+from fastood.evaluation.store import FeatureStore
+from fastood.models.building import NoLinearHead, split_at_head
+from fastood.models.classifier import Classifier
+from fastood.models.scaled_heads import HeadInput, may_classify, split_at_scaled_head, with_blank_head
 from fastood.models.weights import load_model
 from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.reading import apply_overrides
 from fastood.recipe.schema import Recipe, import_plugins, used_scores
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
-from fastood.runs.plugins import load_scores
+from fastood.runs.plugins import load_scores, method_state
 from fastood.system.errors import InputError, TrainingError, listing
 from fastood.system.host import best_device, tuned_for_speed
 from fastood.system.ranks import Ranks
 from fastood.system.settings import Mark
 from fastood.system.terminal import note
+from fastood.training.head import fit_linear_probe
 from fastood.workflows.class_names import output_names
 from fastood.workflows.finish import check_evaluable, evaluate_into
 from fastood.workflows.importing import network_like, save_imported
 from fastood.workflows.kept_thresholds import calibrated_overrides
 from fastood.workflows.resolving import resolved
 from fastood.workflows.start import card_for, open_splits
+
+DISTANCE_SCORES = "knn", "mahalanobis", "mahalanobis_norm", "rmds", "rmds_norm"  # They read no logit.
+NO_HEAD = (
+    "The model's output must be that of one nn.Linear or of a cosine head, with no softmax after it and no "
+    "second head beside it. If its outputs are features, pass encoder=True."
+)
 
 
 def evaluate(
@@ -38,16 +49,38 @@ def evaluate(
     device: str | torch.device | None = None,
     *,
     save: bool = False,
+    encoder: bool | None = None,
 ) -> dict[str, Any]:
-    """The metrics of any module from normalised images to logits whose last layer is an `nn.Linear`.
+    """Evaluate a network that was trained elsewhere. The module is left as it is.
 
-    `recipe` gives the data, its normalisation and the scores. `classes` names the logits, in order; by
-    default they follow `Loader.classes`. Returns what metrics.json holds. With `save` it writes a run to
-    `recipe.output`, for which `model.name` or `model.factory` must build the same network.
+    Args:
+        model: A module from normalised images to logits, from a linear or a cosine head, or to features.
+        recipe: Gives the data, its normalisation and the scores.
+        classes: The names of the logits, in order. By default they follow `Loader.classes`.
+        device: By default a GPU, if there is one.
+        save: Write a run to `recipe.output`. `model.name` or `model.factory` must build the same network.
+        encoder: Whether `model` gives features, on which a linear probe is then fitted to `data.train`.
+            By default that is taken to be so where its outputs cannot be logits.
+
+    Returns:
+        What metrics.json holds.
+
+    Example:
+        >>> metrics = fastood.evaluate(network, fastood.Recipe.from_yaml("recipe.yaml"))
     """
     recipe, device = resolved(recipe), best_device(device)
     splits = open_splits(recipe, imported=True)
-    classifier = split_at_head(model, None, splits.input_shape)
+    if encoder and classes:
+        raise InputError("`classes` names logits, and an encoder has none. Leave it out.")
+    classifier = None if encoder else _with_own_head(model, recipe, splits, bool(classes) or encoder is False)
+    if save and (classifier is None or isinstance(classifier.backbone, HeadInput)):
+        raise InputError(
+            "A saved run needs a network whose last layer is a plain nn.Linear. Leave `save` out."
+        )
+    guessed_order = classifier is not None and not classes
+    if classifier is None:
+        with torch.inference_mode(False), torch.enable_grad():  # Or the probe would stay at zero.
+            classifier, classes = _with_linear_probe(model, recipe, splits, device), splits.classes
     names = output_names(splits, classifier.head.out_features, classes, "`classes`")
     if save:
         network = network_like(model, classifier, card_for(recipe, names, splits.preprocessing))
@@ -63,8 +96,43 @@ def evaluate(
         Sources(device),
         warnings,
         foreign=True,
-        guessed_order=not classes,
+        guessed_order=guessed_order,
     )
+
+
+def _with_own_head(model: nn.Module, recipe: Recipe, splits: Splits, gives_logits: bool) -> Classifier | None:
+    """None for an encoder."""
+    shape, classes = splits.input_shape, len(splits.classes)
+    try:
+        classifier = split_at_head(model, None, shape)
+    except NoLinearHead:
+        if (scaled := split_at_scaled_head(model, shape)) is None:
+            if gives_logits or may_classify(model, classes, shape):
+                raise NoLinearHead(NO_HEAD) from None
+            return None
+        classifier = scaled
+    try:
+        if not gives_logits:
+            output_names(splits, classifier.head.out_features, None, "`classes`")
+    except InputError as error:  # Its last layer may be a projection, or a head for other classes.
+        if not set(recipe.eval.scores) <= set(DISTANCE_SCORES):
+            raise InputError(f"{error} If its outputs are features, pass encoder=True.") from None
+        return None
+    return classifier
+
+
+def _with_linear_probe(
+    encoder: nn.Module, recipe: Recipe, splits: Splits, device: torch.device
+) -> Classifier:
+    if not len(splits.train):
+        raise InputError("The model gives features, which are judged by the training images. Set data.train.")
+    classifier = with_blank_head(encoder, len(splits.classes), splits.input_shape).to(device)
+    note(
+        f"The model's {classifier.head.in_features:,} outputs are taken as features, and get a linear probe."
+    )
+    store = FeatureStore(classifier, splits, recipe.eval.batch_size, Sources(device), Ranks(), None)
+    fit_linear_probe(store, recipe.seed)
+    return classifier
 
 
 def evaluate_runs(
@@ -137,7 +205,10 @@ def _evaluate_run(
             output_names(splits, len(card.classes), card.classes, f"The network of {run.folder}")
         else:
             _check_same_training_data(record["data"], fingerprints)
-        check_evaluable(recipe, splits, classifier, sources.device)
+            if recipe.optim.keep == "auroc":
+                _check_unseen(record["data"], fingerprints)
+        state = method_state(run, classifier.head, used_scores(recipe))
+        check_evaluable(recipe, splits, classifier, sources.device, method_state=state)
         warnings = data_warnings(splits)
         warnings = [*record.get("warnings", []), *warnings, *_other_test_files(record["data"], fingerprints)]
         changes = _detector_changes(run, recipe)
@@ -169,6 +240,12 @@ def _check_same_training_data(then: dict[str, str], now: dict[str, str]) -> None
         raise InputError(
             "This run was trained on all of data.train, so it needs data.val. Name a file for that."
         )
+
+
+def _check_unseen(then: dict[str, str], now: dict[str, str]) -> None:
+    choosers = {each for key, each in then.items() if key.startswith("data.val_ood.")}
+    if seen := [key for key, each in now.items() if key.startswith("data.ood.") and each in choosers]:
+        raise InputError(f"{seen[0]} chose this run's epoch, so it is no test of it. Leave it out.")
 
 
 def _other_test_files(then: dict[str, str], now: dict[str, str]) -> list[str]:

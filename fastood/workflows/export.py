@@ -69,7 +69,7 @@ def export(detector: Detector, path: Path, int8: bool) -> dict[str, Any]:
 
 def _check_exportable(detector: Detector, path: Path) -> None:
     if path.suffix.lower() != ".onnx":
-        raise InputError(f"{path} should end in .onnx.")
+        raise InputError(f"{path} should end in .onnx, or in .safetensors for the weights alone.")
     if detector.thresholds.upper is None:
         raise InputError(f"This run gives no verdicts to export. {detector.thresholds.advice}")
     for gate in detector.gates:

@@ -17,6 +17,7 @@ from fastood.recipe.schema import used_scores
 from fastood.reporting.page import write_run_page
 from fastood.runs.folder import Run
 from fastood.scores.registry import extra_activations
+from fastood.scores.scorer import MethodState
 from fastood.scores.trial import try_scores
 from fastood.system.errors import InputError
 from fastood.system.ranks import Ranks
@@ -32,14 +33,19 @@ Log = Callable[[dict[str, np.ndarray], dict[str, Any]], None]
 
 
 def check_evaluable(
-    recipe: Recipe, splits: Splits, classifier: Classifier, device: torch.device, ranks: Ranks = ONE_PROCESS
+    recipe: Recipe,
+    splits: Splits,
+    classifier: Classifier,
+    device: torch.device,
+    ranks: Ranks = ONE_PROCESS,
+    method_state: MethodState | None = None,
 ) -> None:
     """Refuses now what would fail after the work."""
     names = used_scores(recipe)
     splits.files.verify(ranks)
     splits.find_copies()
     check_images_suffice(splits, names, recipe.eval)
-    try_scores(names, classifier.head, recipe.eval, device)
+    try_scores(names, classifier.head, recipe.eval, device, method_state)
     if "early_features" in extra_activations(names):
         check_early_features(classifier, splits.input_shape)
 

@@ -11,13 +11,14 @@ from accelerate import Accelerator
 
 from fastood.data.batches import TrainingBatches
 from fastood.data.files import DataFiles
-from fastood.data.sampler import Sampler
+from fastood.data.sampler import TRAINER_BATCHING, Sampler
 from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.data.views import needs_outliers, view_names
 from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
+from fastood.methods.state import state_module
 from fastood.models.classifier import Classifier
 from fastood.models.weights import save_model
 from fastood.recipe import Recipe
@@ -77,7 +78,9 @@ def fit_with(
         others = find_trackers(recipe.runtime.trackers, run.trackers)
         network = starting_network(recipe, splits)
         classifier, sources = network.classifier, sources or Sources(device)
-        check_evaluable(recipe, splits, classifier, device, ranks)
+        check_evaluable(
+            recipe, splits, classifier, device, ranks, partial(_untrained_state, recipe, classifier)
+        )
         method = measured_method(recipe, splits, classifier, sources)
         recipe = _with_sync_batch_norm(recipe, splits, classifier, ranks)
         batches, stepper = _training_parts(recipe, splits, classifier, method, sources, accelerator, ranks)
@@ -89,7 +92,9 @@ def fit_with(
         warnings = network.warnings + data_warnings(splits)
         _announce(splits, device, ranks, warnings)
         trackers = held.enter_context(closing(Trackers(accelerator, others, run.trackers)))
-        steps = _train(Trainer(recipe, batches(), stepper, trackers, stop), network, method, sources)
+        steps = _train(
+            Trainer(recipe, batches(), stepper, trackers, stop, network.card), network, method, sources
+        )
         del batches, stepper
         accelerator.free_memory()  # Evaluation sizes its batches by what is free.
 
@@ -108,8 +113,21 @@ def check_same_run(recipe: Recipe) -> None:
 
 
 def _check_validation(recipe: Recipe, splits: Splits) -> None:
-    if recipe.optim.keep == "best" and not len(splits.validation):
-        raise InputError("optim.keep=best needs validation images. Raise data.val_fraction.")
+    keep = recipe.optim.keep
+    if keep != "last" and not len(splits.validation):
+        raise InputError(f"optim.keep={keep} needs validation images. Raise data.val_fraction.")
+    if keep == "auroc" and not splits.val_ood:
+        raise InputError(
+            "optim.keep=auroc needs novel images that are in no test set. Name some: "
+            "data.val_ood.NAME=FILE.beton"
+        )
+    if keep == "auroc" and recipe.eval.every == 0:
+        raise InputError("optim.keep=auroc needs the measurements that eval.every=0 turns off. Raise that.")
+
+
+def _untrained_state(recipe: Recipe, classifier: Classifier) -> torch.nn.Module:
+    with torch.random.fork_rng(devices=[]):  # The run's own must not depend on the scores.
+        return state_module(recipe.method.state(classifier.head.out_features, classifier.head.in_features))
 
 
 def _with_sync_batch_norm(recipe: Recipe, splits: Splits, classifier: Classifier, ranks: Ranks) -> Recipe:
@@ -168,14 +186,17 @@ def _training_parts(
     """The batches are put off, since a frozen backbone's features go into the run's folder."""
     views, batch_size = list(method.views()), recipe.optim.batch_size
     if not trains_on_features(recipe):
-        batches = TrainingBatches(splits, views, batch_size, sources, ranks, epochs=recipe.optim.epochs)
+        epoch_batches = len(TRAINER_BATCHING.bounds(len(splits.train), batch_size, ranks.size)) - 1
+        steps, epochs = recipe.optim.length(epoch_batches)
+        batches = TrainingBatches(splits, views, batch_size, sources, ranks, epochs=epochs)
         check_input_sizes(classifier, batches.sampler.input_sizes.shapes, splits.input_shape)
-        total = len(batches) * recipe.optim.epochs
-        return lambda: batches, Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator, total)
+        total, counts = min(steps * recipe.optim.accumulate, epochs * epoch_batches), batches.sampler.counts
+        stepper = Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator, total, counts)
+        return lambda: batches, stepper
     sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)
     store = scoring_store(without_mirror(recipe), splits, classifier, sources, ranks, Run(recipe.output))
     runtime = recipe.runtime.model_copy(update={"compile": False})  # It would take longer than the training.
-    stepper = Stepper(head_of(classifier), method, recipe.optim, runtime, accelerator)
+    stepper = Stepper(head_of(classifier), method, recipe.optim, runtime, accelerator, 0, sampler.counts)
     return partial(FeatureBatches, store, sampler), stepper
 
 
@@ -211,9 +232,11 @@ def _train(trainer: Trainer, network: StartingNetwork, method: Method, sources: 
     seconds = trainer.train()
     recipe, run, stepper = trainer.recipe, trainer.run, trainer.stepper
     if best := trainer.best.facts:
-        note(f"Keeping epoch {best['epoch']}, whose validation accuracy is {best['accuracy']:.3f}.")
+        figure = "auroc" if "auroc" in best else "accuracy"
+        name = f"AUROC with {best['score']}" if "auroc" in best else "accuracy"
+        note(f"Keeping epoch {best['epoch']}, whose validation {name} is {best[figure]:.3f}.")
     if not stepper.head_monitor.trained:
-        note("The loss does not train the head, so the head is fitted to the last epoch's features.")
+        note("The loss does not train the head, so the head is fitted to the final features.")
         splits = trainer.batches.sampler.splits
         store = FeatureStore(network.classifier, splits, recipe.eval.batch_size, sources, trainer.ranks, None)
         fit_linear_probe(store, recipe.seed)

@@ -27,7 +27,7 @@ from fastood.system.errors import InputError, listing
 from fastood.system.host import best_device, tuned_for_speed
 from fastood.system.names import canonical
 from fastood.system.ranks import Ranks
-from fastood.system.tensor_files import raw_bytes
+from fastood.system.tensor_files import below_prefix, raw_bytes, read_tensors
 from fastood.system.terminal import note
 from fastood.workflows.class_names import output_names
 from fastood.workflows.finish import check_evaluable, evaluate_into, finished_metrics
@@ -81,10 +81,7 @@ def import_checkpoint(
     if recipe.model.zero_shot:  # Whatever network the recipe trains otherwise.
         recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update={"name": source})})
     recipe = resolved(recipe, source)
-    home = Run(Path(source).parent)
-    splits = open_splits(
-        recipe, imported=True, source=home if Path(source) == home.model_file and home.started else None
-    )
+    splits = open_splits(recipe, imported=True, source=_home_of(Path(source)))
     card = card_for(recipe, classes or splits.classes, splits.preprocessing)
     if recipe.model.zero_shot:
         names = output_names(splits, len(card.classes), card.classes, "--classes")
@@ -98,6 +95,27 @@ def import_checkpoint(
     metrics = save_imported(recipe, splits, network, best_device())
     note(f"Saved in {recipe.output}.")
     return metrics
+
+
+def _home_of(file: Path) -> Run | None:
+    """The run whose weights or checkpoint it is, which knows the images that those have seen."""
+    run, outer = Run(file.absolute().parent), Run(file.absolute().parent.parent)
+    if file.name == run.model_file.name and run.started:
+        return run
+    return outer if run.folder == outer.checkpoints and outer.started else None
+
+
+def _kept_network(path: Path) -> str | None:
+    """Of one of fastood's checkpoints, the key of the weights that its run would keep."""
+    try:
+        tensors, facts = read_tensors(path)
+    except InputError:
+        return None
+    if "step" not in facts:
+        return None
+    if not below_prefix("model.backbone", tensors):
+        raise InputError(f"{path} has only the head of a frozen network. Import its run's model.safetensors.")
+    return next(key for key in ("best.model", "average", "model") if below_prefix(key, tensors))
 
 
 def _zero_shot(recipe: Recipe, card: ModelCard) -> Imported:
@@ -128,8 +146,11 @@ def read_network(source: str, card: ModelCard, key: str | None) -> Imported:
         card = replace(card, origin=Origin(timm_commit(source, card.origin.revision)))
     else:
         found, source = read_state_dicts(Path(source)), str(Path(source).absolute())
+        key = key or _kept_network(Path(source))
         if (saved := card_of(source)) and saved.name == card.name:
-            card = replace(card, origin=saved.origin)
+            card = replace(
+                card, origin=saved.origin, feature_length=card.feature_length or saved.feature_length
+            )
     return Imported.of(foreign_classifier(found, source, card, key), card, source)
 
 

@@ -304,7 +304,8 @@ class Loader:
     def _build(self, ranks: Ranks) -> TrainingBatches:
         self._built = None  # Its images must not take up the memory that the new ones need.
         splits, views, size = self._splits, list(self._recipe.method.views()), self._step_size(ranks)
-        sources, epochs = Sources(self._device, keep=0), self._recipe.optim.epochs
+        epoch_batches = len(self._batching.bounds(len(splits.train), size, ranks.size)) - 1
+        sources, (_, epochs) = Sources(self._device, keep=0), self._recipe.optim.length(epoch_batches)
         batches = TrainingBatches(splits, views, size, sources, ranks, self._batching, epochs)
         if self._is_centred():
             batches.sampler = CentredSampler(splits, views, size, ranks.rank, ranks.size, self._batching)

@@ -24,13 +24,14 @@ from fastood.models.single_pass import Activations, SinglePass, evaluation_batch
 from fastood.models.weights import ModelCard, as_built, as_stored, load_model
 from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
-from fastood.runs.plugins import load_scores
+from fastood.runs.plugins import load_scores, method_state
 from fastood.scores.keys import eval_settings
 from fastood.scores.registry import KERNEL_HEAD, extra_activations, is_registered, needs_nudge
 from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.host import best_device
 from fastood.system.terminal import note
+from fastood.workflows.export_weights import SUFFIX, export_weights
 
 PathLike = str | os.PathLike[str]
 Picture = PathLike | bytes | Image.Image | np.ndarray | torch.Tensor
@@ -93,7 +94,8 @@ class Detector:
             settings = eval_settings(saved["eval"], gate_scores, absent=saved["eval"])
             names = [name for name in (*settings.scores, *gate_scores) if is_registered(name)]
             classifier, card = load_model(folder.model_file, trust_code)
-            scorer = Scorer(names, classifier.head, settings, device).load(folder, saved)
+            state = method_state(folder, classifier.head, names)
+            scorer = Scorer(names, classifier.head, settings, device, None, state).load(folder, saved)
         rule = gates, _advised(Thresholds.saved(saved), run), saved.get("temperature")
         return cls(classifier, card, scorer, *rule, import_scores, folder.folder.absolute(), trust_code)
 
@@ -185,7 +187,13 @@ class Detector:
         return metrics
 
     def export(self, path: PathLike, *, int8: bool = False) -> dict[str, Any]:
-        """Writes one ONNX file. Returns its metadata, which with `int8` has the `agreement`."""
+        """Writes one ONNX file, or with the suffix .safetensors the network's weights.
+
+        Returns the file's metadata, which with `int8` has the `agreement`.
+        """
+        if Path(path).suffix.lower() == SUFFIX:
+            return export_weights(self.folder, Path(path), int8, self._trust_code)
+
         from fastood.workflows.export import export
 
         return export(self._on_cpu(), Path(path), int8)

@@ -92,7 +92,8 @@ class Refitting:
         }
         settings = detector.scorer.settings.model_copy(update=tuned | {"scores": names[:1], "tune": False})
         naive = model.freeze and not (model.init or self._splits.assignment.inherited)
-        evaluation = Evaluator(store, detector.classes, settings, names[0], names[1], naive).run(None)
+        state = detector.scorer.state.method_state
+        evaluation = Evaluator(store, detector.classes, settings, names[0], names[1], naive, state).run(None)
         calibration, asked = calibration_of(evaluation), self._run.metrics()["settings"]["detector"]
         if len(self._kept.unrelated) != len(calibration.unrelated):  # Those images are not in the run.
             calibration = replace(calibration, unrelated=self._kept.unrelated)

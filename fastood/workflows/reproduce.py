@@ -9,6 +9,7 @@ from fastood.beton.reader import Beton
 from fastood.converters.noise import noise_images
 from fastood.converters.writer import write_beton
 from fastood.recipe import Recipe
+from fastood.recipe.keys import dotted
 from fastood.reporting.formats import write_study
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.terminal import print_blocks
@@ -34,7 +35,7 @@ def reproduce_study(
     paper = STUDIES[name]
     settings = [f"output=runs/{name}-study", *(f"data.ood.{each}=null" for each in paper.unused), *overrides]
     recipes = plan_sweep(paper.recipes, seeds or range(paper.seeds), settings)
-    if {recipe.method.name for recipe in recipes} != set(paper.methods):
+    if {paper.method_of(dotted(recipe)) for recipe in recipes} != set(paper.methods):
         raise InputError("method.name is what this study varies. For other methods, use `fastood sweep`.")
     _complete_data(recipes)
     if paper.caveat:

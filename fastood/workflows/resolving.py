@@ -17,10 +17,12 @@ from fastood.models.weights import ModelCard, read_model
 from fastood.models.zero_shot import input_side
 from fastood.recipe import Recipe
 from fastood.recipe.reading import Tree
+from fastood.runs import migrate
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
 from fastood.system.preparation import Filter, Shape
 from fastood.system.settings import Settings
+from fastood.system.tensor_files import read_tensors
 
 KEYS = {"mean", "std"}
 KEPT_DATA_KEYS = {"keep_copies", "auto_resize", "interpolation"}
@@ -38,10 +40,10 @@ def resolved(recipe: Recipe, source: str | None = None) -> Recipe:
         recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"augment": augment})})
         recipe = _with_defaults(recipe, "detector", {"domain_score": then.detector.domain_score})
         recipe = _with_defaults(recipe, "eval", {"scores": then.eval.scores})
+        recipe = _with_defaults(recipe, "method", migrate.method_defaults(recipe, run.record()))
     stated = stated_by(source) if source else {}
     recipe = _with_defaults(recipe, "model", stated.get("model", {}))
-    if recipe.model.name != "fast-cnn" or recipe.model.factory:  # The weights may be of another network.
-        recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update={"widths": ()})})
+    recipe = _with_starting_options(recipe, source)
     recipe = _as_t2fnorm(recipe, stated["method"]["tau"]) if "method" in stated else recipe
     if recipe.model.zero_shot and not (recipe.data.resize or recipe.data.augment.crop):
         sized = recipe.data.model_copy(update={"resize": _own_side(recipe)})
@@ -60,7 +62,7 @@ def stated_by(source: str) -> Tree:
     if source.startswith(HUB):
         return {"model": {"name": source}}
     if card := card_of(source):
-        model = {} if card.factory else {"name": card.name, "layers": card.layers, "widths": card.widths}
+        model = {} if card.factory else {"name": card.name, "layers": card.layers}
         return {"model": model, "data": _normalisation(_colours_of(card))}
     if Path(source).is_file():
         facts = read_facts(Path(source))
@@ -75,10 +77,11 @@ def stated_by(source: str) -> Tree:
 
 
 def card_of(source: str) -> ModelCard | None:
-    """None unless `source` is a run's model.safetensors."""
+    """None unless `source` is a run's model.safetensors, one of its checkpoints, or exported weights."""
     try:
-        return read_model(Path(source))[1]
-    except (InputError, KeyError):  # A checkpoint has other facts.
+        facts = read_tensors(Path(source))[1]
+        return ModelCard.from_json(facts.get("card") or facts)
+    except (InputError, KeyError):  # A checkpoint of an earlier release has no card.
         return None
 
 
@@ -134,6 +137,20 @@ def size_warnings(recipe: Recipe, shape: Shape) -> list[str]:
         f"{recipe.model.name} was trained at {side}x{side}, but this run gives it {shape[1]}x{shape[0]}. "
         "Unless you mean that, set data.resize=null data.augment.crop=null, in a new output."
     ]
+
+
+def _with_starting_options(recipe: Recipe, source: str | None) -> Recipe:
+    """An option may change what a network computes and not its shapes, so none of its weights' is dropped."""
+    model, run = recipe.model, starting_run(recipe)
+    if not (weights := source or (run and str(run.model_file))):
+        return recipe
+    if (card := card_of(weights)) and (card.factory or card.name) == (model.factory or model.name):
+        options = card.options | model.options
+    elif run and (begun := _begun(recipe)):  # The starting run may have been deleted since.
+        options = begun.recipe().model.options | model.options
+    else:
+        return recipe
+    return recipe.model_copy(update={"model": model.model_copy(update={"options": options})})
 
 
 def _own_side(recipe: Recipe) -> int:

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
 from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
+from fastood.runs.plugins import method_state
 from fastood.scanning.examples import Examples
 from fastood.scores.registry import AUTO, IDENTITY_COLUMNS, extra_activations
 from fastood.system.files import FORMAT, write_json, write_npz
@@ -60,7 +62,9 @@ def score_sets(
     store = scoring_store(recipe, splits, classifier, sources, ranks, run)
     detector = recipe.detector
     naive = recipe.model.freeze and not (recipe.model.init or splits.assignment.inherited)
-    evaluator = Evaluator(store, classes, recipe.eval, detector.score, detector.domain_score, naive)
+    # Only the first rank can read the run's folder.
+    state = ranks.on_first(partial(method_state, run, classifier.head, used_scores(recipe)))
+    evaluator = Evaluator(store, classes, recipe.eval, detector.score, detector.domain_score, naive, state)
     return evaluator.run(run.statistics_file if run else None)
 
 

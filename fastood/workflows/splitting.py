@@ -49,7 +49,7 @@ def splits_of(
         imported=imported,
         preprocessing=preprocessing,
         earlier=ranks.on_first(earlier),
-        needs_validation=bool(needs_validation or (recipe.optim.keep == "best" and not imported)),
+        needs_validation=bool(needs_validation or (recipe.optim.keep != "last" and not imported)),
         trains_on_outliers=not imported and needs_outliers(recipe.method.views()),
         once=ranks.on_first,
     )
@@ -77,11 +77,13 @@ def _has_split_for(run: Run, recipe: Recipe, fingerprints: dict[str, str], impor
 
 
 def _seen_by(run: Run | None, files: DataFiles) -> Seen:
-    if run is None or not run.model_file.exists():  # Starting the network says what is wrong with it.
+    if run is None or not run.holds_work:  # Starting the network says what is wrong with it.
         return Seen()
     seen = Seen(unlisted=True)
     with suppress(InputError):  # An earlier format's split needs its betons.
         seen = run.assignment(files if _has_same_files(run, files) else None).seen
+    if not run.model_file.exists():  # One of its checkpoints is being imported.
+        return seen
     shares_classes = not set(read_model(run.model_file)[1].classes).isdisjoint(files.train.catalog.classes)
     return Seen(seen.hashes, seen.unlisted and shares_classes)
 

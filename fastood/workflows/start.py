@@ -13,7 +13,6 @@ from fastood.evaluation.store import FeatureStore
 from fastood.methods import Method
 from fastood.models.backbones import timm_commit
 from fastood.models.classifier import Classifier
-from fastood.models.fast_cnn import WIDTHS
 from fastood.models.hub import Origin
 from fastood.models.hub_files import HUB
 from fastood.models.weights import ModelCard, load_weights, read_model
@@ -71,7 +70,7 @@ def card_for(recipe: Recipe, classes: Sequence[str], steps: Preprocessing) -> Mo
         model.freeze,
         model.layers,
         origin,
-        model.widths,
+        model.options,
     )
 
 
@@ -88,10 +87,13 @@ def starting_network(recipe: Recipe, splits: Splits) -> StartingNetwork:
     if run := starting_run(recipe):
         classifier, old = _from_run(run, card, recipe.model.zero_head)
         _check_hold_outs_are_new(recipe, splits, old.classes)
-        return StartingNetwork(classifier, replace(card, origin=old.origin), normalisation_warnings(recipe))
-    classifier = _fresh(card, pretrained, recipe.model.zero_head)
-    if pretrained and not card.name.startswith(HUB):
-        card = replace(card, origin=Origin(timm_commit(card.name, card.origin.revision)))
+        card = replace(card, origin=old.origin)
+    else:
+        classifier = _fresh(card, pretrained, recipe.model.zero_head)
+        if pretrained and not card.name.startswith(HUB):
+            card = replace(card, origin=Origin(timm_commit(card.name, card.origin.revision)))
+    if recipe.model.train_last:
+        classifier.freeze_all_but(recipe.model.train_last)
     return StartingNetwork(classifier, card.completed_by(classifier), normalisation_warnings(recipe))
 
 
@@ -115,8 +117,6 @@ def _from_run(run: Run, card: ModelCard, zero_head: bool) -> tuple[Classifier, M
         raise InputError(
             f"model.init: {run.folder} is another network. Set {key} to {old.factory or old.name}."
         )
-    if (old.widths or WIDTHS) != (card.widths or WIDTHS):
-        raise InputError(f"model.init: {run.folder} has other widths. Set model.widths={list(old.widths)}.")
     classifier = _fresh(replace(card, origin=old.origin), False, zero_head)
     # Each class that the old head knew keeps its row; any other starts afresh.
     old_rows = {name: at for at, name in enumerate(old.classes)}

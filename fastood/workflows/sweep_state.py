@@ -51,7 +51,9 @@ def trainings_of(recipes: Sequence[Recipe]) -> list[Training]:
     _check_files_exist(recipes)
     alike: dict[str, list[Recipe]] = {}
     for recipe in recipes:
-        keys = {k: v for k, v in dotted(recipe).items() if k.split(".")[0] not in ("output", *AFTER_TRAINING)}
+        # Where a score chooses the epoch, its keys are part of the training.
+        later = ("output",) if recipe.optim.keep == "auroc" else ("output", *AFTER_TRAINING)
+        keys = {k: v for k, v in dotted(recipe).items() if k.split(".")[0] not in later}
         alike.setdefault(repr(keys), []).append(recipe)
     found, first = [], 1
     for own in alike.values():

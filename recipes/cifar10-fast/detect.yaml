@@ -11,7 +11,7 @@ data:
     saturation: 0.2
     erase: 0.25
 model:
-  widths: [64, 256, 256]
+  options: {widths: [64, 256, 256]}
 method:
   name: logitnorm
 optim:

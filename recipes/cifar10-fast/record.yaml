@@ -6,7 +6,7 @@ data:
   # Whitening takes a pixel off these sizes, and what is left halves three times with nothing over.
   augment: {first_crop: [17, 17, 25, 25, 25]}
 model:
-  widths: [64, 256, 256]
+  options: {widths: [64, 256, 256]}
   zero_head: true
 optim:
   epochs: 10

@@ -1,2 +1,4 @@
-extends: [_data.yaml, _outliers.yaml, _mixing.yaml, ../parts/_ternary_mixoe.yaml]
+extends: [_data.yaml, _outliers.yaml]
 output: runs/groceries/ternary_mixoe
+method:
+  name: ternary_mixoe

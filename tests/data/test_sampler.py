@@ -145,7 +145,7 @@ def test_outliers_cycle_through_all_but_the_reserved(data):
 
 
 def test_lambda_is_one_a_batch_and_each_view_draws_its_own(data):
-    sampler = make_sampler(data, "method.name=ternary_mixoe", "method.mix=linear")
+    sampler = make_sampler(data, "method={name: ternary_mixoe, mix: linear, lambda_per: batch}")
     for in_in, in_out in zip(steps_of(sampler, "in_in"), steps_of(sampler, "in_out"), strict=True):
         assert len(set(in_in[:, col.LAMBDA])) == len(set(in_out[:, col.LAMBDA])) == 1
         assert in_in[0, col.LAMBDA] != in_out[0, col.LAMBDA]
@@ -162,7 +162,7 @@ def test_lambda_follows_the_beta_distribution(data, alpha):
 
 
 def test_cutmix_lambda_is_the_share_of_pixels_left(data):
-    rows = rows_of(make_sampler(data, "method.name=mixoe", "method.lambda_per=sample"), "in_out", epochs=30)
+    rows = rows_of(make_sampler(data, "method.name=mixoe", "method.mix=cut"), "in_out", epochs=30)
     top, bottom, left, right = rows[:, col.BOX_TOP :].T
     assert (
         (top >= 0) & (top <= bottom) & (bottom <= 10) & (left >= 0) & (left <= right) & (right <= 10)
@@ -241,3 +241,18 @@ def test_alternate_flips_show_each_image_s_other_side_in_the_next_epoch(data, me
     mirrored, others = np.array(sides) & col.MIRRORED, np.array(sides) & ~col.MIRRORED
     assert (mirrored[1:] != mirrored[:-1]).all() and 0.3 < (mirrored[0] > 0).mean() < 0.7
     assert 0.3 < (others[1:] != others[:-1]).mean() < 0.7
+
+
+@pytest.mark.parametrize("per", ["batch", "sample"])
+def test_either_mix_is_drawn_as_lambda_is(data, per):
+    sampler = make_sampler(data, "method={name: inter_mixup, mix: either}", f"method.lambda_per={per}")
+    steps = np.stack([rows for epoch in range(40) for rows in steps_of(sampler, "in_in", epoch)])
+    blend, lam = (steps.view(np.float32)[..., column] for column in (col.BLEND, col.LAMBDA))
+    top, bottom, left, right = np.moveaxis(steps[..., col.BOX_TOP :], 2, 0)
+    is_cut = blend == 1
+    np.testing.assert_allclose(
+        lam, np.where(is_cut, 1 - (bottom - top) * (right - left) / 100, blend), atol=1e-7
+    )
+    assert not bottom[~is_cut].any()
+    assert is_cut.mean() == pytest.approx(0.5, abs=0.1)
+    assert (is_cut == is_cut[:, :1]).all() == (per == "batch")

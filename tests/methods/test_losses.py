@@ -24,7 +24,7 @@ def expected_loss(name, z, y, other, lam):
 
     def mixoe():
         softened = lam * F.cross_entropy(z["in_out"], y) + (1 - lam) * to_uniform(z["in_out"])
-        return F.cross_entropy(z["clean"], y) + 5 * softened
+        return F.cross_entropy(z["clean"], y) + 3 * softened
 
     def energy():
         inside, outside = (-z[view].exp().sum(1).log() for view in ("clean", "outlier"))
@@ -48,9 +48,13 @@ def expected_loss(name, z, y, other, lam):
 
 @pytest.mark.parametrize("name", [*METHODS, "composed"])
 def test_loss_and_gradient_match_the_formula(name):
-    method = (
-        METHODS["ternary_mixoe"](in_in="same_class", oe_weight=0.7) if name == "composed" else METHODS[name]()
-    )
+    weights = {"beta": 3, "gamma": 5}
+    keys = {
+        "mixoe": {"beta": 3},
+        "ternary_mixoe": weights,
+        "composed": weights | {"in_in": "same_class", "oe_weight": 0.7},
+    }
+    method = METHODS["ternary_mixoe" if name == "composed" else name](**keys.get(name, {}))
     random, lam = torch.Generator().manual_seed(0), 0.3
     y, other = torch.randint(K, (2, 9), generator=random)
     one_hot = torch.eye(K, dtype=torch.float64)
@@ -76,10 +80,10 @@ def test_loss_and_gradient_match_the_formula(name):
     [
         (["method.name=inter_mixup"], "linear", 1),
         (["method.name=intra_mixup", "method.mix=cut"], "cut", 1),
-        (["method.name=mixoe"], "cut", 2),
+        (["method.name=mixoe"], "either", 2),
         (["method.name=mixoe", "method.mix=linear"], "linear", 1),
         (["method.name=mixoe", "method.mix=linear", "method.alpha=3"], "linear", 3),
-        (["method.name=ternary_mixoe"], "cut", 2),
+        (["method.name=ternary_mixoe"], "either", 2),
     ],
 )
 def test_mixing_defaults(data, overrides, mix, alpha):
@@ -93,12 +97,16 @@ def test_mixing_defaults(data, overrides, mix, alpha):
         (["method.name=oe"], [48]),
         (["method.name=energy"], [48]),
         (["method.name=regmixup"], [32]),
-        (["method.name=mixoe"], [16, 16]),
-        (["method.name=ternary_mixoe"], [16, 16, 16]),
-        (["method.name=ternary_mixoe", "method.oe_weight=1"], [32, 16, 16]),
+        (["method.name=mixoe"], [32]),
+        (["method.name=ternary_mixoe"], [48]),
+        (["method.name=ternary_mixoe", "method.oe_weight=1"], [64]),
+        (["method.name=regmixup", "method.passes=each"], [16, 16]),
+        (["method.name=mixoe", "method.passes=each"], [16, 16]),
+        (["method.name=ternary_mixoe", "method.passes=each"], [16, 16, 16]),
+        (["method.name=ternary_mixoe", "method.passes=each", "method.oe_weight=1"], [32, 16, 16]),
     ],
 )
-def test_batch_norm_sees_what_it_saw_in_the_references(data, overrides, sizes):
+def test_the_views_go_through_the_network_in_these_passes(data, overrides, sizes):
     recipe, seen = toy_recipe(data, *overrides), []
     classifier = Classifier(nn.Flatten(), nn.Linear(300, 4))
     classifier.backbone.register_forward_hook(lambda module, inputs, output: seen.append(len(output)))
@@ -129,3 +137,17 @@ def test_t2fnorm_trains_and_classifies_on_unit_features_and_scores_on_plain_ones
     np.testing.assert_allclose(
         table["t2fnorm"][rows], score, atol=1e-2 if torch.cuda.is_available() else 1e-4
     )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "aircraft/split1/ternary_mixoe",
+        "ships/mixoe_linear",
+        "openood/cifar10/mixoe",
+        "groceries/mixoe_cut",
+    ],
+)
+def test_the_papers_recipes_keep_their_way(name):
+    method = fastood.Recipe.from_yaml(name).method
+    assert (method.passes, method.lambda_per) == ("each", "batch")

@@ -115,7 +115,7 @@ def test_overrides_replace_clear_and_change_the_method(read):
         ("method={name: intra_mixup, alpah: 1}", "Did you mean 'alpha'?"),
         (
             "method={name: intra_mixup, mix: cutmix}",
-            "method.mix is 'cutmix', but should be 'linear' or 'cut'.",
+            "method.mix is 'cutmix', but should be 'linear', 'cut' or 'either'.",
         ),
         ("eval.scores=[msp, enrgy]", "there is no score 'enrgy'. Did you mean 'energy'?"),
         ("eval.scores=[msp", "The value of eval.scores, line 1 is not valid YAML"),

@@ -121,6 +121,12 @@ def test_hold_outs(quick, name, known, classes_by_level, examples):
             ["model.name=small-cnn", "data.augment={first_crop: 16, test_crop: 36}"],
             {"textures": 6},
         ),
+        (
+            "imagenet/ffcv",
+            ["model.name=test_resnet", "data.augment={first_crop: 16, test_crop: 36}"],
+            {"textures": 6},
+        ),
+        ("imagenette/vit", ["model.name=test_vit", "data.resize=36"], {"textures": 6}),
         ("imagenet/intra_mixup", ["model.name=small-cnn"], {"textures": 6, "places365": 4}),
         ("ships/ternary_mixoe", ["optim.batch_size=5", "optim.lr=1e-5"], {"L1": 28, "L2": 2, "cars": 3}),
     ],

@@ -1,6 +1,7 @@
 """Files of format version 1 must open in every later release. Never regenerate tests/fixtures/v1."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -76,6 +77,16 @@ def test_a_checkpoint_resumes_to_the_run_s_weights(v1, cli):
     torch.testing.assert_close(
         load_file(v1 / "run/model.safetensors"), final, atol=TOLERANCE / 10, rtol=TOLERANCE
     )
+
+
+def test_a_mixoe_run_keeps_the_defaults_that_it_began_with(v1, cli):
+    text = (v1 / "run/recipe.yaml").read_text()
+    (v1 / "typed.yaml").write_text(re.sub(r"  (mix|lambda_per|beta|gamma): .*\n", "", text))
+    for _ in range(2):  # The first sitting brings the folder to today's format.
+        (v1 / "run/metrics.json").unlink()
+        assert cli("train", v1 / "typed.yaml", f"output={v1}/run", f"data.root={v1}").status == 0
+    method = fastood.Recipe.from_yaml(v1 / "run/recipe.yaml").method
+    assert (method.passes, method.lambda_per, method.mix, method.gamma) == ("each", "batch", "cut", 5)
 
 
 @pytest.mark.parametrize("name", ["run.json", "detector.json"])

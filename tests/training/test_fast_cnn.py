@@ -91,7 +91,7 @@ def test_it_is_not_frozen_before_it_is_trained(data, tmp_path):
 
 @pytest.mark.slow
 def test_its_widths_stay_with_the_run(data, tmp_path, cli):
-    fastood.fit(toy_recipe(data, f"output={tmp_path / 'run'}", *FAST, "model.widths=[40, 12]"))
+    fastood.fit(toy_recipe(data, f"output={tmp_path / 'run'}", *FAST, "model.options.widths=[40, 12]"))
     backbone = fastood.Detector.load(tmp_path / "run").classifier.backbone
     widths = [each.out_channels for each in backbone if isinstance(each, torch.nn.Conv2d)]
     assert widths == [24, 40, 40, 12, 12]
@@ -105,14 +105,6 @@ def test_its_widths_stay_with_the_run(data, tmp_path, cli):
     )
     assert cli(*importing, "model.name=small-cnn").status == 2
     assert cli(*importing, "model.name=null").status == 0
-    further = toy_recipe(data, f"output={tmp_path / 'further'}", *FAST, f"model.init={tmp_path / 'run'}")
-    with pytest.raises(fastood.InputError, match=r"Set model.widths=\[40, 12\]"):
-        fastood.fit(further)
-
-
-def test_widths_are_refused_for_another_network(data):
-    with pytest.raises(fastood.InputError, match=r"model\.widths is for model\.name=fast-cnn"):
-        toy_recipe(data, "model.widths=[8]")
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 import fastood
 from fastood.training.loop import Trainer
-from fastood.training.validation import Validator
+from fastood.training.validation import Validation, Validator
 from tests.support import assert_same_weights, toy_recipe
 
 pytestmark = pytest.mark.cpu
@@ -68,7 +68,7 @@ def test_a_head_that_the_loss_leaves_alone_is_fitted(fit, method):
 )
 def test_only_epochs_that_train_the_head_can_be_best(fit, tmp_path, monkeypatch, method, epoch):
     accuracies = iter([0.9, 0.5, 0.2])
-    monkeypatch.setattr(Validator, "accuracy", lambda *_: next(accuracies))
+    monkeypatch.setattr(Validator, "measure", lambda *_: Validation({"accuracy": next(accuracies)}, None))
     fit("run", f"method={method}", "optim.keep=best")
     best = json.loads((tmp_path / "run/run.json").read_text())["best"] or {}
     assert best.get("epoch") == epoch

@@ -13,12 +13,13 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
 import fastood
 from fastood.system.host import own_cores
 from tests.beton.test_reader import pixels_of
-from tests.support import ROOT, assert_same_weights, run_command, toy_recipe
+from tests.support import ROOT, assert_same_weights, random_images, run_command, toy_recipe, write_images
 from tests.training.test_fast_cnn import FAST
 
 CPU_ONLY = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"} | {
@@ -183,3 +184,20 @@ def test_processes_that_accelerate_did_not_join_are_refused(data, tmp_path, monk
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(fastood.InputError, match="2 processes were started, but accelerate joined 1"):
         fastood.fit(toy_recipe(data, f"output={tmp_path}/run"))
+
+
+def test_two_processes_log_the_validation_figures_of_all_the_images(data, tmp_path):
+    novel = write_images(tmp_path / "novel.beton", pixels := random_images(7, 8))
+    plugin = f"plugins={ROOT / 'tests/research_plugin.py'}", "method.name=mined_divoe"
+    status, said = finish(
+        torchrun(data, tmp_path / "run", f"data.val_ood.a={novel}", "optim.keep=auroc", *plugin)
+    )
+    assert status == 0, said
+    epoch = json.loads((tmp_path / "run/run.json").read_text())["best"]["epoch"]
+    logged = (
+        EventAccumulator(str(tmp_path / "run/tensorboard"))
+        .Reload()
+        .Scalars("validation/novel_angular_margin/a")
+    )
+    angles = np.arccos(fastood.Detector.load(tmp_path / "run", "cpu").score(pixels)["cos"])
+    assert logged[epoch - 1].value == pytest.approx(angles.mean(), abs=1e-4)

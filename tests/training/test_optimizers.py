@@ -11,10 +11,11 @@ from torch import nn
 from torch.nn import functional as F
 
 import fastood
+from fastood.models.classifier import Classifier
 from fastood.recipe.training import OptimSettings
 from fastood.training.loop import Trainer
 from fastood.training.optimizer import Optimizer
-from fastood.training.validation import Validator
+from fastood.training.validation import Validation, Validator
 from tests.support import assert_same_weights, toy_recipe
 
 pytestmark = pytest.mark.cpu
@@ -60,6 +61,11 @@ class PlainMuon:
         rate = optim.lr * optim.backbone_lr_scale * length / len(self.weights) ** 0.5
         self.weights -= rate * ((left * values) @ right).view(self.weights.shape)
         self.weights *= length / self.weights.norm()
+
+
+def optimizer_of(parameters, settings, bfloat16=False):
+    classifier = Classifier(nn.ParameterList(parameters), nn.Linear(1, 1))
+    return Optimizer(classifier, nn.Module(), settings, bfloat16)
 
 
 def plain_loop(recipe):
@@ -146,7 +152,10 @@ def test_muon_steps_each_matrix_of_a_batch_as_if_it_were_alone(bfloat16, toleran
     theirs = [nn.Parameter(torch.randn(shape) * (at + 1) / 5) for at, shape in enumerate(shapes)]
     ours = {f"backbone.{at}": nn.Parameter(each.detach().clone()) for at, each in enumerate(theirs)}
     ours["backbone.0"].data = ours["backbone.0"].data.contiguous(memory_format=torch.channels_last)
-    batched, plain = Optimizer(ours, settings, bfloat16), [PlainMuon(each, settings) for each in theirs]
+    batched, plain = (
+        optimizer_of(ours.values(), settings, bfloat16),
+        [PlainMuon(each, settings) for each in theirs],
+    )
     for _ in range(2):
         for at, (one, other) in enumerate(zip(ours.values(), plain, strict=True)):
             one.grad = other.weights.grad = torch.randn_like(one) * 10**at
@@ -165,14 +174,14 @@ def test_a_head_that_starts_at_zero_keeps_the_logits_centred_under_sgd(data, tmp
 def test_muon_lets_a_layer_s_gains_grow():
     gains = nn.Parameter(torch.full((4, 1, 1), 1e-6))  # As ConvNeXt's begin.
     gains.grad = -torch.ones_like(gains)
-    Optimizer({"backbone.gains": gains}, OptimSettings(name="muon", lr=0.1, adamw_lr=0.01)).update(0.1)
+    optimizer_of([gains], OptimSettings(name="muon", lr=0.1, adamw_lr=0.01)).update(0.1)
     assert gains.flatten().tolist() == pytest.approx([0.01] * 4, rel=1e-3)
 
 
 def test_the_best_epoch_is_kept_and_the_later_one_on_a_tie(data, tmp_path, monkeypatch):
     fastood.fit(toy_recipe(data, f"output={tmp_path}/three", *BASE, "optim.epochs=3"))
     accuracies = iter([0.9, 0.2, 0.9, 0.5])
-    monkeypatch.setattr(Validator, "accuracy", lambda *_: next(accuracies))
+    monkeypatch.setattr(Validator, "measure", lambda *_: Validation({"accuracy": next(accuracies)}, None))
     fastood.fit(toy_recipe(data, f"output={tmp_path}/best", *BASE, "optim.epochs=4", "optim.keep=best"))
     assert json.loads((tmp_path / "best/run.json").read_text())["best"] == {"epoch": 3, "accuracy": 0.9}
     assert_same_weights(tmp_path / "three", tmp_path / "best")

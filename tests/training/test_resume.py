@@ -87,9 +87,9 @@ def test_a_finished_run_is_left_alone_even_if_its_data_has_moved(data, unbroken,
 
 def test_another_recipe_on_the_same_output_is_refused_with_the_keys(data, unbroken, cli):
     before = contents(unbroken)
-    outcome = cli("train", data / "recipe.yaml", f"output={unbroken}", *SETTINGS, "seed=3", "method.gamma=1")
+    outcome = cli("train", data / "recipe.yaml", f"output={unbroken}", *SETTINGS, "seed=3", "method.gamma=5")
     assert outcome.status == 2 and contents(unbroken) == before
-    assert "seed: was 0, is now 3" in outcome.err and "method.gamma: was 5.0, is now 1.0" in outcome.err
+    assert "seed: was 0, is now 3" in outcome.err and "method.gamma: was 1.0, is now 5.0" in outcome.err
 
 
 def test_changed_data_is_refused(data, tmp_path):

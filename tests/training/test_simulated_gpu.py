@@ -80,7 +80,7 @@ def test_no_step_waits_for_the_device_and_an_epoch_hardly_does(data, tmp_path, g
     assert waits["_take_step"][steps : 2 * steps] == [["to"], *[[]] * (steps - 1)]
     # The best epoch and the checkpoint also ask whether a plug-in's loss has trained the head.
     asked = ["__bool__"] * 2 if settings is EVERYTHING else []
-    assert waits["_epoch"][1] == ["to", "cpu", "to", "__int__", *asked]
+    assert waits["_epoch"][1] == ["to", "cpu", "to", "cpu", *asked]
     assert gpu.streams == 1
     record = json.loads((tmp_path / "run.json").read_text())
     assert (record["hardware"]["device"], record["runtime"]["precision"]) == ("a simulated GPU", "bfloat16")

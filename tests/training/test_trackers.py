@@ -57,10 +57,15 @@ def test_tensorboard_has_the_terms_rates_inputs_and_histograms(trained):
         "loss/total",
         "optim/lr",
         "validation/accuracy",
+        "validation/loss",
+        "validation/angular_margin",
         "speed/images_per_second",
         "speed/data_wait_share",
     ]
-    assert set(board.Tags()["scalars"]) == {*terms, *others}
+    assert {tag for tag in board.Tags()["scalars"] if not tag.startswith(("test/", "final/"))} == {
+        *terms,
+        *others,
+    }
     last = {tag: board.Scalars(tag)[-1].value for tag in board.Tags()["scalars"]}
     assert last["loss/total"] == pytest.approx(sum(last[tag] for tag in terms))
     assert last["optim/lr"] == pytest.approx(0.0005) and last["validation/accuracy"] > 0.9

@@ -39,11 +39,10 @@ def test_the_trainer_is_the_plain_loop(data, tmp_path):
     optimizer = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
     scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [4, 5])
     for batch in fastood.Loader(recipe).epoch(0):
-        clean, mixed = (
-            F.cross_entropy(network(batch.images[rows]), batch.targets[rows]) for rows in batch.views.values()
-        )
+        logits = network(batch.images)
+        clean, mixed = (F.cross_entropy(logits[rows], batch.targets[rows]) for rows in batch.views.values())
         optimizer.zero_grad()
-        (clean + 5 * mixed).backward()
+        (clean + mixed).backward()
         optimizer.step()
         scheduler.step()
     saved = load_file(tmp_path / "run/model.safetensors")

@@ -161,10 +161,12 @@ def test_the_groceries_study_and_a_run_that_was_trained_by_itself(
     words = f"data.root={root}", *SMALL, "model.pretrained=false", "data.resize=12", "data.augment.crop=10"
     status, out, _ = cli("reproduce", "groceries", "--seeds", "0", f"output={runs}", *words)
     assert status == 0
-    assert finished(runs) == [f"{name}/seed-0" for name in ("baseline", "mixoe_cut", "oe", "ternary_mixoe")]
+    names = "baseline", "mixoe", "mixoe_cut", "oe", "ternary_mixoe", "ternary_mixoe_paper"
+    assert finished(runs) == [f"{name}/seed-0" for name in names]
     pairs = [*(("id", name) for name in ("L1", "L2", "L3", "semantic_ood")), ("semantic_ood", "true_ood")]
     ours = " ".join(f"{percent(runs / 'mixoe_cut/seed-0', novel, known=known):.2f}" for known, novel in pairs)
-    assert f"mixoe / msp published, FGVC-Aircraft 94.93 90.51 79.31 89.63 99.27 ours {ours}" in squeezed(out)
+    published = "published, FGVC-Aircraft 94.93 90.51 79.31 89.63 99.27"
+    assert f"mixoe (paper's way) / msp {published} ours {ours}" in squeezed(out)
     assert "This is not the setting of groceries" in out and "not 2,640 of 128x128" in out
 
     assert cli("train", "groceries/oe", "seed=1", f"output={runs / 'alone'}", *words).status == 0

@@ -100,7 +100,7 @@ def _of_run(result: Result, benchmark: Benchmark, trust_code: bool) -> Checkpoin
             "Choose another --benchmark."
         )
     keys: Tree = {
-        "model": {"name": card.name, "factory": card.factory, "layers": card.layers, "widths": card.widths},
+        "model": {"name": card.name, "factory": card.factory, "layers": card.layers, "options": card.options},
         "data": {"mean": steps.mean, "std": steps.std},
         "eval": {"t2fnorm_tau": result.recipe.eval.t2fnorm_tau},
     }

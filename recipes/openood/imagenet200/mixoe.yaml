@@ -7,6 +7,8 @@ model:
   init: runs/openood/imagenet200/baseline  # Of a sweep, the run with the same seed.
 method:
   name: mixoe
+  lambda_per: batch
+  passes: each
   mix: cut
   alpha: 0.1
   outlier_alpha: 1
