@@ -51,7 +51,7 @@ class KeptRun(Metrics):
 
 
 @app.command()
-def keep(study: StudyName, folder: Path) -> None:
+def keep(study: StudyName, folder: Path, figures: Path | None = None) -> None:
     """Copy the figures of the study's finished runs in and below FOLDER."""
     paper, (results, unfinished) = STUDIES[study], find_results([folder])
     files: dict[Path, Result] = {}
@@ -59,8 +59,10 @@ def keep(study: StudyName, folder: Path) -> None:
         if run.imported or study_with(run.recipe) is not paper or not paper.has(run.recipe):
             note(f"Left out, as it is no run of {study}: {run.run.folder}")
             continue
-        recipe = f"{paper.split_of(run.recipe)}/{paper.methods[run.recipe.method.name]}"
-        file = FIGURES / recipe / f"seed-{run.seed}.json"
+        recipe = (
+            f"{paper.split_of(run.recipe)}/{paper.methods[paper.method_of(deciding_settings(run.recipe))]}"
+        )
+        file = (figures or FIGURES) / recipe / f"seed-{run.seed}.json"
         if file in files:
             raise InputError(
                 f"{files[file].run.folder} and {run.run.folder} are both seed {run.seed} of {recipe}. "

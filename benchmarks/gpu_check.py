@@ -11,6 +11,7 @@ from time import monotonic
 import torch
 
 from benchmarks.accuracy import table
+from benchmarks.claims import keep
 from benchmarks.gpu_kit import KIT, unpack
 from benchmarks.stages import Stage, run_stages
 from fastood.cli.exits import short_errors
@@ -19,7 +20,7 @@ from fastood.system.files import write_bytes
 
 DATA, RUNS = Path("data").absolute(), Path("runs").absolute()
 STAGES = ("first", "record", "kernel", "step", "streaming", "tests")
-ONLY_IF_NAMED = ("compiled", "detect", "fast_study", "intra_mixup", "ternary_mixoe", "study")
+ONLY_IF_NAMED = ("compiled", "detect", "fast_study", "paper", "ternary_mixoe", "study")
 ABSENT_SETS = "data.ood={svhn: null, places365: null, textures: null, lsun: null}"
 # TinyImageNet supplies the outliers, so it is no fair test.
 TERNARY = "method.name=ternary_mixoe", "data.outliers=tinyimagenet/test.beton", "data.ood.tinyimagenet=null"
@@ -64,6 +65,15 @@ def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: f
         command = sys.executable, "-m", "fastood", "reproduce", *arguments, *places, *short
         return Stage(name, command, seconds)
 
+    # Named as in the study, so that `reproduce` can go on from these runs.
+    sweep: tuple[str, ...] = (
+        "sweep",
+        "cifar10/erm",
+        "cifar10/intra_mixup",
+        f"--seeds={'0,1,2' if gpu else '0,1'}",
+        ABSENT_SETS,
+    )
+    sweep += f"data.root={DATA}", f"output={RUNS / 'study'}", f"--minutes={0.8 * minutes}"
     tests = ("-m", "cuda") if gpu else ("-k", "cuda or triton or simulated")
     short = [] if gpu else ["optim.epochs=1"]
     return [
@@ -76,7 +86,9 @@ def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: f
         training("compiled", 150, "cifar10-fast/record", "runtime.compile=true", *short),
         accuracy("detect", 150, "detect"),
         study("fast_study", 220, "cifar10-fast", f"--seeds={'0,1,2,3,4' if gpu else '0,1'}"),
-        training("intra_mixup", 200, "cifar10/intra_mixup", *short),
+        Stage(
+            "paper", [sys.executable, "-m", "fastood", *sweep, *short], 720, partial(_kept_finding, output)
+        ),
         training("ternary_mixoe", 100, "cifar10/intra_mixup", *TERNARY, f"optim.epochs={5 if gpu else 1}"),
         study("study", 1800, "cifar10"),
     ]
@@ -88,6 +100,14 @@ def _accuracy_finding(output: Path, printed: str) -> str:
         write_bytes(output / file.relative_to(RUNS), file.read_bytes())
     write_bytes(output / "accuracy.md", table(RUNS / "accuracy").encode())
     return "in accuracy.md"
+
+
+def _kept_finding(output: Path, printed: str) -> str:
+    """The figures of the runs that are finished, in the form that the repository keeps."""
+    finished = len(list((RUNS / "study").glob("*/*/metrics.json")))
+    if finished:
+        keep("cifar10", RUNS / "study", output / "figures")
+    return f"{finished} runs in figures/"
 
 
 def _last_line(printed: str) -> str:

@@ -97,7 +97,12 @@ def report(
         typer.Option(metavar="GROUP", help="A group's label or folder.  [default: the first group]"),
     ] = None,
     score: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The score to lead with.  [default: the detector's]")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="The score to lead with. GROUP=NAME, which may be repeated, gives a group its own score in "
+            "the main table.  [default: the detector's]",
+        ),
     ] = None,
     paper: Annotated[
         Path | None,
@@ -119,7 +124,11 @@ def report(
         formats.check_output(paper, formats.PAPER_SUFFIXES, "--paper")
     if figures and figures.is_file():
         raise InputError(f"--figures {figures} is a file. Name a folder.")
-    study = load_study(folders, baseline, score)
+    leading = [each for each in score or [] if "=" not in each]
+    if len(set(leading)) > 1:
+        raise InputError(f"--score: only one can lead. For a group's own, write --score erm={leading[-1]}.")
+    own_scores = [each for each in score or [] if "=" in each]
+    study = load_study(folders, baseline, leading[0] if leading else None, own_scores)
     if paper:
         formats.write_paper_tables(study, paper)
     if output:
@@ -149,9 +158,7 @@ def reproduce(
     ] = None,
     seeds: Annotated[
         str | None,
-        typer.Option(
-            metavar="0,1,2", help="The seeds.  [default: five, or three for cifar10-fast and groceries]"
-        ),
+        typer.Option(metavar="0,1,2", help="The seeds.  [default: five, or three for cifar10-fast]"),
     ] = None,
     minutes: Minutes = None,
 ) -> None:

@@ -10,7 +10,7 @@ from fastood.reporting.latex import latex
 from fastood.reporting.layouts import part_title, reading_notes, tables
 from fastood.reporting.markdown import markdown
 from fastood.reporting.paper_layouts import intra_class_tables, ternary_tables
-from fastood.reporting.paper_tables import paper_tables
+from fastood.reporting.paper_tables import main_table, paper_tables
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_text import run_blocks
 from fastood.reporting.table import Block, Table, csv_text
@@ -75,6 +75,8 @@ def write_paper_tables(study: Study, path: Path) -> None:
     """Only the tables for a paper, so that a manuscript can include the file as it is."""
     check_output(path, PAPER_SUFFIXES, "--paper")
     blocks: list[Table | str] = [table for each in study.comparisons for table in paper_tables(study, each)]
+    if main := main_table(study):
+        blocks.insert(0, main)
     if not blocks:
         raise InputError(
             "These runs have no novel set, so no table for a paper. Add data.holdout or data.ood."
@@ -97,6 +99,8 @@ def _opening(study: Study, in_full: bool) -> Iterable[Block]:
 
 
 def _blocks(study: Study, in_full: bool) -> Iterator[Table | str]:
+    if main := main_table(study):
+        yield main
     for comparison in study.comparisons:
         if len(study.comparisons) > 1:
             yield part_title(study, comparison)

@@ -12,7 +12,7 @@ from fastood.reporting.expectations import classes_table
 from fastood.reporting.findings import advice
 from fastood.reporting.html import render
 from fastood.reporting.layouts import headline_name, part_title, sets_name
-from fastood.reporting.paper_tables import paper_tables
+from fastood.reporting.paper_tables import main_table, paper_tables
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_lead import run_lead
 from fastood.reporting.summary import verdicts_table
@@ -51,6 +51,7 @@ def render_page(study: Study) -> str:
     return render(
         "page.html",
         title=title,
+        main=main_table(study),
         parts=parts,
         published=published,
         over_known_sets=over_known_sets,

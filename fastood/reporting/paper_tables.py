@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from fastood.evaluation.metrics import ID
 from fastood.reporting.layouts import headline_name, ood_groups_note
-from fastood.reporting.table import Best, Table, section, spread_text
+from fastood.reporting.table import MISSING, Best, Table, section, spread_text
 from fastood.runs.metrics import Pair
 from fastood.studies.grouping import IMPORTED, Group
 from fastood.studies.intervals import Figure
@@ -13,6 +13,79 @@ from fastood.studies.study import MEAN, Comparison, Study
 Choice = Callable[[list[float]], float]
 # One above the other: side by side, the sixteen columns of a usual benchmark would be too small to read.
 PANELS: dict[str, tuple[str, Choice]] = {"auroc": ("AUROC ↑", max), "fpr95": ("FPR95 ↓", min)}
+SPLIT_NAMES = ("train", "val", "validation", "test", "all", "photos")
+
+
+def main_table(study: Study) -> Table | None:
+    """Each method beside its own score, and the benchmarks side by side. None where that adds nothing."""
+    parts = [each for each in study.comparisons if each.figures]
+    if len(parts) < 2 and not any(each.own_scores for each in parts):
+        return None
+    # By a method's label and its score: its group on each benchmark that has one.
+    rows: dict[tuple[str, str], dict[Comparison, Group]] = {}
+    for part in parts:
+        for group in part.groups:
+            if part.score_of(group) in group.scores:
+                rows.setdefault((group.label, part.score_of(group)), {})[part] = group
+    names = _benchmark_names(study, parts)
+
+    def figures(part: Comparison, pair: Pair | None, metric: str) -> list[Figure | None]:
+        """With no `pair`, the accuracy."""
+        found: list[Figure | None] = []
+        for (_, score), groups in rows.items():
+            if part not in groups:
+                found.append(None)
+            else:
+                found.append(
+                    part.figures[groups[part], score, pair][metric] if pair else part.accuracy[groups[part]]
+                )
+        return found
+
+    columns: list[tuple[str, Comparison, Pair | None]] = []
+    for part in parts:
+        pairs = _columns(part) if len(parts) == 1 else _summary_columns(part)
+        prefix = f"{names[part]}: " if len(parts) > 1 else ""
+        columns += [(prefix + name, part, pair) for name, pair in (*pairs, ("Accuracy", None))]
+    panels = []
+    for metric, (title, best) in PANELS.items():
+        cells = [
+            _column(figures(part, pair, metric), best) if pair or metric == "auroc" else [""] * len(rows)
+            for _, part, pair in columns
+        ]
+        panels.append(section(title, [[*row, *own] for row, *own in zip(rows, *cells, strict=True)]))
+    groups = [group for own in rows.values() for group in own.values()]
+    notes = [_figures_note(parts[0], groups, len(rows))]
+    for part in parts:
+        if means := _means_note(part):
+            notes.append(f"On {names[part]}: {means}" if len(parts) > 1 else means)
+    return Table(
+        "OOD detection by method, each with its own score",
+        ["Metric", "Method", "Score", *(name for name, _, _ in columns)],
+        panels,
+        labels=3,
+        note=" ".join([*notes, "Accuracy is on the known classes."]),
+        key="main",
+        panels=True,
+    )
+
+
+def _benchmark_names(study: Study, parts: Sequence[Comparison]) -> dict[Comparison, str]:
+    """By the known images' file or, where that only says which split it is, by its folder."""
+    names = {}
+    for part in parts:
+        data = part.example.recipe.data
+        file = data.test or data.train
+        assert file is not None
+        names[part] = file.parent.name if file.stem in SPLIT_NAMES else file.stem
+    if len(set(names.values())) < len(parts):
+        return {part: f"{name} ({study.comparisons.index(part) + 1})" for part, name in names.items()}
+    return names
+
+
+def _summary_columns(comparison: Comparison) -> list[tuple[str, Pair]]:
+    if comparison.ood_groups:
+        return [(name, (ID, name)) for name in comparison.ood_groups]
+    return [("Mean" if comparison.headline == MEAN else comparison.averaged[0], comparison.headline)]
 
 
 def paper_tables(study: Study, comparison: Comparison) -> list[Table]:
@@ -84,15 +157,19 @@ def _panels(comparison: Comparison, rows: Mapping[str, tuple[Group, str]]) -> li
     return found
 
 
-def _column(figures: Sequence[Figure], best: Choice) -> list[str]:
+def _column(figures: Sequence[Figure | None], best: Choice) -> list[str]:
     """Means that print alike are equally good."""
     cells = [spread_text(figure) for figure in figures]
-    means = [float(cell.split()[0]) for cell in cells]
-    top = best(means) if len(cells) > 1 else None
-    return [Best(cell) if mean == top else cell for cell, mean in zip(cells, means, strict=True)]
+    means = {cell: float(cell.split()[0]) for cell in cells if cell != MISSING}
+    top = best(list(means.values())) if len(cells) - cells.count(MISSING) > 1 else None
+    return [Best(cell) if cell in means and means[cell] == top else cell for cell in cells]
 
 
 def _note(comparison: Comparison, groups: Sequence[Group], rows: int) -> str:
+    return f"{_figures_note(comparison, groups, rows)} {_means_note(comparison)}".strip()
+
+
+def _figures_note(comparison: Comparison, groups: Sequence[Group], rows: int) -> str:
     fewest, most = (pick(len(group.results) for group in groups) for pick in (min, max))
     count = str(most) if fewest == most else f"{fewest} to {most}"
     kind = "population" if comparison.population else "sample"
@@ -103,8 +180,10 @@ def _note(comparison: Comparison, groups: Sequence[Group], rows: int) -> str:
     if rows > 1:
         sentences.append("The best in each column is in bold.")
     sentences.append("FPR95 is the share of known images flagged when 95% of the novel ones are.")
-    if _has_mean(comparison):
-        sentences.append(f"Mean is the unweighted {headline_name(comparison)}.")
-    if comparison.ood_groups:
-        sentences.append(ood_groups_note(comparison))
     return " ".join(sentences)
+
+
+def _means_note(comparison: Comparison) -> str:
+    if comparison.ood_groups:
+        return ood_groups_note(comparison)
+    return f"Mean is the unweighted {headline_name(comparison)}." if _has_mean(comparison) else ""

@@ -6,6 +6,7 @@ from statistics import fmean
 from fastood.evaluation.metrics import METRICS
 from fastood.reporting.table import MISSING, Best, Table, section, spread_text
 from fastood.studies.intervals import Figure
+from fastood.studies.paper_studies import PAPERS_WAY
 from fastood.studies.published import ACCURACY, Published
 from fastood.studies.reproduction import (
     HOLDS,
@@ -41,7 +42,7 @@ def reproduction_blocks(found: Reproduction, compact: bool = False) -> Iterator[
     if evidence:
         yield _claims_grid(found, evidence) if compact else _claims_table(found, evidence)
     if untested := len(study.claims) - len(evidence):
-        yield f"Of the paper's {len(study.claims)} claims, these runs leave {untested} untested."
+        yield f"Of the study's {len(study.claims)} claims, these runs leave {untested} untested."
     if found.departures:
         yield f"Warning: {found.departures}"
 
@@ -82,7 +83,7 @@ def _detection_table(found: Reproduction, metric: str) -> Table | None:
     columns, sections = found.columns, []
     for line_metric, method, score in found.study.figures:
         for runs in found.methods:
-            if (line_metric, method) != (metric, runs.method):
+            if (line_metric, method) != (metric, runs.method.removesuffix(PAPERS_WAY)):
                 continue
             if any(ours := [runs.figure(metric, score, column) for column in columns]):
                 theirs = [found.published(metric, method, score, column) for column in columns]
@@ -100,11 +101,19 @@ def _detection_table(found: Reproduction, metric: str) -> Table | None:
 
 def _separability_table(found: Reproduction) -> Table:
     rows = [
-        [runs.label, *(_figure_text(runs.figure(SEPARABILITY, "", each), 3) for each in found.columns)]
+        [
+            runs.label,
+            *(_figure_text(runs.figure(SEPARABILITY, "", each), 3) for each in found.columns),
+            _figure_text(found.published(SEPARABILITY, runs.method, "", found.columns[-1]), 3),
+        ]
         for runs in found.methods
     ]
-    header = ["Method", *(column.name for column in found.columns)]
-    return Table(f"Our angular separability with {found.study.title} known", header, [rows])
+    header = ["Method", *(column.name for column in found.columns), "published"]
+    note = (
+        "The paper's statistic is that of the angles and spreads averaged over the sets, and its published "
+        f"figure is over all of its own.{_mean_note(found)}"
+    )
+    return Table(f"Our angular separability with {found.study.title} known", header, [rows], note=note)
 
 
 def _mean_note(found: Reproduction) -> str:

@@ -83,6 +83,9 @@ def _score_blocks(metrics: Metrics) -> Iterator[Block]:
         rows = [
             [name, *angle_cells(each)] for name, each in metrics.separability.items() if name not in repeats
         ]
+        if len(metrics.novel_sets) > 1:  # The intra-class mixup paper's statistic.
+            averaged = Angles.averaged([metrics.separability[name] for name in metrics.novel_sets])
+            rows.append(["mean over sets", *angle_cells(averaged)])
         yield Table("Angular margin, in radians", ["Novel set", "Known", "Novel", "Separability"], [rows])
     else:
         yield NO_NOVEL_SET

@@ -87,20 +87,23 @@ def group_results(results: Sequence[Result]) -> tuple[list[Group], list[str]]:
     return groups, notes
 
 
-def matching(groups: Sequence[Group], wanted: str) -> Group | None:
-    """The group of that label, or the one with runs in that folder, or the one with those words."""
+def fitting(groups: Sequence[Group], wanted: str) -> list[Group]:
+    """The group of that label, or else those with runs in that folder, or else those with those words."""
     folder = Path(wanted).resolve()
-    for found in (
+    ways = (
         [group for group in groups if group.label == wanted],
         [group for group in groups if any(_within(each.run.folder, folder) for each in group.results)],
         [group for group in groups if set(wanted.split()) <= set(group.label.split())],
-    ):
-        if len(found) == 1:
-            return found[0]
-    if found:
+    )
+    return next((found for found in ways if len(found) == 1), ways[2] or ways[1])
+
+
+def matching(groups: Sequence[Group], wanted: str) -> Group | None:
+    """The one group that fits, if any does."""
+    if len(found := fitting(groups, wanted)) > 1:
         labels = (group.label for group in found)
         raise InputError(f"--baseline {wanted!r} fits {len(found)} groups. {suggestion(wanted, labels)}")
-    return None
+    return found[0] if found else None
 
 
 def _has(key: str, mark: Mark) -> bool:

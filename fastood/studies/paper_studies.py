@@ -17,6 +17,8 @@ from fastood.system.errors import InputError
 from fastood.system.settings import Mark, Settings
 
 NO_DEPARTURE = Mark.RESUMABLE | Mark.FILE | Mark.UNGROUPED | Mark.INCIDENTAL | Mark.VERDICT
+# Ends the name of a method that a study has twice: with its defaults, and with each view in its own pass.
+PAPERS_WAY = " (paper's way)"
 
 
 class Side(Settings):
@@ -49,13 +51,14 @@ class PaperStudy(Settings):
     paper: Paper
     title: str
     splits: tuple[str, ...] = ()  # A subfolder of recipes for each split of the classes.
-    methods: dict[str, str]  # The recipe in each folder, by method.name.
+    methods: dict[str, str]  # The recipe in each folder, by method.name, perhaps with `PAPERS_WAY`.
     seeds: int = 5
     side: int
     images: dict[str, int | None]  # By the file's key, with None where the count is not known.
     apart: tuple[str, ...] = ()  # The sets that the paper leaves out of its means.
     unused: tuple[str, ...] = ()  # The sets of the recipes that `fastood reproduce` does without.
     notes: tuple[str, ...] = ()
+    own_claims: tuple[Claim, ...] = ()  # Beside the paper's.
     stands_in_for: str | None = None  # Of a cheaper study of our own: the paper's that it is set beside.
     caveat: str | None = None  # How it differs from that one.
 
@@ -83,7 +86,25 @@ class PaperStudy(Settings):
 
     @property
     def claims(self) -> list[Claim]:
-        return [claim for claim in self.paper.claims if claim.only in (None, self.original.name)]
+        """A claim of a method that is there in two ways is made of each."""
+        found = []
+        for claim in self.paper.claims:
+            if claim.only in (None, self.original.name):
+                found.append(claim)
+                sides = {"of": self._papers_way(claim.of), "against": self._papers_way(claim.against)}
+                if tuple(sides.values()) != (claim.of, claim.against):
+                    found.append(claim.model_copy(update={**sides, "text": claim.text + PAPERS_WAY}))
+        return [*found, *self.own_claims]
+
+    def _papers_way(self, side: Side) -> Side:
+        name = side.method + PAPERS_WAY
+        return Side(method=name, score=side.score) if name in self.methods else side
+
+    def method_of(self, settings: Mapping[str, Any]) -> str:
+        """The key in `methods` of a run with these dotted settings."""
+        name = settings["method.name"]
+        is_papers_way = settings.get("method.passes") == "each" and name + PAPERS_WAY in self.methods
+        return name + PAPERS_WAY if is_papers_way else name
 
     @property
     def folders(self) -> list[str]:
@@ -94,9 +115,12 @@ class PaperStudy(Settings):
         return [f"{folder}/{name}" for folder in self.folders for name in self.methods.values()]
 
     def has(self, recipe: Recipe) -> bool:
-        """Whether the paper has figures for this method. Of MixOE it has only the cut."""
-        name = recipe.method.name
-        return name in self.methods and (name != "mixoe" or dotted(recipe.method)["mix"] == "cut")
+        """Whether the study has this method. Of MixOE it has only one mix."""
+        settings = dotted(recipe)
+        if (name := self.method_of(settings)) not in self.methods:
+            return False
+        is_mixoe = recipe.method.name == "mixoe"
+        return not is_mixoe or settings["method.mix"] == dotted(self.shipped(method=name))["method.mix"]
 
     def averaged(self, sets: Sequence[str]) -> list[str]:
         """Those of the novel sets that the paper has in its means."""
@@ -112,7 +136,7 @@ class PaperStudy(Settings):
 
     def changed_keys(self, settings: Mapping[str, Any], split: str | None) -> dict[str, tuple[Any, Any]]:
         """Of a run's `deciding_settings`, each value that is not the shipped recipe's, with that one."""
-        shipped = deciding_settings(self.shipped(split, settings["method.name"]))
+        shipped = deciding_settings(self.shipped(split, self.method_of(settings)))
         return {key: (ours, shipped.get(key)) for key, ours in settings.items() if ours != shipped.get(key)}
 
 

@@ -2,6 +2,7 @@
 
 A line there is one metric of one method and score with some `data` known, and has a column for each novel
 set. The accuracy stands under `id`. A cell is in percent: a mean, or a mean ± its deviation over seeds.
+The angular separability is no share, and is of all the sets together, under `mean`.
 """
 
 import csv

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fastood.evaluation.metrics import ID
+from fastood.recipe.keys import dotted
 from fastood.runs.metrics import Angles, Metrics, Pair
 from fastood.studies.grouping import Group, partition
 from fastood.studies.intervals import Figure, Interval, over_seeds
-from fastood.studies.paper_studies import Claim, PaperStudy, Side, departure_warning
+from fastood.studies.paper_studies import PAPERS_WAY, Claim, PaperStudy, Side, departure_warning
 from fastood.studies.published import ACCURACY, Published
 from fastood.studies.study import Comparison, Study
 
@@ -31,7 +32,7 @@ KNOWN_IMAGES = Column("known images", {ID: (ID, ID)})
 @dataclass(frozen=True)
 class MethodRuns:
     label: str
-    method: str
+    method: str  # A key of the study's `methods`.
     splits: Sequence[Mapping[int, Metrics]]  # Each by seed.
 
     @property
@@ -107,7 +108,9 @@ class Reproduction:
         return found
 
     def published(self, metric: str, method: str, score: str, column: Column) -> Published | None:
-        figures = self.study.figures.get((metric, method, score), {})
+        figures = self.study.figures.get((metric, method.removesuffix(PAPERS_WAY), score), {})
+        if metric == SEPARABILITY:
+            return figures.get("mean") if column.name == MEAN_COLUMN else None
         if not column.parts.keys() <= figures.keys():
             return None
         parts = [figures[name] for name in column.parts]
@@ -161,7 +164,7 @@ def _groups(comparison: Comparison) -> dict[str, Group]:
 def _reproduction(paper: PaperStudy, comparisons: Sequence[Comparison]) -> Reproduction:
     splits = list(map(_groups, comparisons))
     shared = {
-        label: group.results[0].recipe.method.name
+        label: paper.method_of(dotted(group.results[0].recipe))
         for label, group in splits[0].items()
         if all(label in split for split in splits)
     }

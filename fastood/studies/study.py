@@ -9,7 +9,7 @@ import numpy as np
 
 from fastood.evaluation.metrics import ID, METRICS, repeated_pools
 from fastood.runs.metrics import Pair
-from fastood.studies.grouping import Group, group_results, matching, partition
+from fastood.studies.grouping import Group, fitting, group_results, matching, partition
 from fastood.studies.intervals import Figure, Measure, difference, interval, mean_of
 from fastood.studies.paper_studies import PaperStudy, study_with
 from fastood.studies.results import Result, find_results
@@ -37,6 +37,7 @@ class Comparison:
         choices = shared or self.scores or [example.metrics.detector.score]
         usual = example.metrics.detector.score if example.metrics.detector.score in choices else choices[0]
         self.score = score if score and score in self.scores else usual
+        self.own_scores: dict[Group, str] = {}  # For the main table, where they are not the leading one.
         self.paper = paper or (None if example.imported else study_with(example.recipe))
         self.averaged = self.paper_sets if paper else example.metrics.novel_sets
         self.ood_groups = _ood_groups([example, *self.results])
@@ -74,6 +75,9 @@ class Comparison:
     @property
     def description(self) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in self.example.counts.items())
+
+    def score_of(self, group: Group) -> str:
+        return self.own_scores.get(group, self.score)
 
     def having(self, score: str) -> list[Group]:
         return [group for group in self.groups if score in group.scores]
@@ -122,10 +126,17 @@ class Study:
         return None if others else first
 
 
-def load_study(paths: Iterable[Path], baseline: str | None = None, score: str | None = None) -> Study:
-    """Of the runs in and below `paths`."""
+def load_study(
+    paths: Iterable[Path],
+    baseline: str | None = None,
+    score: str | None = None,
+    own_scores: Iterable[str] = (),
+) -> Study:
+    """Of the runs in and below `paths`. Each of `own_scores` is GROUP=NAME, and a later one wins."""
     results, unfinished = find_results(paths)
     study = study_of(results, baseline, score)
+    for choice in own_scores:
+        _give_score(study, choice)
     if unfinished:
         study.warnings.append(f"Left out as unfinished: {listing(unfinished)}.")
     return study
@@ -171,6 +182,22 @@ def study_of(
     warnings += [warning for each in comparisons for warning in _differing_ood_groups(each)]
     warnings += [warning for each in comparisons for warning in _near_chance(each)]
     return Study(comparisons, warnings)
+
+
+def _give_score(study: Study, choice: str) -> None:
+    wanted, _, score = (part.strip() for part in choice.rpartition("="))  # A label may hold `=` too.
+    found = [(each, group) for each in study.comparisons for group in fitting(each.groups, wanted)]
+    if not (wanted and found):
+        labels = (group.label for each in study.comparisons for group in each.groups)
+        raise InputError(f"--score {choice}: no group or folder is {wanted!r}. {suggestion(wanted, labels)}")
+    for comparison, group in found:
+        if score not in group.scores:
+            folder = next(run.run.folder for run in group.results if score not in run.scores)
+            raise InputError(
+                f"--score {choice}: {folder} has no score {score!r}, only {listing(group.scores)}. "
+                "Add it with `fastood eval RUN eval.scores=[...]`."
+            )
+        comparison.own_scores[group] = score
 
 
 def _near_chance(comparison: Comparison) -> list[str]:

@@ -42,7 +42,7 @@ def test_an_unfinished_study_says_so_and_gives_verdicts_only_with_intervals(figu
     baseline, ternary = [0.70, 0.72, 0.71, 0.6], [0.75, 0.78, 0.76]
     write_kept(figures, "erm", baseline)
     claims.tables("groceries")
-    assert "these runs leave 11 untested" in capsys.readouterr().out
+    assert "these runs leave 23 untested" in capsys.readouterr().out
     assert Image.open(tmp_path / "groceries.png").width > 1000
 
     write_kept(figures, "ternary_mixoe", ternary)
@@ -50,7 +50,8 @@ def test_an_unfinished_study_says_so_and_gives_verdicts_only_with_intervals(figu
     claims.tables("groceries")
     out = capsys.readouterr().out
     assert out.startswith(
-        "The study is unfinished. Seeds so far, of 3: erm 4, oe 1, mixoe 0, ternary_mixoe 3."
+        "The study is unfinished. Seeds so far, of 5: erm 4, oe 1, mixoe 0, mixoe (paper's way) 0, "
+        "ternary_mixoe 3,"
     )
     low, high = (100 * end for end in stats.ttest_rel(ternary, baseline[:3]).confidence_interval())
     assert f"the baseline on hold-outs | 3 | **holds: +5.33 [{low:+.2f}, {high:+.2f}]** |" in out
@@ -64,7 +65,7 @@ def test_an_unfinished_study_says_so_and_gives_verdicts_only_with_intervals(figu
 def test_a_finished_study_has_no_warning(figures, capsys, monkeypatch):
     monkeypatch.setattr(claims, "study_plot", lambda *_: b"")
     for method in STUDIES["groceries"].methods:
-        write_kept(figures, method, [0.7, 0.8, 0.9])
+        write_kept(figures, method, [0.7, 0.8, 0.9, 0.7, 0.8])
     claims.tables("groceries")
     out = capsys.readouterr().out
     assert out.startswith("The paper has no groceries.") and "Warning" not in out
@@ -113,7 +114,7 @@ def test_kept_figures_give_the_tables_of_the_runs(cli, figures, capsys, tmp_path
     ours, reported = tables_of(out), tables_of((tmp_path / "a.md").read_text())
     grid = ours.pop("The claims of the intra-class mixup paper, with CIFAR-10 known")
     assert "| Intra-class mixup beats ERM with msp | 2 | " in grid
-    assert ours.pop("Training") and len(ours) == 3 and ours.items() <= reported.items()
+    assert ours.pop("Training") and len(ours) == 5 and ours.items() <= reported.items()
     assert "2 of the 2 runs of erm depart from its recipe: model.name=small-cnn, optim.epochs=1" in out
     assert "These are not the study's images: data.train has 40 images of 12x12" in out
     assert Image.open(tmp_path / "cifar10-fast.png").width > 1000

@@ -8,6 +8,7 @@ from statistics import fmean, stdev
 
 import pytest
 
+import fastood
 from fastood.reporting.formats import write_paper_tables, write_study
 from fastood.reporting.latex import latex
 from fastood.reporting.markdown import markdown
@@ -16,6 +17,7 @@ from fastood.runs.folder import Run
 from fastood.studies.study import load_study
 from fastood.workflows.sweep import run_sweep
 from fastood.workflows.sweep_plan import plan_sweep
+from tests.support import toy_recipe
 
 GROUPS = {"near": ["L2", "noise"], "far": ["dark"]}
 COLUMNS = {"L2": ["L2"], "noise": ["noise"], "near (mean)": ["L2", "noise"]}
@@ -226,3 +228,50 @@ def test_latex_keeps_within_a_page_and_its_store_of_floats():
     assert [each.count("row ") for each in floats] == [40, 40, 10] * 10
     assert max(part.count(r"\begin{table}") for part in text.split(r"\clearpage")) <= 18
     assert len(set(re.findall(r"\\label\{.*\}", text))) == text.count(r"\label") == 10
+
+
+def main_rows(file):
+    lines = file.read_text().split("\n\n")[1].replace("**", "").splitlines()
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
+def test_the_main_table_sets_each_method_beside_its_own_score(runs, cli, tmp_path):
+    outcome = cli("report", tmp_path, "--score", "erm=cos", "--score", "energy", "--paper", tmp_path / "a.md")
+    header, _, erm, oe, erm_rates, _ = main_rows(tmp_path / "a.md")
+    assert header == ["Metric", "Method", "Score", *COLUMNS, "Accuracy"]
+    for row, method, score, metric in (
+        (erm, "erm", "cos", "auroc"),
+        (oe, "oe", "energy", "auroc"),
+        (erm_rates, "erm", "cos", "fpr95"),
+    ):
+        expected = [cell(by_seed(runs[method], sets, metric, score)) for sets in COLUMNS.values()]
+        assert row[1:-1] == [method, score, *expected]
+    assert "each with its own score" in outcome.out
+
+
+@pytest.mark.pages
+def test_benchmarks_stand_side_by_side(data, runs, cli, tmp_path):
+    shutil.copy(data / "test.beton", tmp_path / "other.beton")
+    other = f"data.test={tmp_path}/other.beton", "data.holdout={}", f"output={tmp_path}/other"
+    metrics = fastood.fit(toy_recipe(data, *other))
+    files = "--paper", tmp_path / "a.md", "--output", tmp_path / "a.html"
+    assert cli("report", tmp_path, "--score", "erm=cos", *files).status == 0
+    header, _, erm, oe, *_ = main_rows(tmp_path / "a.md")
+    erm, oe = (dict(zip(header, row, strict=True)) for row in (erm, oe))
+    assert erm[f"{data.name}: near"] == cell(by_seed(runs["erm"], GROUPS["near"], "auroc", "cos"))
+    assert erm["other: Mean"] == f"{by_seed([tmp_path / 'other'], ['noise', 'dark'], 'auroc', 'cos')[0]:.2f}"
+    assert (erm["other: Accuracy"], oe["other: Accuracy"]) == (f"{100 * metrics['accuracy']:.2f}", "-")
+    assert "other: Mean" in (tmp_path / "a.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("scores", "message"),
+    [
+        (["eem=msp"], "no group or folder is 'eem'"),
+        (["=msp"], "no group or folder is ''"),
+        (["oe=knn"], "has no score 'knn'"),
+        (["msp", "cos"], "only one can lead"),
+    ],
+)
+def test_a_score_that_cannot_be_given_is_refused(runs, cli, tmp_path, scores, message):
+    assert message in cli("report", tmp_path, *(f"--score={each}" for each in scores)).err

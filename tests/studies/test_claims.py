@@ -74,12 +74,17 @@ def test_an_unfinished_study_compares_the_seeds_that_both_sides_have():
     found = of_methods(erm=erm, intra_mixup={1: run_with({"msp": (0.9,) * 3}, mean_out=1.5)})
     line = evidence(found, "with msp")["cifar100"]
     assert line.gaps == pytest.approx([9]) and line.interval is None and line.verdict is None
-    assert evidence(found, "separability")["gaussian"].gaps == pytest.approx([(0.5**2 - 0.2**2) / 0.25])
+    (separability,) = evidence(found, "separability").values()
+    assert (separability.column, separability.published) == ("mean over sets", pytest.approx(2.8342 - 1.9469))
+    assert separability.gaps == pytest.approx([(0.5**2 - 0.2**2) / 0.25])
     text = markdown(reproduction_blocks(found))
     assert "| cifar100 | +1.08 | +9.00 | - | 1 | - |" in text and "no verdict" in text
     assert "Published figures are" in text and "| Inter-class" not in text and "with odin |" not in text
-    assert "Of the paper's 10 claims, these runs leave 7 untested." in text
-    assert "| intra_mixup | 1.000 | 1.000 | 1.000 | 1.000 |" in text.partition("Our angular separability")[2]
+    assert "Of the study's 10 claims, these runs leave 7 untested." in text
+    assert (
+        "| intra_mixup | 1.000 | 1.000 | 1.000 | 1.000 | 2.834 |"
+        in text.partition("Our angular separability")[2]
+    )
     assert of_methods(erm=erm).evidence() == []
 
 

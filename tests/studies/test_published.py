@@ -55,6 +55,21 @@ def test_the_recipes_sets_give_the_papers_averages(known, score):
 
 
 @pytest.mark.parametrize(
+    ("known", "line", "average"),
+    [
+        ("cifar10", ("aupr_out", "erm", "msp"), 78.03),
+        ("cifar10", ("fpr95", "intra_mixup", "odin"), 25.87),
+        ("svhn", ("auroc", "intra_mixup", "odin+cos"), 93.31),
+        ("tinyimagenet", ("fpr95", "inter_mixup", "msp+cos"), 82.71),
+    ],
+)
+def test_the_other_metrics_give_the_papers_averages(known, line, average):
+    study = STUDIES[known]
+    means = [each.mean for name, each in study.figures[line].items() if name not in study.apart]
+    assert sum(means) / 7 == pytest.approx(average, abs=0.011)
+
+
+@pytest.mark.parametrize(
     ("known", "novel", "separability"),
     [
         ((1.2901, 0.0779), (1.4262, 0.0587), 1.9469),

@@ -1,6 +1,5 @@
 # "Intra-Class Mixup for Out-of-Distribution Detection" (Ravikumar, Kodge, Garg, Roy).
-# The CSV file has its Tables 2, 5 to 8 and 10 to 13. Table 9, ODIN + cos, depends on a temperature that the
-# paper does not give, and it has no figures of cos alone by set.
+# The CSV file has its Tables 1, 2 and 5 to 13. It has no figures of cos alone by set.
 name: the intra-class mixup paper
 notes:
   - >-
@@ -9,12 +8,16 @@ notes:
     mean here is over the same sets as ours.
   - The paper does not give its epochs, batch size, augmentation, noise or ODIN settings; ours are choices.
   - >-
+    Its odin+cos is no target: with ODIN's usual temperature, the sum that it describes ranks as cos alone does,
+    and its own figures for the two differ by up to seven points.
+  - >-
     On CIFAR-10 its means put inter-class mixup behind ERM with odin and energy, but on noise
     its own figures do not.
 
 claims:
   - text: Intra-class mixup beats ERM in angular separability
     metric: separability
+    sets: [mean over sets]
     of: {method: intra_mixup}
     against: {method: erm}
   - text: Intra-class mixup beats ERM with msp
@@ -76,5 +79,5 @@ studies:
     unused: []
     stands_in_for: cifar10
     caveat: >-
-      This study has the paper's data and methods, but a much smaller network than its ResNet-18, and another
+      This study has the paper's data and methods, but a smaller network than its ResNet-18, and another
       optimiser.

@@ -92,8 +92,28 @@ studies:
       - Its TernaryMixOE probably had method.gamma=0.1, and it gives no margin for the ships' crops.
   groceries:
     title: the groceries
-    methods: {erm: baseline, oe: oe, mixoe: mixoe_cut, ternary_mixoe: ternary_mixoe}
-    seeds: 3
+    methods:
+      erm: baseline
+      oe: oe
+      mixoe: mixoe
+      mixoe (paper's way): mixoe_cut
+      ternary_mixoe: ternary_mixoe
+      ternary_mixoe (paper's way): ternary_mixoe_paper
+    own_claims:
+      - text: TernaryMixOE's defaults beat the paper's way
+        of: *ternary
+        against: {method: "ternary_mixoe (paper's way)", score: msp}
+      - text: MixOE's defaults beat the paper's way
+        of: *mixoe
+        against: {method: "mixoe (paper's way)", score: msp}
+      - text: TernaryMixOE's defaults are more accurate
+        metric: accuracy
+        of: {method: ternary_mixoe}
+        against: {method: "ternary_mixoe (paper's way)"}
+      - text: MixOE's defaults are more accurate
+        metric: accuracy
+        of: {method: mixoe}
+        against: {method: "mixoe (paper's way)"}
     side: 128
     images: {data.train: 2640, data.test: 2485}
     stands_in_for: aircraft
