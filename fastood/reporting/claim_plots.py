@@ -1,6 +1,7 @@
 """A paper's study in one picture: each method's figures, and below them a panel for each claim."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -43,15 +44,16 @@ SEED: dict[str, Any] = {
     "alpha": 0.6,
 }
 WIDTH = 9.6
+TITLE_LETTERS = 48  # In a line above a panel.
 
 
 def study_plot(found: Reproduction, format: str = "svg", status: str = "") -> bytes:
     """Call it within `plots.styled`. `status` is a second line of the title."""
     evidence = found.evidence()
     lines = [max(map(len, evidence[at : at + 2])) for at in range(0, len(evidence), 2)]
-    heights = [1.3 + 0.2 * len(found.methods), 0.4 + sum(0.7 + 0.19 * count for count in lines)]
+    heights = [1.3 + 0.2 * len(found.methods), 0.4 + sum(0.85 + 0.19 * count for count in lines)]
     canvas = Canvas((WIDTH, 0.5 + sum(heights)), layout="constrained")
-    title = f"{found.study.name}: the claims of {found.study.paper.name}\n{status}"
+    title = f"{found.study.name}: the claims of {found.study.paper.name}\n{textwrap.fill(status, 2 * TITLE_LETTERS)}"
     canvas.suptitle(title.strip(), fontsize=10, fontweight="bold")
     above, below = canvas.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]
     _figures(above, found)
@@ -130,6 +132,6 @@ def _claim(axes: Axes, lines: Sequence[Evidence]) -> None:
     axes.axvspan(0, reach if claim.expect == "higher" else -reach, color=CLAIMED_SIDE, zorder=0)
     axes.axvline(0, color=INK, linewidth=0.8, zorder=1)
     axes.set_yticks(range(len(lines)), [printable(line.column) for line in lines])
-    axes.set_title(claim.text, loc="left", fontsize=9, fontweight="bold")
+    axes.set_title(textwrap.fill(claim.text, TITLE_LETTERS), loc="left", fontsize=9, fontweight="bold")
     axes.set_xlabel(label, fontsize=8, labelpad=1)
     axes.set(xlim=(-reach, reach), ylim=(len(lines) - 0.4, -0.6))

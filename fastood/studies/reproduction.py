@@ -128,9 +128,9 @@ class Reproduction:
             ours, others = (self._by_seed(claim.metric, side, column) for side in sides)
             if gaps := tuple(scale * (ours[seed] - others[seed]) for seed in ours if seed in others):
                 first, second = (self.published(claim.metric, s.method, s.score, column) for s in sides)
-                yield Evidence(
-                    claim, column.name, gaps, first.mean - second.mean if first and second else None
-                )
+                is_published = claim not in self.study.own_claims
+                gap = first.mean - second.mean if first and second and is_published else None
+                yield Evidence(claim, column.name, gaps, gap)
 
     def _by_seed(self, metric: str, side: Side, column: Column) -> dict[int, float]:
         """Empty for a method that is there with several settings, since a claim is of one."""

@@ -99,6 +99,13 @@ def test_only_figures_of_another_data_set_are_marked():
     assert "ublished, " not in text("aircraft", ["L3"]) + text("cifar10-fast", ["cifar100"])
 
 
+def test_the_defaults_are_set_against_the_papers_way_with_no_published_difference():
+    ways = {"ternary_mixoe": 0.8, "ternary_mixoe (paper's way)": 0.7}
+    runs = {name: {0: run_with({"msp": [auroc]}, ["L3"])} for name, auroc in ways.items()}
+    line = evidence(of_methods("groceries", **runs), "defaults beat")["L3"]
+    assert (line.gaps, line.published) == (pytest.approx([10]), None)
+
+
 def test_a_method_with_two_settings_tests_no_claim():
     runs = [{0: run_with({"msp": (0.8,) * 3})}]
     methods = [MethodRuns("erm", "erm", runs), *(MethodRuns(label, "intra_mixup", runs) for label in "ab")]
