@@ -53,7 +53,8 @@ def study_plot(found: Reproduction, format: str = "svg", status: str = "") -> by
     lines = [max(map(len, evidence[at : at + 2])) for at in range(0, len(evidence), 2)]
     heights = [1.3 + 0.2 * len(found.methods), 0.4 + sum(0.85 + 0.19 * count for count in lines)]
     canvas = Canvas((WIDTH, 0.5 + sum(heights)), layout="constrained")
-    title = f"{found.study.name}: the claims of {found.study.paper.name}\n{textwrap.fill(status, 2 * TITLE_LETTERS)}"
+    status = textwrap.fill(status, 2 * TITLE_LETTERS)
+    title = f"{found.study.name}: the claims of {found.study.paper.name}\n{status}"
     canvas.suptitle(title.strip(), fontsize=10, fontweight="bold")
     above, below = canvas.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]
     _figures(above, found)
