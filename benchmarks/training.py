@@ -15,13 +15,12 @@ from benchmarks.inputs import Inputs
 from benchmarks.plain_data import Cifar, endless
 from fastood import Recipe
 from fastood.models.building import build_classifier
+from fastood.runs.migrate import PAPERS_MIXOE
 from fastood.system.host import best_device, has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
 from fastood.system.linux import own_process
 from fastood.workflows.bench import Workbench
 
 PLAIN_WORKERS = 2  # What the usual CIFAR scripts set.
-
-PAPERS_WAY = {"mix": "cut", "lambda_per": "batch", "passes": "each", "beta": 5.0, "gamma": 5.0}
 
 
 @contextmanager
@@ -116,7 +115,7 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
                 continue  # On a GPU each case costs a compilation.
             recipe = inputs.cifar_recipe(method, 128, model)
             if method == "ternary_mixoe":  # As the scripts have it.
-                recipe = _with_method(recipe, **PAPERS_WAY)
+                recipe = _with_method(recipe, **PAPERS_MIXOE)
             baselines = {
                 "one cached batch": partial(ours, recipe, cached=True),
                 "plain script": partial(script, recipe, tuned=False),
@@ -130,7 +129,7 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
     if not inputs.small:
         yield from _passes_contests(inputs)
     if inputs.gpu or inputs.small:
-        recipe = _with_method(inputs.photo_recipe(model="resnet50", name="ternary_mixoe"), **PAPERS_WAY)
+        recipe = _with_method(inputs.photo_recipe(model="resnet50", name="ternary_mixoe"), **PAPERS_MIXOE)
         baselines = {"one cached batch": partial(ours, recipe, cached=True)}
         title, real = (
             "Training resnet50, 448 px, ternary_mixoe, streamed",

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fastood.methods.registry import METHODS
-from fastood.system.errors import InputError
+from fastood.system.errors import InputError, misfit
 
 
 def state_module(state: dict[str, Any]) -> nn.Module:
@@ -45,8 +45,8 @@ def trained_state(keys: dict[str, Any], tensors: Mapping[str, Tensor], classes: 
     try:
         load_state(module, tensors)
     except RuntimeError as error:
-        detail = str(error).partition("\n")[2].strip()[:200]
         raise InputError(
-            f"The run's method.safetensors does not fit the state of {name} as it is built now: {detail}"
+            f"The run's method.safetensors does not fit the state of {name} as it is built now: "
+            f"{misfit(error)}"
         ) from None
     return module

@@ -15,7 +15,7 @@ from fastood.models.backbones import (
     named_backbone,
     torchvision_network,
 )
-from fastood.models.classifier import Classifier
+from fastood.models.classifier import Classifier, trial_images
 from fastood.models.hooks import copy_gradient_hooks
 from fastood.models.hub import Origin, hub_backbone, not_for_images
 from fastood.models.hub_files import HUB
@@ -75,7 +75,7 @@ def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Clas
     """A copy of any module whose logits come from an `nn.Linear`, cut before that layer."""
     backbone = copy_of(network).cpu().float()
     copy_gradient_hooks(network, backbone)
-    images = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
+    images = trial_images(shape)
     linear_names = {layer: name for name, layer in backbone.named_modules() if isinstance(layer, nn.Linear)}
     called: list[tuple[nn.Linear, Tensor]] = []
     hooks = [

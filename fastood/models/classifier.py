@@ -13,6 +13,11 @@ CHUNK_LOGITS = 1 << 22
 TINY = 1e-7  # Added to a length before dividing by it.
 
 
+def trial_images(shape: Shape, count: int = 2) -> Tensor:
+    """The same random input each time, on which to try a network. It takes none of the caller's draws."""
+    return torch.randn(count, 3, *shape, generator=torch.Generator().manual_seed(0))
+
+
 def main_output(outputs: Any, width: int) -> Tensor:
     """Of a network that adds auxiliary outputs in training, as GoogLeNet does, the head's input."""
     members = outputs.values() if isinstance(outputs, dict) else outputs

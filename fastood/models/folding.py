@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from fastood.models.classifier import Classifier
+from fastood.models.classifier import Classifier, trial_images
 from fastood.models.fast_cnn import PooledConvolution, Whitening
 from fastood.models.hooks import has_hooks
 from fastood.system.copying import copy_of
@@ -59,7 +59,7 @@ def _folded(backbone: nn.Module, shape: Shape, device: torch.device) -> nn.Modul
     foldable = nn.modules.conv._ConvNd | nn.modules.batchnorm._BatchNorm
     if any(has_hooks(each) for each in backbone.modules() if isinstance(each, foldable)):
         return backbone
-    probe = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0)).to(device)
+    probe = trial_images(shape).to(device)
     with torch.no_grad(), suppress(Exception):  # Tracing fails in many ways.
         copy = copy_of(backbone)
         with _tracing:

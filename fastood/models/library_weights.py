@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from fastood.models.backbones import BACKBONES, TORCHVISION, resnet18_cifar, timm_network, torchvision_network
 from fastood.models.building import factory_network
-from fastood.models.classifier import Classifier
+from fastood.models.classifier import Classifier, trial_images
 from fastood.models.hub import TransformersBackbone, hub_settings
 from fastood.models.hub_files import HUB, using_transformers
 from fastood.models.hub_keys import hub_names, to_hub_names
@@ -96,7 +96,7 @@ def _load(
             weights[name] = F.pad(head[kind], (0, padding)).reshape(own.shape)
         elif parts := [key for key in head if name.endswith(f".{key}") and head[key].shape == own.shape]:
             weights[name] = head[max(parts, key=len)]  # Of a head with `weight_norm` or `spectral_norm`.
-    images = torch.randn(2, 3, *card.preprocessing.crop, generator=torch.Generator().manual_seed(0))
+    images = trial_images(card.preprocessing.crop)
     ours = classifier.head(classifier.features(images.clone()))
     try:
         network.eval().load_state_dict(weights)

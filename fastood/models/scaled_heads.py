@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from fastood.models.building import probe, with_head, with_layout
-from fastood.models.classifier import Classifier
+from fastood.models.classifier import Classifier, trial_images
 from fastood.system.copying import copy_of
 from fastood.system.preparation import Shape
 
@@ -62,7 +62,7 @@ class HeadInput(nn.Module):
 def split_at_scaled_head(network: nn.Module, shape: Shape) -> Classifier | None:
     """A copy whose linear head gives the same logits, if those are a multiple of a cosine or of a product."""
     network = copy_of(network).cpu().float().eval()
-    images = torch.randn(PROBED_IMAGES, 3, *shape, generator=torch.Generator().manual_seed(0))
+    images = trial_images(shape, PROBED_IMAGES)
     with _LastProduct() as noted:
         logits = probe(network, images, "The model")
     if noted.last is None or (len(noted.last.features), len(noted.last.weight)) != logits.shape:
@@ -82,7 +82,7 @@ def split_at_scaled_head(network: nn.Module, shape: Shape) -> Classifier | None:
 
 def may_classify(network: nn.Module, classes: int, shape: Shape) -> bool:
     """Whether it has an output for each class, or ends in a softmax. Either would pass for poor features."""
-    images = torch.randn(PROBED_IMAGES, 3, *shape, generator=torch.Generator().manual_seed(0))
+    images = trial_images(shape, PROBED_IMAGES)
     outputs = probe(copy_of(network).cpu().float(), images, "The model")
     sum_to_one = (
         torch.allclose(each.sum(1), torch.ones(1), atol=TOLERANCE) for each in (outputs, outputs.exp())

@@ -13,7 +13,7 @@ from fastood.models.building import build_classifier, factory_network, split_at_
 from fastood.models.classifier import Classifier
 from fastood.models.hub import Origin, TransformersBackbone
 from fastood.models.hub_keys import to_hub_names, to_installed_names
-from fastood.system.errors import InputError
+from fastood.system.errors import InputError, misfit
 from fastood.system.preparation import Preprocessing
 from fastood.system.tensor_files import read_tensors, write_tensors
 from fastood.system.user_code import TRUST
@@ -95,9 +95,8 @@ def load_weights(classifier: Classifier, weights: dict[str, Tensor], origin: Pat
     try:
         classifier.load_state_dict(as_built(classifier, weights))
     except RuntimeError as error:
-        detail = str(error).partition("\n")[2].strip()[:200]
         raise InputError(
-            f"The weights in {origin} do not fit the model as it is built now: {detail}"
+            f"The weights in {origin} do not fit the model as it is built now: {misfit(error)}"
         ) from None
 
 

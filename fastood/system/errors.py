@@ -21,6 +21,11 @@ class TrainingError(RuntimeError):
     """Training cannot go on, though the input was well formed."""
 
 
+def misfit(error: RuntimeError) -> str:
+    """What `load_state_dict` found, in short and without its heading."""
+    return str(error).partition("\n")[2].strip()[:200]
+
+
 def first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0].rstrip(".") + "."
 

@@ -14,7 +14,7 @@ from fastood.methods.state import load_state
 from fastood.models.building import check_trainable
 from fastood.models.classifier import Classifier
 from fastood.recipe.training import OptimSettings, RuntimeSettings
-from fastood.system.errors import InputError
+from fastood.system.errors import InputError, misfit
 from fastood.system.ranks import Ranks
 from fastood.system.registry import is_built_in
 from fastood.system.tensor_files import below_prefix, with_prefix
@@ -156,10 +156,9 @@ class Stepper:
             for prefix, module in self._modules().items():
                 module.load_state_dict(below_prefix(prefix, tensors))
         except RuntimeError as error:
-            detail = str(error).partition("\n")[2].strip()[:200]
             raise InputError(
-                f"The checkpoint does not fit the network or the method as they are built now: {detail} "
-                "Restore their code, or choose another output."
+                f"The checkpoint does not fit the network or the method as they are built now: "
+                f"{misfit(error)} Restore their code, or choose another output."
             ) from None
         self.optimizer.restore(tensors)
 

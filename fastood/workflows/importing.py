@@ -13,7 +13,7 @@ from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.models.backbones import pretrained_config, pretrained_weights, timm_commit
-from fastood.models.classifier import Classifier
+from fastood.models.classifier import Classifier, trial_images
 from fastood.models.foreign_files import read_facts, read_state_dicts
 from fastood.models.foreign_keys import foreign_classifier
 from fastood.models.hub import Origin
@@ -158,7 +158,7 @@ def network_like(model: nn.Module, given: Classifier, card: ModelCard) -> Import
     """`given` is `model` cut at its head. A run holds no code, so `card` must build its like."""
     subject, card = f"the {type(model).__name__} that was given", card.completed_by(given)
     classifier = foreign_classifier({"": model.state_dict()}, subject, card)
-    images = torch.randn(2, 3, *card.preprocessing.crop, generator=torch.Generator().manual_seed(0))
+    images = trial_images(card.preprocessing.crop)
     with torch.no_grad():
         ours, theirs = classifier(images), given.eval()(images)
     if (ours - theirs).abs().max() > SAME_LOGITS * theirs.abs().max():

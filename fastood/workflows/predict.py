@@ -31,7 +31,6 @@ from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.host import best_device
 from fastood.system.terminal import note
-from fastood.workflows.export_weights import SUFFIX, export_weights
 
 PathLike = str | os.PathLike[str]
 Picture = PathLike | bytes | Image.Image | np.ndarray | torch.Tensor
@@ -191,6 +190,8 @@ class Detector:
 
         Returns the file's metadata, which with `int8` has the `agreement`.
         """
+        from fastood.workflows.export_weights import SUFFIX, export_weights
+
         if Path(path).suffix.lower() == SUFFIX:
             return export_weights(self.folder, Path(path), int8, self._trust_code)
 
