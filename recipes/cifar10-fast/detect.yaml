@@ -10,13 +10,10 @@ data:
     contrast: 0.2
     saturation: 0.2
     erase: 0.25
-model:
-  options: {widths: [64, 256, 256]}
 method:
   name: logitnorm
 optim:
   epochs: 20
-  batch_size: 1000
   lr: 0.14
   head_lr: 0.002
   weight_decay: 2  # Of the head alone, since Muon's filters need none.

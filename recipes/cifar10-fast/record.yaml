@@ -1,17 +1,13 @@
-# CIFAR-10's accuracy as soon as possible. docs/performance.md sets it beside airbench, whose network it has.
+# CIFAR-10's accuracy as soon as possible. docs/performance.md sets it beside airbench.
 extends: _training.yaml
 output: runs/cifar10-fast/record
 data:
   val_fraction: 0.01  # They only set the thresholds.
-  # Whitening takes a pixel off these sizes, and what is left halves three times with nothing over.
   augment: {first_crop: [17, 17, 25, 25, 25]}
 model:
-  options: {widths: [64, 256, 256]}
   zero_head: true
 optim:
   epochs: 10
-  batch_size: 1000
-  lr: 0.16
   label_smoothing: 0.2
   # A small head that decays keeps the logits small, and so the filters go on learning.
   head_lr: 0.01
