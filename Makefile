@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test suite check lint bench gpu-kit install
+.PHONY: demo test suite check lint docs bench gpu-kit install
 
 demo: install
 	$(BIN)/fastood demo
@@ -23,6 +23,11 @@ lint: install
 	rm -rf build/typed && mkdir -p build/typed && cp -pr fastood build/typed && cp -pr converters build/typed/fastood
 	$(BIN)/mypy build/typed/fastood
 	cd build/typed && $(abspath $(BIN))/lint-imports --no-cache --no-logo ../../pyproject.toml
+
+# Rewrites docs/reference/ from the code, and builds the manual into site/.
+docs: install
+	$(BIN)/python -m scripts.reference
+	$(BIN)/zensical build --strict
 
 # BENCH takes options, as in: make bench BENCH="--cifar data/cifar10 --photos data/photos"
 bench: install

@@ -17,10 +17,10 @@ import numpy as np
 
 import fastood
 from fastood.cli.exits import short_errors
-from fastood.evaluation.metrics import ID, detection_metrics
+from fastood.metrics.ood import ID, detection_metrics
 from fastood.runs.folder import Run
+from fastood.studies.plan import parse_seeds
 from fastood.system.files import write_json
-from fastood.workflows.sweep_plan import parse_seeds
 
 TITLES = {
     "record": "`cifar10-fast/record`",

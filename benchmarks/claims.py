@@ -16,6 +16,10 @@ from typing import Any
 
 import typer
 
+from fastood.analysis.grouping import partition
+from fastood.analysis.paper_studies import STUDIES, PaperStudy, deciding_settings, other_images, study_with
+from fastood.analysis.reproduction import MethodRuns, Reproduction
+from fastood.analysis.results import Result, find_results
 from fastood.cli.exits import short_errors
 from fastood.cli.studies import StudyName
 from fastood.reporting import plots
@@ -24,10 +28,6 @@ from fastood.reporting.markdown import markdown
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.table import Table
 from fastood.runs.metrics import Metrics
-from fastood.studies.grouping import partition
-from fastood.studies.paper_studies import STUDIES, PaperStudy, deciding_settings, other_images, study_with
-from fastood.studies.reproduction import MethodRuns, Reproduction
-from fastood.studies.results import Result, find_results
 from fastood.system.errors import InputError, listing
 from fastood.system.files import read_versioned, write_bytes
 from fastood.system.terminal import note

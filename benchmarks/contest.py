@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any
 
 from fastood.system.terminal import note
-from fastood.workflows.bench import images_per_second
+from fastood.training.bench import images_per_second
 
 # Sets itself up, and offers a function that does some work and returns the images done.
 # It may offer a second one, which runs untimed before each round.
@@ -22,7 +22,7 @@ Work = Callable[[], int]
 Contestant = Callable[[], AbstractContextManager[Work | tuple[Work, Callable[[], None]]]]
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["torch._dynamo", "torchvision", "fastood.workflows.bench"])
+CONTEXT.set_forkserver_preload(["torch._dynamo", "torchvision", "fastood.training.bench"])
 SETTLE_SECONDS = 0.15  # For the last contestant's workers to fill their queues and fall idle.
 
 

@@ -17,11 +17,11 @@ import numpy as np
 import torch
 
 import fastood
+from fastood.detector.building.build import Folders, build_run
 from fastood.images.finding import find_images
 from fastood.models.hub import TransformersBackbone
 from fastood.system.files import write_json
 from fastood.system.tensor_files import read_tensors, write_tensors
-from fastood.workflows.build import Folders, build_run
 
 Images = dict[str, list[Path]]  # By class.
 Figures = dict[str, float]
@@ -79,8 +79,8 @@ def building(images: Mapping[str, Sequence[Path]], size: int, overrides: Sequenc
     with (
         tempfile.TemporaryDirectory() as scratch,
         redirect_stderr(StringIO()),
-        patch("fastood.workflows.finish.write_run_page"),
-        patch("fastood.workflows.calibrate.write_run_page"),
+        patch("fastood.evaluation.finish.write_run_page"),
+        patch("fastood.detector.calibrate.write_run_page"),
     ):
         photos = gathered(images, Path(scratch, "photos"))
         metrics = build_run(Folders(photos), Path(scratch, "run"), size, overrides, False)

@@ -15,12 +15,12 @@ from benchmarks.plain_data import Cifar
 from fastood import Recipe
 from fastood.data import splits
 from fastood.data.sources import Sources, Streamed
-from fastood.evaluation.metrics import detection_metrics
-from fastood.evaluation.store import FeatureStore
+from fastood.evaluation.features import FeatureStore
+from fastood.metrics.ood import detection_metrics
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations
+from fastood.runs.start import open_splits, starting_network
 from fastood.scores.registry import (
-    YIELDING,
     extra_activations,
     needs_kernel_head,
     needs_perturbation,
@@ -32,15 +32,15 @@ from fastood.scores.statistics import Statistics
 from fastood.system.host import best_device, own_cores, reusing_heap, tuned_for_speed
 from fastood.system.linux import own_process
 from fastood.system.ranks import Ranks
-from fastood.workflows.start import open_splits, starting_network
 
 BANK = 45_000  # CIFAR-10's training split.
 VALIDATION = 1000
-# Those of the last layer's features and the linear head, without the latest.
+LEFT_OUT = ("mcm", "neco", "dice", "she", "adascale", "adascale_l")
+# Those of the last layer's features and the linear head.
 ALL_BUT_ODIN = [
     name
     for name in score_names()
-    if name.partition("+")[0] not in YIELDING
+    if name.partition("+")[0] not in LEFT_OUT
     and not (needs_perturbation([name]) or extra_activations([name]) or needs_kernel_head([name]))
 ]
 UNFITTED = [name for name in ALL_BUT_ODIN if not needs_training_images([name])]
@@ -74,11 +74,11 @@ def ours(
         scorer.fit(KnownImages(made_up(bank), made_up(VALIDATION), 0))
 
         def work() -> int:
-            stretches: list[Activations] = []
-            store.visit("", subset, stretches.append, odin)
+            chunks: list[Activations] = []
+            store.visit("", subset, chunks.append, odin)
             if bank:
-                Statistics.gather([each["features"] for each in stretches], labels, classes, 0, store.device)
-            tables = [scorer.score(each) for each in stretches]
+                Statistics.gather([each["features"] for each in chunks], labels, classes, 0, store.device)
+            tables = [scorer.score(each) for each in chunks]
             for name in names if metrics else ():
                 scores = np.concatenate([table[name] for table in tables])
                 detection_metrics(scores[: count // 2], scores[count // 2 :])

@@ -1,4 +1,23 @@
-"""The headline on a GPU, most important first. scripts/gpu-check.sh starts this in a copy of the checkout."""
+"""The headline on a GPU, most important first. scripts/gpu-check.sh starts this in a copy of the checkout.
+
+The stages run in this order. Each saves its result in summary.md, and a failure does not stop the next.
+
+first          `accelerate launch` of cifar10-fast/record, which also builds the loader's kernels.
+record         That recipe and airbench, for three seeds. Their table is accuracy.md.
+kernel, step   The input kernel; the step beside the plain script and the cached batch.
+streaming      The streamed loader, and ResNet-50 at 448 px.
+tests          The tests that are marked `cuda`.
+
+These run only if --stages names them. fast_study, paper and study resume each time.
+
+compiled       The record with runtime.compile.
+detect         cifar10-fast/detect, for three seeds.
+fast_study     `fastood reproduce cifar10-fast`, with five seeds.
+paper          cifar10/erm against cifar10/intra_mixup, for three seeds: about 12 minutes. figures/ gets the
+               files for benchmarks/figures.
+ternary_mixoe  That method with the same ResNet-18, for 5 epochs.
+study          `fastood reproduce cifar10`.
+"""
 
 import argparse
 import re
@@ -37,15 +56,18 @@ def training(name: str, seconds: float, recipe: str, *overrides: str) -> Stage:
 
 
 def _training_finding(run: Run, printed: str) -> str:
-    facts = re.findall(r"^Epoch .*", printed, re.MULTILINE)[-1:]
+    lines = re.findall(r"^Epoch .*", printed, re.MULTILINE)[-1:]
     if run.model_file.exists():
         record = run.record()
         runtime = record["runtime"]
         ways = [runtime["precision"], *(key for key in ("compile", "cuda_graphs") if runtime[key])]
-        facts += [f"trained in {record['training_seconds']} s with {', '.join(ways)}", *runtime["fallbacks"]]
+        lines += [
+            f"trained in {record['training_seconds']} s with {', '.join(ways)}",
+            *runtime["fallbacks"],
+        ]
     if run.finished:
-        facts.append(f"test accuracy {run.metrics()['accuracy']:.3f}")
-    return "; ".join(facts)
+        lines.append(f"test accuracy {run.metrics()['accuracy']:.3f}")
+    return "; ".join(lines)
 
 
 def all_stages(gpu: bool, output: Path, benchmark_options: list[str], minutes: float) -> list[Stage]:
@@ -116,7 +138,12 @@ def _last_line(printed: str) -> str:
 
 def main() -> None:
     began, gpu = monotonic(), torch.cuda.is_available()
-    parser = argparse.ArgumentParser("scripts/gpu-check.sh [OUTPUT]", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        "scripts/gpu-check.sh [OUTPUT]",
+        epilog=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
     parser.add_argument("output", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--stages", nargs="+", choices=[*STAGES, *ONLY_IF_NAMED], default=STAGES)
     parser.add_argument("--minutes", type=float, default=9.3 if gpu else 30, help="for all the stages")

@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -81,7 +82,7 @@ def unpack(kit: Path, root: Path, most: int | None = None) -> None:
 
 
 def _sheet(samples: list[Sample]) -> bytes:
-    sheet = Image.new("RGB", (COLUMNS * TILE, -(-len(samples) // COLUMNS) * TILE))
+    sheet = Image.new("RGB", (COLUMNS * TILE, math.ceil(len(samples) / COLUMNS) * TILE))
     for at, sample in enumerate(samples):
         tile = resize(open_rgb(sample.image), Preparation(TILE))
         sheet.paste(tile, (at % COLUMNS * TILE, at // COLUMNS * TILE))

@@ -33,7 +33,7 @@ RARE_IMAGES = 10
 Change = Callable[[Image.Image, np.random.Generator], Image.Image]
 
 
-def near_copies(change: Change, classes: Images, random: np.random.Generator) -> Figures:
+def near_duplicates(change: Change, classes: Images, random: np.random.Generator) -> Figures:
     """Each image comes in three versions, as a tool that augments on export writes them."""
     names = random.permutation(list(classes))[:COPIED_CLASSES].tolist()
     drawn = {name: list(random.permutation(np.array(classes[name]))) for name in names}
@@ -102,8 +102,8 @@ def rare_class(classes: Images, random: np.random.Generator) -> Figures:
 
 
 CASES = {
-    "near-copies": partial(near_copies, _relit),
-    "crops": partial(near_copies, _cropped),
+    "near-copies": partial(near_duplicates, _relit),
+    "crops": partial(near_duplicates, _cropped),
     "swapped-labels": swapped_labels,
     "rare-class": rare_class,
 }

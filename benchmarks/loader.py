@@ -1,4 +1,4 @@
-"""Batches a second, with no model: `python benchmarks/loader.py [--cifar DIR] [--photos DIR]`."""
+"""Batches a second, with no model."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -115,9 +115,3 @@ def contests(inputs: Inputs) -> Iterator[Contest]:
     baselines = {"fastood, no mixing": erm, "fastood, independent partners": independent}
     title = "448 px intra-class batches, partners in the batch"
     yield Contest(title, in_batch, baselines, {"fastood, no mixing": 0.8}, warm_up=1)
-
-
-if __name__ == "__main__":
-    from benchmarks.__main__ import main
-
-    main(["--only", "loader", *sys.argv[1:]])

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
 import fastood
-from fastood.scanning.cohort import Standardiser
+from fastood.runs.image_features import Standardiser
 
 
 def main(run: str, folder: str, new: str, output: str) -> None:

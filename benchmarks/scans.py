@@ -1,6 +1,7 @@
 """`python -m benchmarks.scans`: how often `fastood scan` is right, with each class held out in turn."""
 
 import argparse
+import math
 import sys
 import tempfile
 from collections.abc import Callable
@@ -56,7 +57,7 @@ def scanned(detector: fastood.Detector, images: Images) -> dict[str, Any]:
 def findings(classes: Images, held_out: str) -> Figures:
     known = {name: files for name, files in classes.items() if name != held_out}
     fresh = {name: files[BUILT_FROM:][:FRESH] for name, files in known.items()}
-    day = {name: files[: -(-DAY // len(known))] for name, files in fresh.items()}
+    day = {name: files[: math.ceil(DAY / len(known))] for name, files in fresh.items()}
     common = list(known)[list(classes).index(held_out) % len(known)]
     lopsided = {name: files if name == common else files[:3] for name, files in fresh.items()}
     figures = {}

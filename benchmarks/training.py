@@ -18,7 +18,7 @@ from fastood.models.building import build_classifier
 from fastood.runs.migrate import PAPERS_MIXOE
 from fastood.system.host import best_device, has_fast_bfloat16, own_cores, reusing_heap, tuned_for_speed
 from fastood.system.linux import own_process
-from fastood.workflows.bench import Workbench
+from fastood.training.bench import Workbench
 
 PLAIN_WORKERS = 2  # What the usual CIFAR scripts set.
 

@@ -24,7 +24,7 @@ from PIL import Image
 import fastood
 from benchmarks.domains import Images, gathered, shuffled_classes
 from benchmarks.holdouts import BUILT_FROM, FRESH
-from fastood.detector.inputs import cropped
+from fastood.images.preparing import cropped
 from fastood.system.host import own_cores
 
 FASTOOD = [sys.executable, "-m", "fastood"]

@@ -13,7 +13,7 @@ from PIL import Image, ImageFile
 from fastood.beton import reader
 from fastood.beton.catalog import UNLABELLED
 from fastood.images.faults import NeedsRange
-from fastood.images.near_copies import sketch
+from fastood.images.near_duplicates import thumbnail
 from fastood.images.opening import BadImage, ImageSource, content_hash, open_rgb, pixels_hash
 from fastood.images.ranges import Span
 from fastood.images.rendering import EXTRA_BAND, SPANS
@@ -44,7 +44,7 @@ class Encoded(NamedTuple):
     is_jpeg: bool = False
     has_extra_band: bool = False  # Of the source, beyond its colours.
     is_elongated: bool = False  # Of the source.
-    sketch: bytes = b""  # To find its near copies by.
+    thumbnail: bytes = b""  # To find its near duplicates by.
 
 
 class Unscaled(NamedTuple):
@@ -57,7 +57,7 @@ class Unscaled(NamedTuple):
 class Encoder:
     preparation: Preparation
     jpeg_quality: int | None
-    sketches: bool = False
+    thumbnails: bool = False
 
     def encode(self, sample: Sample) -> Encoded | Unscaled:
         if isinstance(sample.image, np.ndarray) and not sample.box and self._stores_as_it_is(sample.image):
@@ -74,12 +74,12 @@ class Encoder:
         return self._encode(sample, image)._replace(
             has_extra_band=has_extra_band,
             is_elongated=_is_elongated(image.height, image.width),
-            sketch=sketch(image) if self.sketches else b"",
+            thumbnail=thumbnail(image) if self.thumbnails else b"",
         )
 
     def _stores_as_it_is(self, pixels: np.ndarray) -> bool:
         is_plain = not (
-            self.preparation.steps or self.preparation.plain or self.jpeg_quality or self.sketches
+            self.preparation.steps or self.preparation.plain or self.jpeg_quality or self.thumbnails
         )
         return is_plain and pixels.shape[2:] == (3,) and max(pixels.shape) <= MAX_SIDE
 

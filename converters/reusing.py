@@ -24,7 +24,7 @@ class SourceFiles:
 
     fingerprint: np.ndarray  # The beton's.
     digests: np.ndarray  # Of the files' bytes.
-    sketches: np.ndarray
+    thumbnails: np.ndarray
     has_extra_band: np.ndarray
     is_elongated: np.ndarray
 
@@ -66,7 +66,7 @@ class Reusing(Threads):
         sources = SourceFiles(
             np.array(beton.fingerprint),
             np.array(digests),
-            np.array([np.frombuffer(each.sketch, np.uint8) for each in images]),
+            np.array([np.frombuffer(each.thumbnail, np.uint8) for each in images]),
             np.array([each.has_extra_band for each in images]),
             np.array([each.is_elongated for each in images]),
         )
@@ -106,5 +106,5 @@ def _stored(beton: Beton, sources: SourceFiles, at: int) -> Encoded:
         beton.catalog.provenance.content_hashes[at].tobytes(),
         has_extra_band=bool(sources.has_extra_band[at]),
         is_elongated=bool(sources.is_elongated[at]),
-        sketch=sources.sketches[at].tobytes(),
+        thumbnail=sources.thumbnails[at].tobytes(),
     )

@@ -13,10 +13,10 @@ import numpy as np
 from fastood.beton import layout
 from fastood.beton.catalog import HASH_BYTES, MAX_CLASSES, Buckets, Catalog, ClassPath, Provenance
 from fastood.converters.encoding import Encoded, Encoder, Sample
-from fastood.converters.grouping import Grouping, NearCopies
+from fastood.converters.grouping import Grouping, NearDuplicates
 from fastood.converters.ranging import Ranging
 from fastood.converters.workers import Workers
-from fastood.images.near_copies import pairs_within
+from fastood.images.near_duplicates import pairs_within
 from fastood.images.opening import BadImage
 from fastood.system.errors import InputError, listing
 from fastood.system.files import atomic_write
@@ -56,12 +56,12 @@ def write_beton(
     skip_bad: bool = False,
     workers: Workers | None = None,
     remedy: str = "Repair or remove it, or pass --skip-bad.",
-    near_copies: NearCopies | bool = False,
+    near_duplicates: NearDuplicates | bool = False,
     sides: Sides = lambda _: None,
 ) -> int:
     """Write `path` whole or not at all. The same images and settings give the same bytes.
 
-    With `near_copies`, true or a rule, those join the samples' groups. `sides` may tie images to a side of
+    With `near_duplicates`, true or a rule, those join the groups. `sides` may tie images to a side of
     the split. If `preparation` has no range and an image needs one, it is chosen. Returns how many sources
     were elongated.
     """
@@ -72,13 +72,13 @@ def write_beton(
         atomic_write(path) as file,
         progress_bar() as bar,
     ):
-        ranging = Ranging(pool, Encoder(preparation, jpeg_quality, bool(near_copies)), path, bar)
+        ranging = Ranging(pool, Encoder(preparation, jpeg_quality, bool(near_duplicates)), path, bar)
         task = bar.add_task(printable(path.name), total=images.count, status="")
         pages = _Pages(file, images.count, varied=preparation.fit == "keep")
         with_bands, elongated, grouping = (
             [],
             0,
-            Grouping(pairs_within if near_copies is True else near_copies or None),
+            Grouping(pairs_within if near_duplicates is True else near_duplicates or None),
         )
         for sample, encoded in ranging.encode_all(images.samples, images.count):
             if not isinstance(encoded, BadImage):
@@ -107,7 +107,7 @@ def write_beton(
         buckets = Buckets.of(labels, len(class_paths))
         levels = tuple(map(canonical, levels))
         catalog = Catalog(levels, class_paths, buckets, preparation, jpeg_quality, pages.provenance())
-        pages.finish(replace(catalog, groups=grouping.leaders(catalog), sides=sides(pages.provenance())))
+        pages.finish(replace(catalog, groups=grouping.group_ids(catalog), sides=sides(pages.provenance())))
     left_out = f", {images.count - pages.count:,} left out" if pages.count < images.count else ""
     classes = f"{np.count_nonzero(buckets.counts):,} classes" if class_paths else "no labels"
     note(f"Wrote {path}: {pages.count:,} images{left_out}, {classes}, {path.stat().st_size / 1e6:,.1f} MB.")

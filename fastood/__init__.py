@@ -8,20 +8,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fastood.converters.api import convert
     from fastood.data.views import View
+    from fastood.detector.building.build import build
+    from fastood.detector.detector import Detector
+    from fastood.evaluation.evaluate import evaluate
+    from fastood.loader.loader import Loader
     from fastood.methods.base import Method, MixingMethod
     from fastood.methods.registry import register_method
     from fastood.recipe import Recipe
     from fastood.scores.registry import register_score
     from fastood.system.errors import InputError
-    from fastood.workflows.build import build
-    from fastood.workflows.convert import convert
-    from fastood.workflows.evaluate import evaluate
-    from fastood.workflows.fit import fit
-    from fastood.workflows.loader import Loader
-    from fastood.workflows.predict import Detector
+    from fastood.training.fit import fit
 
-__version__ = "0.1.0"
+# The minor number is at least that of the run format which this release writes.
+__version__ = "0.5.0"
 __all__ = [
     "Detector",
     "InputError",
@@ -40,17 +41,17 @@ __all__ = [
 
 # Imported on first use: torch takes seconds, and most commands never need it.
 _MODULES = {
-    "Detector": "fastood.workflows.predict",
+    "Detector": "fastood.detector.detector",
     "InputError": "fastood.system.errors",
-    "Loader": "fastood.workflows.loader",
+    "Loader": "fastood.loader.loader",
     "Method": "fastood.methods.base",
     "MixingMethod": "fastood.methods.base",
     "Recipe": "fastood.recipe",
     "View": "fastood.data.views",
-    "build": "fastood.workflows.build",
-    "convert": "fastood.workflows.convert",
-    "evaluate": "fastood.workflows.evaluate",
-    "fit": "fastood.workflows.fit",
+    "build": "fastood.detector.building.build",
+    "convert": "fastood.converters.api",
+    "evaluate": "fastood.evaluation.evaluate",
+    "fit": "fastood.training.fit",
     "register_method": "fastood.methods.registry",
     "register_score": "fastood.scores.registry",
 }

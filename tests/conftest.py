@@ -9,7 +9,7 @@ import torch
 
 import fastood
 from fastood.cli import main
-from fastood.methods import METHODS
+from fastood.methods.registry import METHODS
 from fastood.models.single_pass import SinglePass
 from fastood.scores.registry import SCORES
 from tests.inspection_line import build_line
@@ -59,7 +59,7 @@ def registries():
 def blank_pages(request, monkeypatch):
     """Drawing a run's page takes longer than training a toy run, so only tests marked `pages` do it."""
     if not request.node.get_closest_marker("pages"):
-        finish = import_module("fastood.workflows.finish")
+        finish = import_module("fastood.evaluation.finish")
         monkeypatch.setattr(finish, "write_run_page", lambda run: (run / "report.html").touch())
 
 
@@ -116,7 +116,7 @@ def built_line(tmp_path_factory):
 @pytest.fixture
 def line(built_line, tmp_path, monkeypatch):
     """A copy, as the working directory."""
-    monkeypatch.setattr("fastood.workflows.calibrate.write_run_page", lambda folder: None)
+    monkeypatch.setattr("fastood.detector.calibrate.write_run_page", lambda folder: None)
     monkeypatch.chdir(shutil.copytree(built_line, tmp_path / "line"))
     recipe = tmp_path / "line/run/recipe.yaml"
     recipe.write_text(recipe.read_text().replace(str(built_line), str(tmp_path / "gone")))

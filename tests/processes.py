@@ -12,7 +12,7 @@ from fastood.models.backbones import small_cnn
 
 # The server imports these once and has run no OpenMP code, so its forks are quick and safe.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["fastood.workflows.fit", "torch._dynamo"])
+CONTEXT.set_forkserver_preload(["fastood.training.fit", "torch._dynamo"])
 
 
 def with_dropout(classes):

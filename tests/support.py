@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 
 from fastood import Recipe
+from fastood.beton.decoding import decoder
+from fastood.beton.reader import Beton
 from fastood.converters.encoding import Sample
 from fastood.converters.writer import ImageSet, write_beton
 from fastood.kernels import operations as op
@@ -120,3 +123,16 @@ def assert_same_weights(one, other):
     ours, theirs = load_file(one / "model.safetensors"), load_file(other / "model.safetensors")
     assert ours.keys() == theirs.keys()
     assert [name for name in ours if not ours[name].equal(theirs[name])] == []
+
+
+def pixels_of(path):
+    beton = Beton(path)
+    decoder(beton)(np.arange(len(beton)), pixels := np.empty((len(beton), *beton.shape, 3), np.uint8))
+    return pixels
+
+
+def save_all(folder, images):
+    folder.mkdir(parents=True)
+    for at, pixels in enumerate(images):
+        Image.fromarray(pixels).save(folder / f"{at:03}.png")
+    return folder

@@ -3,18 +3,19 @@
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 
 import fastood
-from fastood import Recipe, methods
-from fastood.recipe.keys import dotted
-from fastood.scores.keys import declared_keys
+from fastood import Recipe
+from scripts import reference
 from tests.hub_models import save_model
 from tests.inspection_line import CLASSES, KEYS, save_parts
 from tests.support import ROOT, random_images
@@ -77,14 +78,10 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
         assert script["judge"](answer["path"]) == (answer["class"], answer["verdict"])
 
     threads = torch.get_num_threads()
-    for page in ("methods.md", "metrics.md", "detector.md", "importing.md", "beton.md"):
+    for page in ("methods.md", "metrics.md", "detector.md", "importing.md", "formats.md"):
         for _, code in blocks(page, "python"):
             exec(code, {"__name__": "example"})
     torch.set_num_threads(threads)
-
-    # An earlier manual showed this script, so it must keep working.
-    exec((ROOT / "tests/fixtures/first_example.txt").read_text(), {"__name__": "example"})
-    assert "{'score': 'gap', 'known': 'id', 'novel': 'L1'" in capsys.readouterr().out
 
     for title, text in blocks("extending.md", "python"):
         Path(title).write_text(text)
@@ -114,7 +111,7 @@ def test_the_loader_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["train/apple", "train/pear", "test/pear"]):
         save_images(Path("photos", name), seed, 60)
-    for page in ("../README.md", "loader.md", "converting.md"):
+    for page in ("loader.md", "../README.md", "converting.md"):
         script = {}
         for _, code in blocks(page, "python"):
             # At a smaller size, the network trains in a moment.
@@ -122,18 +119,41 @@ def test_the_loader_examples(tmp_path, monkeypatch):
     assert fastood.Loader("pairs.beton").classes == ["cat", "dog"]
 
 
-def test_every_recipe_key_is_documented():
-    pages = "".join((DOCS / page).read_text() for page in ("recipes.md", "methods.md", "scores.md"))
-    keys = [*dotted(Recipe(output="run", data={"train": "a", "test": "b"}))]
-    keys += [f"method.{key}" for method in methods.METHODS.values() for key in method.model_fields]
-    keys += [f"eval.{key}" for key in declared_keys()]
-    assert [
-        key for key in keys if f"`{key}`" not in pages and f"`{key.partition('.')[2]}`" not in pages
-    ] == []
+def test_the_readme_s_recipe_is_valid(tmp_path):
+    (tmp_path / "recipe.yaml").write_text(dict(blocks("../README.md", "yaml"))["recipe.yaml"])
+    assert Recipe.from_yaml(tmp_path / "recipe.yaml").data.holdout == {"class": ("pear",)}
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(DOCS.glob("*.md"))], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def test_the_reference_is_up_to_date():
+    stale = [
+        name for name, text in reference.pages().items() if (reference.REFERENCE / name).read_text() != text
+    ]
+    assert stale == [], "Run `make docs`."
+
+
+def build_site(folder):
+    shutil.copy(ROOT / "mkdocs.yml", folder)
+    command = [sys.executable, "-m", "zensical", "build", "--strict"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("more", "builds"), [("", True), ("[A broken link](runs.md#nowhere)", False)])
+def test_the_site_builds_unless_a_link_is_broken(tmp_path, more, builds):
+    shutil.copytree(DOCS, tmp_path / "docs")
+    (tmp_path / "docs/index.md").write_text(f"{(DOCS / 'index.md').read_text()}\n{more}\n")
+    done = build_site(tmp_path)
+    assert (done.returncode == 0) == builds, done.stdout + done.stderr
+
+
+def test_every_page_is_in_the_site_s_menu():
+    menu = yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"]
+    listed = {page for section in menu for pages in section.values() for page in pages}
+    assert listed == {str(page.relative_to(DOCS)) for page in DOCS.rglob("*.md")}
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_into_the_manual_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text()):

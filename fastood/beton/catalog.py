@@ -1,4 +1,4 @@
-"""What a beton knows of its images beyond their pixels. docs/beton.md gives the format."""
+"""What a beton knows of its images beyond their pixels. docs/formats.md gives the format."""
 
 import json
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class Catalog:
     preparation: Preparation = Preparation()  # noqa: RUF009 (frozen)
     jpeg_quality: int | None = None
     provenance: Provenance | None = None  # None in a beton from FFCV's own writer.
-    # For each image, the first of its group: the photographs of one object, and their near copies.
+    # For each image, the first of its group: the photographs of one object, and their near duplicates.
     groups: np.ndarray | None = None
     sides: np.ndarray | None = None  # For each image, the side of a split that it must stay on.
 

@@ -52,7 +52,7 @@ def _options(
 
 @app.command()
 def inspect(
-    file: Annotated[Path, typer.Argument(help="A beton.")],
+    file: Annotated[Path, typer.Argument(help="The beton to describe.")],
     verify: Annotated[bool, typer.Option("--verify", help="Check every byte against the checksums.")] = False,
 ) -> None:
     """Show a beton's classes, counts, hierarchy and sizes."""
@@ -78,7 +78,7 @@ def train(recipe: RecipeName, overrides: Overrides = None) -> None:
     with importing():
         from fastood.reporting.summary import print_metrics
         from fastood.system.ranks import leave_job
-        from fastood.workflows.fit import fit
+        from fastood.training.fit import fit
 
     print_metrics(fit(settings), settings.output)
     leave_job()
@@ -95,10 +95,14 @@ def evaluate(
         bool, typer.Option("--fresh-thresholds", help="Give up what `fastood calibrate` has set.")
     ] = False,
 ) -> None:
-    """Evaluate runs again, replacing their scores and metrics. A calibration is kept."""
+    """Evaluate runs again, replacing their scores and metrics. A calibration is kept.
+
+    It takes the keys eval.*, detector.* and plugins, the test and validation sets, data.ood_groups,
+    data.keep_copies, data.source, and new paths for moved files. data.root=DIR moves all below it.
+    """
     with importing():
+        from fastood.evaluation.reevaluate import evaluate_runs
         from fastood.reporting.summary import print_metrics
-        from fastood.workflows.evaluate import evaluate_runs
 
     for metrics in evaluate_runs(run, overrides or [], trust_code, fresh_thresholds):
         print_metrics(metrics, run)
@@ -114,7 +118,7 @@ def bench(
     settings = Recipe.from_yaml(recipe, overrides or [])
 
     with importing():
-        from fastood.workflows.bench import print_bench
+        from fastood.training.bench import print_bench
 
     print_bench(settings)
 
@@ -127,7 +131,7 @@ def demo(
 ) -> None:
     """Train three methods on Fashion-MNIST and compare them. Needs no GPU."""
     with importing():
-        from fastood.workflows.demo import run_demo
+        from fastood.cli.demo import run_demo
 
     run_demo(output)
 

@@ -7,6 +7,7 @@ import typer
 
 from fastood.cli.arguments import BenchmarkName, DataRoot, SkipBad, ValueRange, Without
 from fastood.system.errors import InputError
+from fastood.system.extras import needing_extra
 
 if TYPE_CHECKING:
     from fastood.converters.writer import ImageSet
@@ -41,7 +42,8 @@ Fit = Annotated[
     typer.Option(help="Stretch to a square, take the central one, pad to one, or keep each image's shape."),
 ]
 Jpeg = Annotated[
-    int | None, typer.Option(min=1, max=100, metavar="QUALITY", help="Store JPEGs and not raw pixels.")
+    int | None,
+    typer.Option(min=1, max=100, metavar="QUALITY", help="Store JPEGs of this quality, and not raw pixels."),
 ]
 PhotoJpeg = Annotated[
     int | None,
@@ -49,11 +51,15 @@ PhotoJpeg = Annotated[
 ]
 Hierarchy = Annotated[
     Path | None,
-    typer.Option(metavar="TABLE.csv", help="A header of level names, coarsest first; a row a class."),
+    typer.Option(
+        metavar="TABLE.csv", help="A table that sorts the classes into groups, coarsest level first."
+    ),
 ]
 GroupCopies = Annotated[
     bool,
-    typer.Option("--group-copies", help="Count near copies now, and record them. A run finds them anyway."),
+    typer.Option(
+        "--group-copies", help="Count near duplicates now, and record them. A run finds them anyway."
+    ),
 ]
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="CLASS", help="Leave out this class. May be repeated.")
@@ -124,7 +130,7 @@ def array(
     # To copy pixels takes less time than to send them to a worker.
     workers = None if size or jpeg or group_copies else Workers(1)
     elongated = write_beton(
-        images, output, preparation, jpeg, workers=workers, remedy="Correct it.", near_copies=group_copies
+        images, output, preparation, jpeg, workers=workers, remedy="Correct it.", near_duplicates=group_copies
     )
     note_cropping(elongated, preparation)
 
@@ -184,9 +190,11 @@ def parquet(
 ) -> None:
     """Convert Parquet shards, as the Hugging Face hub has them, in their order."""
     from fastood.converters.columns import Columns
-    from fastood.converters.parquet import parquet_images
     from fastood.converters.shards import Choice
     from fastood.system.preparation import Preparation
+
+    with needing_extra("parquet", "Reading Parquet"):
+        from fastood.converters.parquet import parquet_images
 
     columns = Columns(image, label, group, unlabelled)
     images = parquet_images(source, columns, Choice(split, hierarchy, exclude or [], sample, seed))
@@ -389,4 +397,4 @@ def _write_own(
 ) -> None:
     from fastood.converters.writer import note_cropping, write_beton
 
-    note_cropping(write_beton(images, path, preparation, jpeg, skip_bad, near_copies=copies), preparation)
+    note_cropping(write_beton(images, path, preparation, jpeg, skip_bad, near_duplicates=copies), preparation)

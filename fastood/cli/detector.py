@@ -10,6 +10,7 @@ import typer
 from fastood.cli.arguments import RunFolder, SkipBad, TrustCode, ValueRange, overrides_like
 from fastood.cli.imports import importing
 from fastood.system.errors import InputError
+from fastood.system.extras import needing_extra
 
 Unrelated = Annotated[
     Path | None,
@@ -32,26 +33,30 @@ def build(
     value_range: ValueRange = None,
     earlier: Annotated[
         Path | None,
-        typer.Option("--from", metavar="OLD_RUN", help="Take over its settings, split and features."),
+        typer.Option(
+            "--from", metavar="OLD_RUN", help="Take over an earlier run's settings, split and features."
+        ),
     ] = None,
     labels: Annotated[
         Path | None,
-        typer.Option(metavar="TABLE.csv", help="Columns file and class, and perhaps group and split."),
+        typer.Option(
+            metavar="TABLE.csv", help="Take the classes from a table with the columns file and class."
+        ),
     ] = None,
     unrelated: Unrelated = None,
     novel: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Examples of new kinds, to choose the score with.")
     ] = None,
     hierarchy: Annotated[
-        Path | None, typer.Option(metavar="TABLE.csv", help="The class tree, for data.holdout.")
+        Path | None, typer.Option(metavar="TABLE.csv", help="A table that sorts the classes into groups.")
     ] = None,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Make a detector from your photographs: convert, split, train, set both gates and report."""
+    """Make a detector from your photographs, and report how well it works."""
     with importing():
+        from fastood.detector.building.build import Folders, build_run
         from fastood.reporting.summary import print_detector
         from fastood.system.terminal import note
-        from fastood.workflows.build import Folders, build_run
 
     folders = Folders(photos, unrelated, novel, hierarchy, labels, earlier)
     print_detector(build_run(folders, run, size, overrides or [], skip_bad, fit, value_range), run)
@@ -60,7 +65,9 @@ def build(
 
 def predict(
     run: RunFolder,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Folders are searched.")],
+    images: Annotated[
+        list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Image files, or folders of them.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object for each image.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a table for a spreadsheet.")] = False,
     skip_bad: SkipBad = False,
@@ -71,8 +78,8 @@ def predict(
         raise InputError("Give --json or --csv, not both.")
 
     with importing():
-        from fastood.workflows.predict import Detector
-        from fastood.workflows.printing import print_answers
+        from fastood.detector.detector import Detector
+        from fastood.detector.printing import print_answers
 
     style = "json" if as_json else "csv" if as_csv else "table"
     print_answers(Detector.load(run, trust_code=trust_code), images, style, skip_bad)
@@ -87,9 +94,9 @@ def scan(
 ) -> None:
     """Say what a folder holds as a whole: nothing unusual, a new kind, or a shift of everything."""
     with importing():
-        from fastood.reporting.scan_page import print_scan
+        from fastood.detector.detector import Detector
+        from fastood.detector.scanning.page import print_scan
         from fastood.system.terminal import note
-        from fastood.workflows.predict import Detector
 
     print_scan(Detector.load(run, trust_code=trust_code).scan(folder, output, skip_bad=skip_bad), output)
     note(f"See {output / 'index.html'}.")
@@ -97,7 +104,7 @@ def scan(
 
 def compare(
     old: Annotated[Path, typer.Argument(metavar="OLD_RUN", help="The folder of a finished run.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW_RUN", help="That of another.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW_RUN", help="The folder of the run to compare it with.")],
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder with a folder for each class.")],
     output: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Also write a page, with pictures.")
@@ -110,7 +117,7 @@ def compare(
         raise InputError(f"{output} should end in .html.")
 
     with importing():
-        from fastood.workflows.compare import compare as compare_runs
+        from fastood.detector.comparing.compare import compare as compare_runs
 
     compare_runs(old, new, folder, output, skip_bad, trust_code)
 
@@ -118,25 +125,24 @@ def compare(
 def serve(
     run: RunFolder,
     host: Annotated[str, typer.Option(help="The address to listen on; 0.0.0.0 is every one.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")] = 8000,
-    max_bytes: Annotated[int, typer.Option(min=1, metavar="N", help="Of one request.")] = 50_000_000,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on; 0 takes a free one.")
+    ] = 8000,
+    max_bytes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The largest request body, in bytes.")
+    ] = 50_000_000,
     max_pixels: Annotated[
-        int, typer.Option(min=1, max=150_000_000, metavar="N", help="Of one image.")
+        int, typer.Option(min=1, max=150_000_000, metavar="N", help="The most pixels in one image.")
     ] = 150_000_000,
     max_waiting: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Requests that are not yet answered.")
+        int, typer.Option(min=1, metavar="N", help="The most requests that may wait for an answer.")
     ] = 128,
     trust_code: TrustCode = False,
 ) -> None:
     """Answer over HTTP as predict does, and show a page to try it on."""
-    try:
-        with importing():
-            from fastood.serving.app import Limits
-            from fastood.serving.server import serve as serve_run
-    except ModuleNotFoundError as error:
-        if error.name not in ("fastapi", "starlette", "uvicorn", "python_multipart"):
-            raise
-        raise InputError(f"Serving needs {error.name}. Install it: pip install 'fastood[serve]'") from None
+    with importing(), needing_extra("serve", "Serving"):
+        from fastood.detector.serving.app import Limits
+        from fastood.detector.serving.server import serve as serve_run
 
     serve_run(run, host, port, Limits(max_bytes, max_pixels, max_waiting), trust_code)
 
@@ -156,9 +162,9 @@ def calibrate(
 ) -> None:
     """Set a run's thresholds anew. It needs only the run's folder."""
     with importing():
+        from fastood.detector.calibrate import calibrate as calibrate_run
+        from fastood.detector.detector import Detector
         from fastood.reporting.summary import print_detector
-        from fastood.workflows.calibrate import calibrate as calibrate_run
-        from fastood.workflows.predict import Detector
 
     loaded = partial(Detector.load, run, trust_code=trust_code)
     print_detector(calibrate_run(run, known, unrelated, accept, skip_bad, loaded), run)
@@ -174,8 +180,8 @@ def export(
 ) -> None:
     """Write a detector as one ONNX file, or its network's weights for timm, torchvision or transformers."""
     with importing():
-        from fastood.workflows.export_weights import SUFFIX, export_weights
-        from fastood.workflows.predict import Detector
+        from fastood.detector.detector import Detector
+        from fastood.runs.export_weights import SUFFIX, export_weights
 
     if output.suffix.lower() == SUFFIX:  # The weights need none of the scores' plug-ins.
         export_weights(run, output, int8, trust_code)

@@ -38,8 +38,8 @@ def import_weights(
     names = [name for _, name in list_lines(classes)] if classes else None
 
     with importing():
+        from fastood.evaluation.importing import import_checkpoint
         from fastood.reporting.summary import print_metrics
-        from fastood.workflows.importing import import_checkpoint
 
     print_metrics(import_checkpoint(checkpoint, settings, names, key), settings.output)
 
@@ -58,7 +58,7 @@ def openood(
     overrides: Annotated[list[str] | None, overrides_like("model.name=resnet50")] = None,
     scores: Annotated[
         str | None,
-        typer.Option(metavar="msp,ebo", help="OpenOOD's names or ours.  [default: all of its own but odin]"),
+        typer.Option(metavar="msp,ebo", help="OpenOOD's names or ours.  [default: 15 that need one pass]"),
     ] = None,
     full_spectrum: Annotated[
         bool, typer.Option("--full-spectrum", help="Count the shifted sets among the known images.")
@@ -73,7 +73,7 @@ def openood(
 ) -> None:
     """Give OpenOOD v1.5's table for some checkpoints, beside its published figures."""
     with importing():
-        from fastood.workflows.openood.command import run_openood
+        from fastood.studies.openood.command import run_openood
 
     run_openood(
         data,

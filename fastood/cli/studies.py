@@ -13,7 +13,7 @@ from fastood.cli.imports import importing
 from fastood.system.errors import InputError, TrainingError, counted, listing
 
 if TYPE_CHECKING:
-    from fastood.workflows.sweep_state import SweepProgress
+    from fastood.studies.state import SweepProgress
 
 # EX_TEMPFAIL of sysexits.h: nothing is wrong, and the same command goes on.
 UNFINISHED = 75
@@ -61,8 +61,8 @@ def sweep(
         raise InputError("--minutes does not apply to Slurm's jobs. Give --slurm time=N.")
 
     from fastood.recipe import Recipe
-    from fastood.workflows.sweep_plan import parse_seeds, plan_sweep
-    from fastood.workflows.sweep_state import trainings_of
+    from fastood.studies.plan import parse_seeds, plan_sweep
+    from fastood.studies.state import trainings_of
 
     names = [word for word in words if _is_recipe(word)]
     overrides = [word for word in words if not _is_recipe(word)]
@@ -71,16 +71,16 @@ def sweep(
         overrides = [word for word in overrides if word not in slurm]
     recipes = plan_sweep(names, [] if seeds is None else parse_seeds(seeds), overrides, vary or [])
     if slurm:
-        from fastood.workflows.sweep_slurm import submit_missing
+        from fastood.studies.slurm import submit_missing
 
         submit_missing(trainings_of(recipes), slurm, jobs)
     elif jobs and jobs > 1:
-        from fastood.workflows.sweep_jobs import run_jobs
+        from fastood.studies.jobs import run_jobs
 
         _conclude(run_jobs(trainings_of(recipes), jobs, deadline))
     else:
         with importing():
-            from fastood.workflows.sweep import run_sweep
+            from fastood.studies.sweep import run_sweep
 
         _conclude(run_sweep(recipes, deadline))
 
@@ -114,8 +114,8 @@ def report(
 ) -> None:
     """Show one run's verdicts and mistakes, or compare runs: means over seeds and 95% intervals."""
     with importing():
+        from fastood.analysis.study import load_study
         from fastood.reporting import formats
-        from fastood.studies.study import load_study
         from fastood.system.terminal import note
 
     if output:
@@ -166,8 +166,8 @@ def reproduce(
     deadline = _deadline(minutes)
 
     with importing():
-        from fastood.workflows.reproduce import reproduce_study
-        from fastood.workflows.sweep_plan import parse_seeds
+        from fastood.studies.plan import parse_seeds
+        from fastood.studies.reproduce import reproduce_study
 
     progress = reproduce_study(study, [] if seeds is None else parse_seeds(seeds), overrides or [], deadline)
     _conclude(progress)

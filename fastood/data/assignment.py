@@ -37,7 +37,7 @@ class Assignment:
     # Hashes, which tell the run's images when its betons are gone.
     trained: np.ndarray
     validated: np.ndarray
-    copies: dict[str, np.ndarray]  # What the searches for near copies found.
+    copies: dict[str, np.ndarray]  # What the searches for near duplicates found.
 
     @classmethod
     def of(

@@ -27,13 +27,25 @@ from fastood.system.ranks import Ranks
 
 @dataclass(eq=False)  # Not frozen, since Lightning sets the fields of a copy to change their precision.
 class Batch:
-    """One step's images. It unpacks into `images` and `labels` or, if it has none, soft `targets`."""
+    """One step's images. It unpacks into `images` and `labels` or, with mixes or outliers, `targets`.
 
-    images: Tensor  # float32 [rows, 3, H, W], normalised, channels-last, all views together.
-    targets: Tensor  # float32 [rows, classes], soft.
-    views: dict[str, slice]  # Of rows, by the view's name.
-    indices: Tensor | None = None  # int64 [rows]: each row's image in its beton. Of a mix, the anchor.
-    labels: Tensor | None = None  # int64 [rows], -1 for no class. None with mixes or outliers.
+    `cross_entropy` takes both. A batch owns its memory, so you may keep it.
+
+    Attributes:
+        images: float32 [rows, 3, H, W], normalised and channels-last. Flatten it with `reshape`, since `view`
+            refuses that layout.
+        labels: int64 [rows]: positions in `loader.classes`, or -1 for no class. FFCV's own betons keep their
+            numbers. It is None with mixes or outliers.
+        targets: float32 [rows, classes], soft.
+        indices: int64 [rows]: each image's place in its beton. A mixed row has its anchor's.
+        views: A slice of the rows for each of the method's views, by name.
+    """
+
+    images: Tensor
+    targets: Tensor
+    views: dict[str, slice]
+    indices: Tensor | None = None
+    labels: Tensor | None = None
 
     def __iter__(self) -> Iterator[Tensor]:
         yield self.images
@@ -47,7 +59,15 @@ class Batch:
         return tuple(self)[position]
 
     def to(self, device: str | torch.device, non_blocking: bool = False) -> Self:
-        """The same batch with every tensor on `device`."""
+        """Move the batch.
+
+        Args:
+            device: Where to.
+            non_blocking: As in `Tensor.to`.
+
+        Returns:
+            The same batch with every tensor on `device`.
+        """
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         moved: dict[str, Any] = {
             name: tensor.to(device, non_blocking=non_blocking) for name, tensor in tensors.items()

@@ -1,4 +1,4 @@
-"""Which images of a run's betons are copies or near copies of each other. docs/splits.md has the rules."""
+"""Which images of a run's betons are copies or near duplicates. docs/splits.md has the rules."""
 
 import json
 from collections.abc import Callable
@@ -10,12 +10,12 @@ import numpy as np
 from fastood.beton.catalog import UNLABELLED
 from fastood.beton.reader import Beton
 from fastood.data.setting_aside import classes_of
-from fastood.data.sketches import stored_sketches
 from fastood.data.subset import Subset
-from fastood.images.near_copies import (
+from fastood.data.thumbnails import stored_thumbnails
+from fastood.images.near_duplicates import (
     GAP_RATIO,
     first_alike,
-    leaders_of,
+    group_ids_of,
     near_pairs,
     pairs_with,
     pairs_within,
@@ -34,15 +34,15 @@ class Copies:
 
     def __init__(self, found: dict[str, np.ndarray], once: Once) -> None:
         self.found, self._once = found, once
-        self._sketches: dict[Beton, np.ndarray] = {}
+        self._thumbnails: dict[Beton, np.ndarray] = {}
 
     def groups(self, file: Beton) -> np.ndarray:
-        """For each image, the first of its group: the photographs of one object, with their near copies."""
+        """For each image, the first of its group: one object's photographs and their near duplicates."""
         near = self._pairs("within", [file], partial(self._within, file))
         recorded = recorded_groups(file)
-        return leaders_of(len(file), near, pairs_with(recorded)) if len(near) else recorded
+        return group_ids_of(len(file), near, pairs_with(recorded)) if len(near) else recorded
 
-    def has_near_copy(self, images: Subset, others: Subset, in_own_class: bool) -> np.ndarray:
+    def has_near_duplicate(self, images: Subset, others: Subset, in_own_class: bool) -> np.ndarray:
         """A mask of `images`. Both are of different files."""
         files = [images.beton, others.beton]
         kind, search = ("class", self._by_class) if in_own_class else ("any", self._among_all)
@@ -50,7 +50,7 @@ class Copies:
         return np.isin(images.indices, pairs[np.isin(pairs[:, 1], others.indices), 0])
 
     def forget_pixels(self) -> None:
-        self._sketches.clear()
+        self._thumbnails.clear()
 
     def _pairs(self, kind: str, files: list[Beton], search: Callable[[], np.ndarray]) -> np.ndarray:
         name = "-".join([kind, *(file.fingerprint[:16] for file in files)])
@@ -66,10 +66,10 @@ class Copies:
 
     def _within(self, file: Beton) -> np.ndarray:
         unlabelled = np.flatnonzero(file.labels == UNLABELLED)
-        return pairs_within(self._sketches_of(file), [*classes_of(file), unlabelled])
+        return pairs_within(self._thumbnails_of(file), [*classes_of(file), unlabelled])
 
     def _by_class(self, file: Beton, reference: Beton) -> np.ndarray:
-        ours, theirs = self._sketches_of(file), self._sketches_of(reference)
+        ours, theirs = self._thumbnails_of(file), self._thumbnails_of(reference)
         labels = {name: label for label, name in enumerate(reference.catalog.classes)}
         found = [np.empty((0, 2), np.int64)]
         for label, name in enumerate(file.catalog.classes):
@@ -80,12 +80,12 @@ class Copies:
         return np.concatenate(found)
 
     def _among_all(self, file: Beton, reference: Beton) -> np.ndarray:
-        return near_pairs(self._sketches_of(file), self._sketches_of(reference), NOVEL_RATIO)
+        return near_pairs(self._thumbnails_of(file), self._thumbnails_of(reference), NOVEL_RATIO)
 
-    def _sketches_of(self, file: Beton) -> np.ndarray:
-        if file not in self._sketches:
-            self._sketches[file] = stored_sketches(file)
-        return self._sketches[file]
+    def _thumbnails_of(self, file: Beton) -> np.ndarray:
+        if file not in self._thumbnails:
+            self._thumbnails[file] = stored_thumbnails(file)
+        return self._thumbnails[file]
 
 
 def recorded_groups(file: Beton) -> np.ndarray:
@@ -93,5 +93,7 @@ def recorded_groups(file: Beton) -> np.ndarray:
     if len(file.parts) > 1:
         firsts = np.cumsum([0, *map(len, file.parts[:-1])])
         within = [recorded_groups(part) + first for part, first in zip(file.parts, firsts, strict=True)]
-        return leaders_of(len(file), pairs_with(np.concatenate(within)), pairs_with(first_alike(file.hashes)))
+        return group_ids_of(
+            len(file), pairs_with(np.concatenate(within)), pairs_with(first_alike(file.hashes))
+        )
     return first_alike(file.hashes) if file.catalog.groups is None else file.catalog.groups

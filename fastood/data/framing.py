@@ -40,9 +40,13 @@ class Frames:
         """Part of the name of a run's stored features, so its wording is fixed."""
         if not self.is_resized(file):
             return ""
-        facts = self._preprocessing
-        framing = f"Framing(preparation={facts.preparation}, stored={facts.stored}, resize={facts.resize})"
-        return framing + ", enlarged" * facts.enlarges + ", bicubic" * (facts.interpolation == "bicubic")
+        metadata = self._preprocessing
+        framing = (
+            f"Framing(preparation={metadata.preparation}, stored={metadata.stored}, resize={metadata.resize})"
+        )
+        return (
+            framing + ", enlarged" * metadata.enlarges + ", bicubic" * (metadata.interpolation == "bicubic")
+        )
 
 
 def _frame(steps: list[Step], shape: Shape) -> tuple[int, int, int, int]:

@@ -1,5 +1,6 @@
 """Draws every random choice of an epoch ahead, for the global batch, and hands each rank its slice."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ from fastood.system.seeds import Stream, generator
 # BatchNorm has no statistics of a single row.
 MIN_ROWS = 2
 LEAST_ALPHA = 1e-6  # Lambda is 0 or 1 by then, and far below it numba's draw never returns.
-CUT_CHANCES = {"linear": 0.0, "either": 0.5, "cut": 1.0}
+CUT_PROBABILITIES = {"linear": 0.0, "either": 0.5, "cut": 1.0}
 QUARTER_TURNS = (
     0,
     col.TRANSPOSED | col.UPSIDE_DOWN,
@@ -152,7 +153,7 @@ class Sampler:
         assert self.splits.outliers is not None
         pool, count = self.splits.outliers.indices, per_image * self.epoch_size
         first, skip = divmod(epoch * count, len(pool))
-        cycles = range(first, first + -(-(skip + count) // len(pool)))
+        cycles = range(first, first + math.ceil((skip + count) / len(pool)))
         run = np.concatenate(
             [generator(self.seed, Stream.OUTLIER_CYCLE, n).permutation(pool) for n in cycles]
         )
@@ -184,7 +185,7 @@ class Sampler:
             max(float(mixing.alpha), LEAST_ALPHA),
             max(float(mixing.partner_alpha or mixing.alpha), LEAST_ALPHA),
         )
-        draws.draw_mixes(random, runs, alphas, CUT_CHANCES[mixing.mix], shape, rows)
+        draws.draw_mixes(random, runs, alphas, CUT_PROBABILITIES[mixing.mix], shape, rows)
 
     def _draw_known(self, random: Generator, shape: Shape, positions: np.ndarray, out: np.ndarray) -> None:
         self._draw(

@@ -88,7 +88,7 @@ class Splits:
         files = [each.beton for each in subsets]
         return np.concatenate(
             [
-                self._leaders(each.beton)[each.indices] * len(files) + files.index(each.beton)
+                self._group_ids(each.beton)[each.indices] * len(files) + files.index(each.beton)
                 for each in subsets
             ]
         )
@@ -127,7 +127,7 @@ class Splits:
                     is_copy = self._is_copy(part, same_class=known, any_class=novel)
                 elif name in self.files.ood:
                     is_copy = self._is_copy(part, any_class=[*known, *novel], exactly=tested)
-                else:  # A held-out class may differ from a known one by a scratch that no sketch shows.
+                else:  # A held-out class may differ from a known one by a scratch that no thumbnail shows.
                     is_copy = self._is_copy(part, any_class=novel, exactly=[*known, *tested])
                 if len(kept := self._without(name, part, is_copy)):
                     sets[name].append(kept)
@@ -167,14 +167,14 @@ class Splits:
     def _assign(self, seen: Seen, trains_on_outliers: bool) -> Assignment:
         data, files = self.data, self.files
         is_split = data.train and (data.test_fraction or (data.val_fraction and not data.val))
-        leaders = self._copies.groups(files.train) if is_split else recorded_groups(files.train)
+        group_ids = self._copies.groups(files.train) if is_split else recorded_groups(files.train)
         reserved = np.empty(0, bool)
         if file := files.outliers:
             groups = self._copies.groups(file) if data.outlier_val_fraction else recorded_groups(file)
             reserved = split_outliers(file, groups, data, self.seed, seen)
-        sides = split_labelled(files.train, leaders, data, self.seed, seen)
+        sides = split_labelled(files.train, group_ids, data, self.seed, seen)
         outliers = files.outliers if trains_on_outliers else None
-        return Assignment.of(self._known, outliers, sides, leaders, reserved, seen, self._copies.found)
+        return Assignment.of(self._known, outliers, sides, group_ids, reserved, seen, self._copies.found)
 
     def _on_side(self, side: int) -> Subset:
         return self._known[self.assignment.sides[self._known.indices] == side]
@@ -209,7 +209,7 @@ class Splits:
         any_class: Sequence[Subset] = (),
         exactly: Sequence[Subset] = (),
     ) -> np.ndarray:
-        """Exact copies of these or of what the first weights have seen, and near copies of the first two."""
+        """Exact copies of these or of what the first weights saw, and near duplicates of the first two."""
         others = [
             self.assignment.inherited.hashes,
             *(each.hashes for each in (*same_class, *any_class, *exactly)),
@@ -217,9 +217,9 @@ class Splits:
         is_copy = np.isin(images.hashes, np.concatenate(others))
         for subsets, in_own_class in ((same_class, True), (any_class, False)):
             for other in () if self.data.keep_copies else subsets:
-                # Within one file, groups have kept near copies together.
+                # Within one file, groups have kept near duplicates together.
                 if len(other) and other.beton is not images.beton:
-                    is_copy |= self._copies.has_near_copy(images, other, in_own_class)
+                    is_copy |= self._copies.has_near_duplicate(images, other, in_own_class)
         return is_copy
 
     def _without(self, name: str, images: Subset, is_copy: np.ndarray) -> Subset:
@@ -227,21 +227,21 @@ class Splits:
             self.copy_counts[name] += int(is_copy.sum())
         return images if self.data.keep_copies else images[~is_copy]
 
-    def _leaders(self, file: Beton) -> np.ndarray:
+    def _group_ids(self, file: Beton) -> np.ndarray:
         if file is self.files.train and self.data.train:
             return self.assignment.groups
         return recorded_groups(file) if self.data.keep_copies else self._copies.groups(file)
 
     def _half(self, images: Subset, draw: int) -> Subset:
         """Whatever their classes, some of which may have only one image."""
-        leaders = self._leaders(images.beton)
-        own = np.unique(leaders[images.indices])
+        group_ids = self._group_ids(images.beton)
+        own = np.unique(group_ids[images.indices])
         chosen = generator(0, Stream.THRESHOLDS, draw).permutation(own)[: len(own) // 2]
-        return images[np.isin(leaders[images.indices], chosen)]
+        return images[np.isin(group_ids[images.indices], chosen)]
 
     def _share_of(self, images: Subset, share: float, draw: int) -> Subset:
         file, random = images.beton, generator(0, Stream.THRESHOLDS, draw)
-        return images[set_aside(classes_of(file), self._leaders(file), share, random)[images.indices]]
+        return images[set_aside(classes_of(file), self._group_ids(file), share, random)[images.indices]]
 
     def _check(self) -> None:
         for group, members in self.data.ood_groups.items():

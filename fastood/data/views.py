@@ -23,9 +23,18 @@ class Mixing:
 
 @dataclass(frozen=True, eq=False)  # Two views that read alike are still two, also as keys.
 class View:
-    """A run of rows in each batch: the known images, mixed or not, or else `outliers` for each of them.
+    """One version of a step's images, as a run of rows in each batch.
 
-    A `joined` view goes through the network with the view before it, and shares its batch statistics.
+    Args:
+        name: Its key in the loss's dictionaries. A name that comes again is numbered, as in `in_in_2`. Each
+            further view of the known images has its own crop, flip and jitter.
+        mixing: How it is mixed. `MixingMethod.mixed` makes such views.
+        outliers: If above 0, its rows are so many outliers for each known image, with uniform targets.
+        joined: Whether it goes through the network with the view before it, and shares its BatchNorm
+            statistics. A view of outliers always does.
+
+    Example:
+        >>> fastood.View("outlier", outliers=2)
     """
 
     name: str

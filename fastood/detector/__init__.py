@@ -1,1 +1,1 @@
-"""Thresholds and verdicts, with no need of numba, ffcv or accelerate."""
+"""A finished run put to work on new images. Only the command line imports this folder."""

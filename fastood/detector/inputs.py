@@ -1,4 +1,4 @@
-"""From files and arrays to a network's input, as conversion and the kernel would have made it."""
+"""A detector's images, in batches."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.detector.sources import Source, opened
-from fastood.images.opening import BadImage, ImageSource
-from fastood.images.rendering import MAX_SOURCE_PIXELS
-from fastood.images.resizing import resized
+from fastood.detector.sources import Source
+from fastood.images.opening import BadImage
+from fastood.images.preparing import cropped
 from fastood.system.host import own_cores
 from fastood.system.preparation import Preprocessing
 
@@ -43,16 +42,6 @@ def input_batches(
                     sound[at] = each
             if sound:
                 yield list(sound), np.stack(list(sound.values()))
-
-
-def cropped(
-    preprocessing: Preprocessing, source: ImageSource, most_pixels: int = MAX_SOURCE_PIXELS
-) -> np.ndarray:
-    image = opened(source, preprocessing.preparation, most_pixels)
-    is_prepared = isinstance(source, np.ndarray) and source.shape[:2] == preprocessing.stored
-    return np.asarray(
-        resized(image, preprocessing.steps_once_prepared if is_prepared else preprocessing.steps)
-    )
 
 
 def normalised(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:

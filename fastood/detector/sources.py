@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from PIL import Image, ImageSequence
 
-from fastood.images.faults import NeedsRange
 from fastood.images.finding import find_images
-from fastood.images.opening import BadImage, ImageSource, open_rgb
-from fastood.images.ranges import needs_range
-from fastood.images.rendering import MAX_SOURCE_PIXELS, SPANS
+from fastood.images.opening import BadImage, ImageSource
+from fastood.images.preparing import opened
 from fastood.system.errors import InputError
 from fastood.system.preparation import Preparation
 from fastood.system.terminal import note
@@ -69,20 +67,6 @@ def image_sources(given: Any, preparation: Preparation, fleeting: bool = False) 
     # An image that a list holds twice is read here too, or two threads would decode it at the same time.
     stays = isinstance(given, list | tuple) and len(set(map(id, given))) == len(given)
     return [source for each in given for source in image_sources(each, preparation, fleeting or not stays)]
-
-
-def opened(
-    source: ImageSource,
-    preparation: Preparation,
-    most_pixels: int = MAX_SOURCE_PIXELS,
-    with_pages: bool = True,
-) -> Image.Image:
-    """A detector that has no range cannot choose one from a single image."""
-    image = open_rgb(source, preparation, most_pixels, with_pages)
-    spans = image.info.get(SPANS)
-    if spans and not preparation.legacy and needs_range(spans):
-        raise NeedsRange("it would lose its detail in a detector that has no range", spans)
-    return image
 
 
 def _read_now(

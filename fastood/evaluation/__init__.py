@@ -1,1 +1,1 @@
-"""One pass over the test sets, and the metrics of its scores."""
+"""From a network to a run's results: features, scores, thresholds and their files."""

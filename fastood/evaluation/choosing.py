@@ -1,5 +1,6 @@
 """Which score tells a new kind from the known ones, judged without any test image."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastood.evaluation.metrics import detection_metrics
+from fastood.metrics.ood import detection_metrics
 from fastood.scores.cuts import cut_below, gate_count
 from fastood.scores.kernel import head_score
 from fastood.scores.kernel_head import BLOCK, fit_kernel_head
@@ -103,8 +104,8 @@ def _auroc(known: np.ndarray, novel: np.ndarray) -> float:
 
 
 def _sample(images: LabelledFeatures) -> Labelled:
-    step = -(-images.count // MAX_IMAGES)
-    parts = [(each["features"][::step].clone(), labels[::step]) for each, labels in images.stretches()]
+    step = math.ceil(images.count / MAX_IMAGES)
+    parts = [(each["features"][::step].clone(), labels[::step]) for each, labels in images.chunks()]
     return torch.cat([features for features, _ in parts]), torch.cat([labels for _, labels in parts])
 
 

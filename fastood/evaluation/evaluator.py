@@ -12,17 +12,17 @@ from torch import Tensor
 
 from fastood.data.subset import Subset
 from fastood.evaluation.choosing import CANDIDATES, Trial, forecast, kernel_trials, left_out_trials
+from fastood.evaluation.features import FeatureStore
 from fastood.evaluation.fitting import labelled_features, pass_over_training, sample_features
 from fastood.evaluation.known_images import (
     doubtful_labels,
     evened,
     most_doubtful,
-    twin_warnings,
+    near_duplicate_warnings,
 )
-from fastood.evaluation.metrics import ID
 from fastood.evaluation.probability import best_temperature, class_temperature
-from fastood.evaluation.store import FeatureStore
 from fastood.evaluation.tuning import Tuner
+from fastood.metrics.ood import ID
 from fastood.models.single_pass import Activations, OdinStep
 from fastood.scores.kernel import LIKE_NOTHING
 from fastood.scores.kernel_head import BLOCK
@@ -70,7 +70,8 @@ class Evaluation:
 class Evaluator:
     """`store` has the network and the sets. `classes` names the network's logits.
 
-    `score` and `domain_score` are behind a verdict. A `naive` backbone has seen none of these images.
+    `score` and `domain_score` are behind a verdict. With `images_are_unseen`, the backbone was
+    trained on none of these images.
     """
 
     def __init__(
@@ -80,11 +81,11 @@ class Evaluator:
         settings: EvalSettings,
         score: str,
         domain_score: str,
-        naive: bool,
+        images_are_unseen: bool,
         method_state: MethodState | None = None,
     ) -> None:
         self.store, self.splits, self.classes = store, store.splits, list(classes)
-        self.settings, self._naive, self._chooses = settings, naive, score == AUTO
+        self.settings, self._images_are_unseen, self._chooses = settings, images_are_unseen, score == AUTO
         self.candidates = self._candidates() if self._chooses else [score]
         self._domain = [domain_score] if domain_score != score else []  # Or else both gates have one score.
         names = (*settings.scores, *self.candidates, *self._domain, *MARGIN_SCORES)
@@ -143,7 +144,9 @@ class Evaluator:
             forecast=expected,
             choices=choices,
             doubtful=most_doubtful([*self._doubtful_in_training(), *self._doubtful]),
-            warnings=twin_warnings(groups, left_out.groups) if left_out and self._naive else [],
+            warnings=near_duplicate_warnings(groups, left_out.groups)
+            if left_out and self._images_are_unseen
+            else [],
         )
 
     def _fit(self, known: KnownImages, validation: list[Activations]) -> dict[str, dict[str, Any]]:
@@ -194,7 +197,7 @@ class Evaluator:
         def compute() -> dict[str, Any] | None:
             known, trials = {name: validated[name] for name in names}, list[Trial]()
             if (
-                self._naive
+                self._images_are_unseen
                 and KERNEL_HEAD in names
                 and not splits.files.val
                 and (own := self.scorer.left_out)
@@ -216,7 +219,7 @@ class Evaluator:
 
     def _takes_all(self, gates: list[str]) -> bool:
         """Whether the training images set the thresholds too. A validation file is more like fresh ones."""
-        return self._naive and not self.splits.files.val and set(gates) <= set(KERNEL_SCORES)
+        return self._images_are_unseen and not self.splits.files.val and set(gates) <= set(KERNEL_SCORES)
 
     def _from_validation(
         self, validated: ScoreTable, images: KnownImages, gates: list[str]
@@ -293,28 +296,28 @@ class Evaluator:
     def _score(
         self, title: str, subset: Subset, names: Sequence[str], is_known: bool = False
     ) -> list[ScoreTable]:
-        """A table for each stretch."""
+        """A table for each chunk."""
         parts: list[ScoreTable] = []
         classes = np.array(self.classes)
 
         def add(activations: Activations) -> None:
             start, count = sum(len(part["set"]) for part in parts), len(activations["features"])
-            stretch = Subset(subset.beton, subset.indices[start : start + count])
+            chunk = Subset(subset.beton, subset.indices[start : start + count])
             scores = self.scorer.score(activations, names)
             _check_finite(scores, title, activations["features"])
             given = self.store.classifier.classify(activations["features"])
             if self.scorer.left_out and (is_known or self._verdict_score == KERNEL_HEAD):
                 outputs = self._kernel_outputs(activations["features"])
                 given = outputs.argmax(1) if self._verdict_score == KERNEL_HEAD else given
-                self._doubtful += doubtful_labels(stretch, outputs, self.classes) if is_known else []
+                self._doubtful += doubtful_labels(chunk, outputs, self.classes) if is_known else []
             if is_known and not len(self.splits.validation):
                 self._test_features.append(activations["features"])
             identity = {
                 "set": np.full(count, title),
                 "file": np.full(count, str(subset.beton.path)),
-                "index": stretch.indices,
-                "name": stretch.source_names,
-                "label": stretch.class_names,
+                "index": chunk.indices,
+                "name": chunk.source_names,
+                "label": chunk.class_names,
                 "prediction": classes[given.numpy()],
             }
             parts.append(identity | scores)

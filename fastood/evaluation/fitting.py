@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastood.data.splits import Splits
 from fastood.data.subset import Subset
-from fastood.evaluation.store import FeatureStore
+from fastood.evaluation.features import FeatureStore
 from fastood.models.single_pass import Activations
 from fastood.scores.registry import (
     fitted_on,
@@ -49,14 +49,14 @@ def check_images_suffice(splits: Splits, names: Sequence[str], settings: EvalSet
 
 
 def labelled_features(
-    splits: Splits, subset: Subset, classes: Sequence[str], stretches: Callable[[], Iterable[Activations]]
+    splits: Splits, subset: Subset, classes: Sequence[str], chunks: Callable[[], Iterable[Activations]]
 ) -> LabelledFeatures:
     """`classes` names the network's logits."""
     labels = _columns(splits, subset, classes)
 
     def with_labels() -> Iterator[tuple[Activations, Tensor]]:
         start = 0
-        for activations in stretches():
+        for activations in chunks():
             yield activations, labels[start : (start := start + len(activations["features"]))]
 
     return LabelledFeatures(len(subset), with_labels)
@@ -89,10 +89,10 @@ def pass_over_training(
     splits, train = store.splits, store.splits.train
     held: list[Activations] = []  # Where there is no folder to read them from again.
 
-    def stretches() -> Iterable[Activations]:
+    def chunks() -> Iterable[Activations]:
         return held or store.kept(train)
 
-    features = labelled_features(splits, train, classes, stretches)
+    features = labelled_features(splits, train, classes, chunks)
     if not needs_training_images(names):
         return features, None
     origin, statistics = {"key": store.key(train), "seed": splits.seed}, None
@@ -121,7 +121,7 @@ def pass_over_training(
         if gathering:
             statistics = builder.finish(origin)
         if whole_bank and statistics:
-            pieces = zip(store.file_names(train), stretches(), strict=True)
+            pieces = zip(store.file_names(train), chunks(), strict=True)
             statistics = statistics.with_whole_bank({name: each["features"] for name, each in pieces})
 
     if gathering or read_again:

@@ -11,7 +11,7 @@ from fastood.data.subset import Subset
 
 DOUBT = 0.2  # By which another class's output must pass that of the label, whose target is 1.
 MOST_DOUBTFUL = 1000
-TWIN_SHARE = 0.2  # Unrelated photographs of one class are sometimes taken for twins.
+DUPLICATE_SHARE = 0.2  # Unrelated photographs of one class are sometimes taken for near duplicates.
 
 
 def evened(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -48,10 +48,10 @@ def most_doubtful(images: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return sorted(images, key=lambda each: -each["margin"])[:MOST_DOUBTFUL]
 
 
-def twin_warnings(given: np.ndarray, found: np.ndarray) -> list[str]:
+def near_duplicate_warnings(given: np.ndarray, found: np.ndarray) -> list[str]:
     """`found` are the groups once those with nearly the same features are joined."""
     before, after = len(np.unique(given)), len(np.unique(found))
-    if before - after <= TWIN_SHARE * before:
+    if before - after <= DUPLICATE_SHARE * before:
         return []
     return [
         f"{before - after:,} images look like another crop or view of one before them. The thresholds count "

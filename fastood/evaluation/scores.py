@@ -1,4 +1,4 @@
-"""The table of scores under its first name, for scripts that fill it by hand. Use `register_score`."""
+"""The public address of the registered scores, by which a plug-in's score calls another."""
 
 from fastood.scores.registry import SCORES
 

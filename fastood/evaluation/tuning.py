@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastood.data.subset import Subset
-from fastood.evaluation.metrics import detection_metrics
-from fastood.evaluation.store import FeatureStore
+from fastood.evaluation.features import FeatureStore
+from fastood.metrics.ood import detection_metrics
 from fastood.models.single_pass import Activations, OdinStep
 from fastood.scores.registry import Score, needs_nudge, needs_perturbation, parts_of
 from fastood.scores.scorer import KnownImages, Scorer
@@ -17,7 +17,7 @@ from fastood.system.terminal import note
 
 STEP_KEYS = ("temperature", "epsilon")
 TIE = 1e-12  # Equal rankings can differ by the rounding of their area.
-Sets = list[list[Activations]]  # The stretches of the known validation images, then of each novel set.
+Sets = list[list[Activations]]  # The chunks of the known validation images, then of each novel set.
 
 
 class Tuner:
@@ -78,10 +78,10 @@ class Tuner:
         return float(np.mean([detection_metrics(known, each)["auroc"] for each in novel]))
 
     def _pass(self, title: str, subset: Subset, step: OdinStep | None) -> list[Activations]:
-        stretches: list[Activations] = []
+        chunks: list[Activations] = []
         nudge = needs_nudge(self.scorer.names)
-        self.store.visit(title, subset, stretches.append, step, step is None, nudge)
-        return stretches
+        self.store.visit(title, subset, chunks.append, step, step is None, nudge)
+        return chunks
 
 
 def _points(grid: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:

@@ -33,16 +33,30 @@ def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Forward:
-    """What the network made of a batch. The dictionaries go by the views' names. Floats are float32."""
+    """What the network made of a batch. The dictionaries go by the views' names, and floats are float32.
 
-    logits: dict[str, Tensor]  # [rows, K]
-    features: dict[str, Tensor]  # [rows, D]
-    targets: dict[str, Tensor]  # [rows, K], soft.
+    Attributes:
+        logits: [rows, classes].
+        features: [rows, D], as the backbone gives them, before any `feature_length`.
+        targets: [rows, classes], after `optim.label_smoothing`.
+        images: The normalised input. With `model.freeze` it needs an augmentation, or only features are kept.
+        indices: Each row's image in its beton, which is the outliers' for a view of outliers. A mix has its
+            anchor's.
+        counts: The number of images in that beton, for a buffer with an entry for each.
+        head: The `nn.Linear`.
+        state: Has an attribute for each entry of `Method.state`.
+        network: The module from images to logits, which also has `features(images)`. It runs in float32.
+            After `.eval()`, it is back in training mode for the next batch.
+    """
+
+    logits: dict[str, Tensor]
+    features: dict[str, Tensor]
+    targets: dict[str, Tensor]
     head: nn.Linear
-    state: Any  # Has an attribute for each entry of `Method.state`.
-    network: nn.Module  # From normalised images to logits. It also has `features(images)`.
-    indices: dict[str, Tensor]  # int64 [rows]: each row's image in its beton. Of a mix, the anchor.
-    counts: dict[str, int]  # The images in the beton that a view's indices point into.
+    state: Any
+    network: nn.Module
+    indices: dict[str, Tensor]
+    counts: dict[str, int]
     _images: dict[str, Tensor] | None
 
     @property
@@ -57,24 +71,68 @@ class Forward:
 
 
 class Method(Settings):
-    """Subclass it, give `name` a default, and pass it to `register_method`. Each field is a recipe key."""
+    """A way to train. Subclass it, give `name` a default, and pass it to `register_method`.
+
+    Each field is a recipe key under `method`. A method is frozen, so whatever changes in training belongs in
+    `state`. For a warm-up, count the batches in a buffer. The global generators of torch, NumPy and Python
+    are seeded for each batch.
+
+    Example:
+        >>> @fastood.register_method
+        ... class Exposure(fastood.Method):
+        ...     name: str = "exposure"
+        ...     def views(self):
+        ...         return {fastood.View("clean"): 1.0, fastood.View("outlier", outliers=2): 0.5}
+    """
 
     name: str
 
     def views(self) -> dict[View, float]:
-        """The views of a batch, in order, each with its weight in the loss."""
+        """Name the versions of a step's images that the loss needs.
+
+        Returns:
+            Each `View` in order, with its weight in the default loss. The default is the clean images alone.
+        """
         return {CLEAN: 1.0}
 
     def state(self, classes: int, width: int) -> dict[str, Any]:
-        """What the method owns, by name: parameters and modules are trained, other tensors are buffers."""
+        """Make what the method owns. It is checkpointed, and ends in the run's method.safetensors.
+
+        With several processes, gradients are averaged and buffers follow rank 0's, so they must have one
+        shape on all. `model.init` does not load it.
+
+        Args:
+            classes: The number of known classes.
+            width: The number of features.
+
+        Returns:
+            Parameters and modules by name, which are optimised with the network, and plain tensors, which are
+            buffers to update in place.
+        """
         return {}
 
     def loss(self, forward: Forward) -> dict[str, Tensor]:
-        """The terms of the loss by name, each a tensor of one value."""
+        """Compute a batch's loss. A term or a parameter may be left out of some steps.
+
+        Args:
+            forward: What the network made of this process's rows.
+
+        Returns:
+            The terms by name, each a tensor of one value. They are summed, and each is logged. The default is
+            `terms`.
+        """
         return self.terms(forward.logits, forward.targets)
 
     def terms(self, logits: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Tensor]:
-        """The same, for a loss that needs only the logits. By default each view's weighted CE."""
+        """Compute a loss that needs only the logits.
+
+        Args:
+            logits: A tensor [rows, classes] for each view, by its name.
+            targets: The soft targets, in the same form.
+
+        Returns:
+            The terms by name. The default is each view's weighted cross-entropy.
+        """
         views = self.views()
         return {
             name: weight * cross_entropy(logits[name], targets[name])
@@ -82,7 +140,11 @@ class Method(Settings):
         }
 
     def feature_length(self) -> float | None:
-        """If given, the features are scaled to this length before the head, to train and to classify."""
+        """Have the features scaled before the head, to train and to classify. Scores get them unscaled.
+
+        Returns:
+            Their length, or None to leave them as they are.
+        """
         return None
 
     def measured_keys(self) -> list[str]:
@@ -94,12 +156,37 @@ class Method(Settings):
 
 
 class MixingMethod(Method):
+    """A `Method` that mixes images. It has the keys `mix`, `alpha`, `lambda_per` and `passes`.
+
+    Example:
+        >>> class CleanAndMixed(fastood.MixingMethod):
+        ...     name: str = "clean_and_mixed"
+        ...     def views(self):
+        ...         return {fastood.View("clean"): 1.0, self.mixed("same_class"): 1.0}
+    """
+
     mix: Mix = "linear"
+    """`linear` blends two images' pixels, `cut` pastes a box of the partner as CutMix does, and `either`
+    takes one of the two by even chance whenever lambda is drawn."""
     alpha: PositiveFloat = 1.0
+    """Lambda, the anchor's share, is drawn from Beta(alpha, alpha)."""
     lambda_per: LambdaPer = "batch"
+    """One lambda and box for each view of a `batch`, or for each `sample`."""
     passes: Passes = "each"
+    """With `one`, all views go through the network together and share BatchNorm's statistics. With `each`, a
+    mixed view goes by itself."""
 
     def mixed(self, partner: Partner, partners: Partners = "independent", *, joined: bool = False) -> View:
+        """Make a view in which each image is mixed with a partner.
+
+        Args:
+            partner: "same_class", "any_class" or "outlier".
+            partners: "independent", or "batch" to take known partners from the same step.
+            joined: Whether it shares BatchNorm's statistics with the view before it.
+
+        Returns:
+            A view that is named `in_out` with outliers, and otherwise `in_in`.
+        """
         name = "in_out" if partner == "outlier" else "in_in"
         return View(name, Mixing(partner, self.mix, self.alpha, self.lambda_per, partners), joined=joined)
 

@@ -15,10 +15,14 @@ if TYPE_CHECKING:
 
 @register_method
 class LogitNorm(Method):
-    """CE of z / (tau |z|) (Wei et al., LogitNorm). It is scored on the plain logits z."""
+    """LogitNorm: `CE(z / (tau |z|), y)`. It is scored on the plain logits `z`.
+
+    Paper: Wei et al., <https://arxiv.org/abs/2205.09310>
+    """
 
     name: str = "logitnorm"
     tau: PositiveFloat = 0.04
+    """The temperature in the formula."""
 
     def terms(self, logits: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Tensor]:
         lengths = logits["clean"].norm(dim=1, keepdim=True) + 1e-7
@@ -27,10 +31,14 @@ class LogitNorm(Method):
 
 @register_method
 class T2FNorm(Method):
-    """CE of W h / (tau |h|) + b (Regmi et al., T2FNorm). Its score, `t2fnorm`, leaves |h| out."""
+    """T2FNorm: `CE(W h / (tau |h|) + b, y)`. Use it with the score `t2fnorm`, which leaves `|h|` out.
+
+    Paper: Regmi et al., <https://arxiv.org/abs/2305.17797>
+    """
 
     name: str = "t2fnorm"
     tau: PositiveFloat = 0.1
+    """The temperature in the formula."""
 
     def feature_length(self) -> float:
         return 1 / self.tau

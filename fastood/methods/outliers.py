@@ -21,11 +21,16 @@ def energy(logits: Tensor) -> Tensor:
 
 @register_method
 class OutlierExposure(Method):
-    """CE(clean, y) + beta CE(outlier, U) (Hendrycks et al., outlier exposure)."""
+    """Outlier exposure: `CE(clean, y) + beta CE(outlier, U)`.
+
+    Paper: Hendrycks et al., <https://arxiv.org/abs/1812.04606>
+    """
 
     name: str = "oe"
     beta: NonNegativeFloat = 0.5
+    """The weight of the outliers' term."""
     outliers_per_image: int = Field(default=2, ge=1, le=64)
+    """The outliers in a batch, for each known image."""
 
     def views(self) -> dict[View, float]:
         return {CLEAN: 1.0, View("outlier", outliers=self.outliers_per_image): self.beta}
@@ -33,15 +38,20 @@ class OutlierExposure(Method):
 
 @register_method
 class Energy(OutlierExposure):
-    """CE(clean, y) + beta (mean relu(E_in - m_in)^2 + mean relu(m_out - E_out)^2), E = -logsumexp z.
+    """Energy-bounded training: `CE(clean, y) + beta (mean relu(E_in - m_in)^2 + mean relu(m_out - E_out)^2)`.
 
-    Liu et al., energy-based OOD detection. A margin of `auto` is the starting model's mean energy.
+    The energy `E` is `-logsumexp z`.
+
+    Paper: Liu et al., <https://arxiv.org/abs/2010.03759>
     """
 
     name: str = "energy"
     beta: NonNegativeFloat = 0.1
     m_in: float | Literal["auto"] = -25.0
+    """The known images' margin. The default suits CIFAR-10 and does not carry over. With `model.init`, `auto`
+    takes that model's mean energy on 2,048 images."""
     m_out: float | Literal["auto"] = -7.0
+    """The outliers' margin, in the same way."""
 
     def measured_keys(self) -> list[str]:
         return [key for key in ("m_in", "m_out") if getattr(self, key) == "auto"]
@@ -64,9 +74,11 @@ class Energy(OutlierExposure):
 
 @register_method
 class MixOE(MixingMethod):
-    """CE(clean, y) + beta CE(in_out, lam y + (1 - lam) U) (Zhang et al., mixture outlier exposure).
+    """Mixture outlier exposure: `CE(clean, y) + beta CE(in_out, lam y + (1 - lam) U)`.
 
-    The defaults are not the paper's. docs/results.md has how they were chosen.
+    The defaults are not the paper's. With `mix: linear`, the default `alpha` is 1.
+
+    Paper: Zhang et al., <https://arxiv.org/abs/2106.03917>
     """
 
     name: str = "mixoe"
@@ -75,8 +87,10 @@ class MixOE(MixingMethod):
     # Alone in its pass, and with one lambda, a view's BatchNorm statistics would give its target away.
     lambda_per: LambdaPer = "sample"
     passes: Passes = "one"
-    outlier_alpha: PositiveFloat | None = None  # If set, lam is drawn from Beta(alpha, outlier_alpha).
+    outlier_alpha: PositiveFloat | None = None
+    """If set, the lambda of `in_out` is drawn from Beta(alpha, outlier_alpha)."""
     beta: NonNegativeFloat = 1.0
+    """The weight of the `in_out` term."""
 
     @model_validator(mode="before")
     @classmethod
@@ -92,16 +106,20 @@ class MixOE(MixingMethod):
 
 @register_method
 class TernaryMixOE(MixOE):
-    """MixOE + gamma CE(in_in, lam y + (1 - lam) y') (Fleischmann et al., TernaryMixOE).
+    """TernaryMixOE: the loss of `mixoe`, plus `gamma CE(in_in, lam y + (1 - lam) y')`.
 
-    Beyond the paper, in_in can take same-class partners, and oe_weight CE(outlier, U) can be added.
+    Paper: Fleischmann et al., <https://arxiv.org/abs/2303.17658>
     """
 
     name: str = "ternary_mixoe"
     gamma: NonNegativeFloat = 1.0
+    """The weight of the `in_in` term."""
     partners: Partners = "independent"
+    """As for `inter_mixup`."""
     in_in: Literal["any_class", "same_class"] = "any_class"
+    """The partner in `in_in`. `same_class` joins this method with intra-class mixup."""
     oe_weight: NonNegativeFloat = 0.0
+    """Adds that much `CE(outlier, U)`, with one more outlier for each image."""
 
     def views(self) -> dict[View, float]:
         exposure = {View("outlier", outliers=1): self.oe_weight} if self.oe_weight else {}

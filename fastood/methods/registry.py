@@ -15,7 +15,19 @@ METHODS: dict[str, type[Method]] = {}
 
 
 def register_method(method: M) -> M:
-    """A decorator that lets `method.name` name this subclass of `Method`."""
+    """A decorator that lets `method.name` name a subclass of `Method`. A name that is taken is refused.
+
+    Args:
+        method: The class.
+
+    Returns:
+        The same class.
+
+    Example:
+        >>> @fastood.register_method
+        ... class Plain(fastood.Method):
+        ...     name: str = "plain"
+    """
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise InputError("Put @fastood.register_method, with no arguments, on a subclass of fastood.Method.")
     kind: type[Method] = method

@@ -38,7 +38,7 @@ def build_classifier(
     origin: Origin | None = None,
     options: Options | None = None,
 ) -> Classifier:
-    origin, options = origin or Origin(faithful=True), options or {}
+    origin, options = origin or Origin(), options or {}
     if name.startswith(HUB):
         backbone = hub_backbone(name, pretrained, layers, origin, options)
         try:

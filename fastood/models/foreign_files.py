@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from fastood.models.foreign_facts import Facts, facts_in
+from fastood.models.foreign_metadata import Metadata, metadata_in
 from fastood.system.errors import InputError, first_line
 from fastood.system.warning_filters import ignoring_warnings
 
@@ -31,14 +31,14 @@ def read_state_dicts(path: Path) -> StateDicts:
     return found
 
 
-def read_facts(path: Path) -> Facts:
-    return _facts(path.absolute(), path.stat().st_mtime_ns, path.stat().st_size)
+def read_metadata(path: Path) -> Metadata:
+    return _metadata(path.absolute(), path.stat().st_mtime_ns, path.stat().st_size)
 
 
 @functools.cache
-def _facts(path: Path, *_version: int) -> Facts:
+def _metadata(path: Path, *_version: int) -> Metadata:
     """An import asks several times, and the file may have gigabytes."""
-    return facts_in(_content(path))
+    return metadata_in(_content(path))
 
 
 def _content(path: Path) -> Any:

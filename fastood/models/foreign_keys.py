@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from fastood.models.classifier import Classifier
-from fastood.models.foreign_facts import tau_key
 from fastood.models.foreign_files import StateDicts
+from fastood.models.foreign_metadata import tau_key
 from fastood.models.weights import ModelCard, as_built, load_weights
 from fastood.system.errors import InputError, listing
 from fastood.system.tensor_files import below_prefix, with_prefix

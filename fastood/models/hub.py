@@ -28,9 +28,9 @@ class Origin:
 
     revision: str | None = None  # The commit, once the model has been fetched.
     config: dict[str, Any] | None = None
-    # False in runs of format 2, which took the class token or the mean whatever the model's own pooling,
+    # True only in runs of format 2, which took the class token or the mean whatever the model's own pooling,
     # left ViT-MAE's masks on, and accepted missing weights.
-    faithful: bool = False
+    legacy_pooling: bool = False
     bgr: bool = False
     embeds: bool = False  # Its features are the embedding of length 1 that the model compares with text.
 
@@ -48,8 +48,8 @@ class TransformersBackbone(nn.Module):
         needless = isinstance(pooler, nn.AdaptiveAvgPool1d) or any(
             isinstance(each, nn.Linear) for each in pooler.modules()
         )
-        self.pooled = origin.faithful and not needless
-        self.unmasked = origin.faithful and network.config.model_type == "vit_mae"
+        self.pooled = not (origin.legacy_pooling or needless)
+        self.unmasked = not origin.legacy_pooling and network.config.model_type == "vit_mae"
         if self.unmasked:
             network.config.mask_ratio = 0.0
         self.projection: nn.Module | None = None
@@ -102,7 +102,7 @@ def hub_backbone(
             config = _changed(config, changes, _safe(hub_settings(config).to_dict()), "model.options")
         settings = hub_settings(config)
         options: dict[str, Any] = {"config": settings, "trust_remote_code": False, "dtype": torch.float32}
-        if origin.faithful and config["model_type"] == "data2vec-vision":
+        if not origin.legacy_pooling and config["model_type"] == "data2vec-vision":
             options["add_pooling_layer"] = True  # It pools as BEiT does, but only when asked.
         if pretrained:
             model, missing = with_weights(name.removeprefix(HUB), revision=origin.revision, **options)
@@ -114,7 +114,7 @@ def hub_backbone(
     if "pixel_values" not in inputs or "spatial_shapes" in inputs:
         raise not_for_images(name)
     lacking = sorted(key for key in missing if key.startswith(prefix) and OPTIONAL.isdisjoint(key.split(".")))
-    if lacking and origin.faithful:
+    if lacking and not origin.legacy_pooling:
         raise InputError(
             f"model.name: the weights of {name} do not fit its configuration, and {listing(lacking, 4)} "
             "would stay random. Name another model or model.revision."
@@ -163,7 +163,7 @@ def _fetched(name: str, pretrained: bool, asked: Origin) -> Origin:
     source, colours = name.removeprefix(HUB), None
     if (file := hub_file(source, "config.json", asked.revision)) is None:
         raise InputError(f"model.name: {source} has no config.json. Name what `save_pretrained` wrote.")
-    if pretrained and asked.faithful:
+    if pretrained and not asked.legacy_pooling:
         with suppress(UnusableProcessor):  # The recipe has chosen to do without it.
             colours = pretrained_colours(name, asked.revision)
     config, bgr = json.loads(file.read_bytes()), colours is not None and colours.bgr

@@ -12,6 +12,7 @@ from torch import Tensor
 from fastood.models.building import build_classifier, factory_network, split_at_head
 from fastood.models.classifier import Classifier
 from fastood.models.hub import Origin, TransformersBackbone
+from fastood.models.hub_files import HUB
 from fastood.models.hub_keys import to_hub_names, to_installed_names
 from fastood.system.errors import InputError, misfit
 from fastood.system.preparation import Preprocessing
@@ -19,6 +20,7 @@ from fastood.system.tensor_files import read_tensors, write_tensors
 from fastood.system.user_code import TRUST
 
 HUB_NETWORK = "backbone.network."
+OWN_POOLING = "faithful"  # The stored mark of a hub model that has no legacy pooling.
 
 
 @dataclass(frozen=True)
@@ -52,17 +54,22 @@ class ModelCard:
         return replace(self, origin=backbone.origin) if isinstance(backbone, TransformersBackbone) else self
 
     def to_json(self) -> dict[str, Any]:
-        facts = asdict(self)
-        origin = {key: value for key, value in facts.pop("origin").items() if value}
-        return facts | origin
+        metadata = asdict(self)
+        origin = {key: value for key, value in metadata.pop("origin").items() if value}
+        if not origin.pop("legacy_pooling", False) and self.name.startswith(HUB):
+            origin[OWN_POOLING] = True
+        return metadata | origin
 
     @classmethod
-    def from_json(cls, facts: dict[str, Any]) -> "ModelCard":
+    def from_json(cls, metadata: dict[str, Any]) -> "ModelCard":
         # An earlier format has fewer keys.
-        facts = facts | {key: tuple(facts.get(key, ())) for key in ("classes", "layers")}
-        facts["preprocessing"] = Preprocessing.saved(facts["preprocessing"])
-        origin = Origin(**{each.name: facts.pop(each.name) for each in fields(Origin) if each.name in facts})
-        return cls(**facts, origin=origin)
+        metadata = metadata | {key: tuple(metadata.get(key, ())) for key in ("classes", "layers")}
+        metadata["preprocessing"] = Preprocessing.saved(metadata["preprocessing"])
+        metadata["legacy_pooling"] = not metadata.pop(OWN_POOLING, False) and metadata["name"].startswith(HUB)
+        origin = Origin(
+            **{each.name: metadata.pop(each.name) for each in fields(Origin) if each.name in metadata}
+        )
+        return cls(**metadata, origin=origin)
 
     def check_trusted(self, folder: Path, trust_code: bool) -> None:
         if self.factory and not trust_code:
@@ -78,8 +85,8 @@ def save_model(path: Path, classifier: Classifier, card: ModelCard) -> None:
 
 
 def read_model(path: Path) -> tuple[dict[str, Tensor], ModelCard]:
-    weights, facts = read_tensors(path)
-    return weights, ModelCard.from_json(facts)
+    weights, metadata = read_tensors(path)
+    return weights, ModelCard.from_json(metadata)
 
 
 def load_model(path: Path, trust_code: bool) -> tuple[Classifier, ModelCard]:

@@ -1,4 +1,4 @@
-"""A recipe: each component's keys, gathered, and the rules between them. docs/recipes.md describes each."""
+"""A recipe: each component's keys, gathered, and the rules between them."""
 
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
@@ -18,11 +18,11 @@ from pydantic import (
 
 from fastood.data.settings import DataSettings
 from fastood.data.views import View, needs_outliers
-from fastood.detector.settings import DetectorSettings
-from fastood.methods import METHODS, Method
+from fastood.methods.base import Method
 from fastood.methods.mixup import Erm
 from fastood.methods.norms import LogitNorm
-from fastood.methods.registry import AbsentMethod
+from fastood.methods.registry import METHODS, AbsentMethod
+from fastood.metrics.settings import DetectorSettings
 from fastood.models.settings import ModelSettings
 from fastood.recipe.keys import make_movable, plain
 from fastood.recipe.messages import explain
@@ -44,11 +44,23 @@ Plugins = Annotated[Names, AfterValidator(_place_files)]
 
 
 class Recipe(Settings):
-    """The frozen, validated settings of a run. Its paths are absolute."""
+    """The frozen, checked settings of a run. Its paths are absolute.
+
+    Each group of keys is an attribute, as in `recipe.optim.epochs`.
+
+    Raises:
+        InputError: A key is unknown, or its value is wrong.
+
+    Example:
+        >>> recipe = fastood.Recipe(output="runs/a", data={"train": "train.beton", "test": "test.beton"})
+    """
 
     plugins: Annotated[Plugins, Mark.RESUMABLE | Mark.REEVALUABLE | Mark.UNGROUPED] = ()
+    """Modules or `.py` files that register your own methods and scores."""
     output: Annotated[AbsolutePath, Mark.RESUMABLE | Mark.UNGROUPED]
+    """The run's folder."""
     seed: Annotated[int, Mark.UNGROUPED] = Field(default=0, ge=0, lt=2**32)
+    """The seed of the split, the batches, the first weights and dropout."""
     data: DataSettings
     model: ModelSettings = ModelSettings()
     method: SerializeAsAny[Method] = Erm()
@@ -84,7 +96,14 @@ class Recipe(Settings):
         return cls._checked(apply_overrides(make_movable(read_recipe(path), cls), overrides))
 
     def to_yaml(self) -> str:
-        """Every setting, resolved."""
+        """Write out every setting.
+
+        Returns:
+            YAML text, from which `from_yaml` gives the same recipe.
+
+        Example:
+            >>> print(recipe.to_yaml())
+        """
         return yaml.safe_dump(plain(self.model_dump()), sort_keys=False, allow_unicode=True)
 
     @classmethod

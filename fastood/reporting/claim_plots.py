@@ -12,9 +12,8 @@ from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from fastood.reporting.plots import COLOURS, INK
-from fastood.studies.published import ACCURACY
-from fastood.studies.reproduction import (
+from fastood.analysis.published import ACCURACY
+from fastood.analysis.reproduction import (
     HOLDS,
     KNOWN_IMAGES,
     NOISE,
@@ -23,6 +22,7 @@ from fastood.studies.reproduction import (
     Evidence,
     Reproduction,
 )
+from fastood.reporting.plots import COLOURS, INK
 from fastood.system.terminal import printable
 
 SCORE = "msp"  # The one that both papers give for every method.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fastood.detector.calibration import share_interval
+from fastood.metrics.calibration import share_interval
 from fastood.reporting.table import MISSING, Table, share
 from fastood.runs.metrics import Acceptance, Catch, ClassAcceptance, Metrics
 from fastood.scores.registry import AUTO, KERNEL_HEAD

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from fastood.analysis.curves import curves_of
+from fastood.analysis.grouping import Group
+from fastood.analysis.intervals import Figure
+from fastood.analysis.reproduction import reproductions
+from fastood.analysis.results import Result
+from fastood.analysis.study import Comparison, Study
 from fastood.reporting import paper_layouts, plots
 from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.layouts import headline_name, pair_name
-from fastood.studies.curves import curves_of
-from fastood.studies.grouping import Group
-from fastood.studies.intervals import Figure
-from fastood.studies.reproduction import reproductions
-from fastood.studies.results import Result
-from fastood.studies.study import Comparison, Study
 from fastood.system.files import write_bytes
 
 MAX_NAME = 60

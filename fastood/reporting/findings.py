@@ -3,9 +3,8 @@
 import os
 import shlex
 
-from fastood.detector.thresholds import FindingKind, Thresholds
+from fastood.metrics.thresholds import FindingKind, Thresholds
 
-RUN = "RUN"  # In stored advice, the run's folder, which may move.
 SENTENCES: dict[FindingKind, str] = {
     "no_validation": (
         "No known images could set thresholds, so there are no verdicts. Give some that were not trained on: "
@@ -23,9 +22,7 @@ SENTENCES: dict[FindingKind, str] = {
 }
 
 
-def advice(thresholds: Thresholds, run: os.PathLike[str] | str = RUN) -> str | None:
-    """A run that has no findings, or some of a later release, has its advice stored in words."""
-    folder, findings = shlex.quote(str(run)), thresholds.findings
-    if findings and all(each.kind in SENTENCES for each in findings):
-        return " ".join(SENTENCES[each.kind].format(run=folder, share=each.share) for each in findings)
-    return thresholds.advice and thresholds.advice.replace(RUN, folder)
+def advice(thresholds: Thresholds, run: os.PathLike[str] | str) -> str:
+    """The findings in words, with the commands for this run. Without findings it is empty."""
+    folder = shlex.quote(str(run))
+    return " ".join(SENTENCES[each.kind].format(run=folder, share=each.share) for each in thresholds.findings)

@@ -5,7 +5,10 @@ import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fastood.evaluation.metrics import ID
+from fastood.analysis.intervals import Figure
+from fastood.analysis.reproduction import reproductions
+from fastood.analysis.study import MEAN, Comparison, Study
+from fastood.metrics.ood import ID
 from fastood.reporting.latex import latex
 from fastood.reporting.layouts import part_title, reading_notes, tables
 from fastood.reporting.markdown import markdown
@@ -15,9 +18,6 @@ from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_text import run_blocks
 from fastood.reporting.table import Block, Table, csv_text
 from fastood.reporting.terminal import print_block, print_blocks
-from fastood.studies.intervals import Figure
-from fastood.studies.reproduction import reproductions
-from fastood.studies.study import MEAN, Comparison, Study
 from fastood.system.errors import InputError, listing
 from fastood.system.files import write_bytes
 

@@ -14,9 +14,11 @@ from fastood.system.terminal import printable
 TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render(template: str, **content: Any) -> str:
+def render(template: str | Path, **content: Any) -> str:
+    """`template` is the name of one of those here, or a file that may include them."""
+    file = TEMPLATES / template
     environment = Environment(
-        loader=FileSystemLoader(TEMPLATES),
+        loader=FileSystemLoader([file.parent, TEMPLATES]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -25,7 +27,7 @@ def render(template: str, **content: Any) -> str:
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.tests["best"] = lambda cell: isinstance(cell, Best)
-    return environment.get_template(template).render(version=__version__, **content)
+    return environment.get_template(file.name).render(version=__version__, **content)
 
 
 def _lines(value: object) -> str:

@@ -16,7 +16,7 @@ def print_beton(beton: Beton, verified: bool) -> None:
     catalog, screen = beton.catalog, console()
     unlabelled = len(beton) - len(catalog.buckets.members)
     quality = f", quality {catalog.jpeg_quality}" if catalog.jpeg_quality else ""
-    facts = {
+    metadata = {
         "File": f"{beton.path}, {len(beton.content) / 1e6:,.1f} MB",
         "Catalog": f"format {beton.version}" if beton.version else "none; a label's digits are its name",
         "Images": f"{len(beton):,}" + (f", of which {unlabelled:,} unlabelled" if unlabelled else ""),
@@ -28,18 +28,20 @@ def print_beton(beton: Beton, verified: bool) -> None:
     }
     if catalog.classes:
         counts = catalog.buckets.counts
-        facts["Classes"] += f", with {counts.min():,} to {counts.max():,} images each"
-        facts["Levels"] = " > ".join(
+        metadata["Classes"] += f", with {counts.min():,} to {counts.max():,} images each"
+        metadata["Levels"] = " > ".join(
             f"{level} ({len({path[: depth + 1] for path in catalog.paths}):,})"
             for depth, level in enumerate(catalog.levels)
         )
     if catalog.preparation.range:
-        facts["Range"] = f"values of over 8 bits were scaled as by {range_option(catalog.preparation.range)}"
+        metadata["Range"] = (
+            f"values of over 8 bits were scaled as by {range_option(catalog.preparation.range)}"
+        )
     if catalog.groups is not None:
-        facts["Groups"] = f"{len(set(catalog.groups.tolist())):,}, which no split parts"
+        metadata["Groups"] = f"{len(set(catalog.groups.tolist())):,}, which no split parts"
     if verified:
-        facts["Verified"] = "every byte matches its checksum"
-    for name, value in facts.items():
+        metadata["Verified"] = "every byte matches its checksum"
+    for name, value in metadata.items():
         screen.print(f"{name:<10} {printable(value)}", soft_wrap=True)
     if catalog.classes:
         screen.print()

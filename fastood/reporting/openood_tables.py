@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from fastood.evaluation.metrics import ID
+from fastood.analysis.intervals import Figure
+from fastood.metrics.ood import ID
 from fastood.reporting.table import MISSING, Table, spread_text
 from fastood.runs.metrics import Metrics
-from fastood.studies.intervals import Figure
 
 COLUMNS = {
     "FPR@95": "fpr95",

@@ -6,6 +6,12 @@ from typing import Any
 
 import yaml
 
+from fastood.analysis.grouping import IMPORTED, Group
+from fastood.analysis.intervals import Interval
+from fastood.analysis.judged_images import JudgedImages
+from fastood.analysis.reproduction import Reproduction, reproductions
+from fastood.analysis.results import Result
+from fastood.analysis.study import MEAN, Comparison, Study, load_study, study_of
 from fastood.reporting import figures, layouts, paper_layouts, plots, run_tables
 from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.expectations import classes_table
@@ -18,12 +24,6 @@ from fastood.reporting.run_lead import run_lead
 from fastood.reporting.summary import verdicts_table
 from fastood.reporting.table import MISSING, Table, range_text
 from fastood.reporting.thumbnails import known_galleries, novel_galleries
-from fastood.studies.grouping import IMPORTED, Group
-from fastood.studies.intervals import Interval
-from fastood.studies.judged_images import JudgedImages
-from fastood.studies.reproduction import Reproduction, reproductions
-from fastood.studies.results import Result
-from fastood.studies.study import MEAN, Comparison, Study, load_study, study_of
 from fastood.system.files import write_bytes
 
 

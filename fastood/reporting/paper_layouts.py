@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastood.evaluation.metrics import ID, METRICS, SEMANTIC_OOD
+from fastood.analysis.grouping import Group
+from fastood.analysis.intervals import Figure, auroc
+from fastood.analysis.results import Result
+from fastood.analysis.study import Comparison
+from fastood.metrics.ood import ID, METRICS, SEMANTIC_OOD
 from fastood.reporting.layouts import sets_name
 from fastood.reporting.summary import angle_cells
 from fastood.reporting.table import MISSING, Table, percent, section, spread_text
 from fastood.runs.metrics import SEMANTIC_VS_TRUE, Angles, Pair
 from fastood.scores.registry import PLUS_COS
-from fastood.studies.grouping import Group
-from fastood.studies.intervals import Figure, auroc
-from fastood.studies.results import Result
-from fastood.studies.study import Comparison
 
 PAPER_METRICS = ("auroc", "aupr_out", "fpr95")
 ANGLES_NOTE = (

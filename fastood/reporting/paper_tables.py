@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from fastood.evaluation.metrics import ID
+from fastood.analysis.grouping import IMPORTED, Group
+from fastood.analysis.intervals import Figure
+from fastood.analysis.study import MEAN, Comparison, Study
+from fastood.metrics.ood import ID
 from fastood.reporting.layouts import headline_name, ood_groups_note
 from fastood.reporting.table import MISSING, Best, Table, section, spread_text
 from fastood.runs.metrics import Pair
-from fastood.studies.grouping import IMPORTED, Group
-from fastood.studies.intervals import Figure
-from fastood.studies.study import MEAN, Comparison, Study
 
 Choice = Callable[[list[float]], float]
 # One above the other: side by side, the sixteen columns of a usual benchmark would be too small to read.

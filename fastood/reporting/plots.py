@@ -1,6 +1,7 @@
 """A study's plots: SVG for its page, or PDF for a paper. Each stands alone, so that a page can reflow."""
 
 import io
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,14 +14,14 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD, roc_curve
+from fastood.analysis.curves import Curves
+from fastood.analysis.grouping import Group
+from fastood.analysis.intervals import Figure
+from fastood.analysis.results import Result
+from fastood.analysis.study import Comparison
+from fastood.metrics.ood import ID, SEMANTIC_OOD, TRUE_OOD, roc_curve
 from fastood.runs.metrics import Pair
 from fastood.scores.registry import PLUS_COS
-from fastood.studies.curves import Curves
-from fastood.studies.grouping import Group
-from fastood.studies.intervals import Figure
-from fastood.studies.results import Result
-from fastood.studies.study import Comparison
 from fastood.system.terminal import printable
 from fastood.system.warning_filters import ignoring_warnings
 
@@ -183,7 +184,7 @@ def margins(result: Result) -> bytes:
     axes = _axes(4.4, 3.0, top=0.3)
     angles, lengths = np.arccos(result.column("cos").clip(-1, 1)), result.column("l2_margin")
     for name, colour, rows in _kinds(result):
-        shown = rows[:: -(-len(rows) // SCATTER_POINTS)]
+        shown = rows[:: math.ceil(len(rows) / SCATTER_POINTS)]
         axes.plot(
             lengths[shown], angles[shown], ".", color=colour, markersize=3, mew=0, alpha=0.5, rasterized=True
         )
@@ -252,7 +253,7 @@ def _key_below(axes: Axes, styles: Mapping[str, tuple[str, Any]]) -> None:
     assert isinstance(canvas, Canvas)
     keys = [Line2D([], [], color=colour, linestyle=dashes) for colour, dashes in styles.values()]
     columns, (width, height) = max(1, 50 // (max(map(len, names)) + 6)), canvas.get_size_inches()
-    more, box = 0.18 * -(-len(names) // columns) + 0.05, axes.get_position()
+    more, box = 0.18 * math.ceil(len(names) / columns) + 0.05, axes.get_position()
     canvas.set_size_inches(width, height + more)
     if not _is_for_paper():
         share = height / (height + more)

@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from fastood.evaluation.metrics import METRICS
-from fastood.reporting.table import MISSING, Best, Table, section, spread_text
-from fastood.studies.intervals import Figure
-from fastood.studies.paper_studies import PAPERS_WAY
-from fastood.studies.published import ACCURACY, Published
-from fastood.studies.reproduction import (
+from fastood.analysis.intervals import Figure
+from fastood.analysis.paper_studies import PAPERS_WAY
+from fastood.analysis.published import ACCURACY, Published
+from fastood.analysis.reproduction import (
     HOLDS,
     KNOWN_IMAGES,
     MEAN_COLUMN,
@@ -18,6 +16,8 @@ from fastood.studies.reproduction import (
     Evidence,
     Reproduction,
 )
+from fastood.metrics.ood import METRICS
+from fastood.reporting.table import MISSING, Best, Table, section, spread_text
 
 SHORT_VERDICTS = {HOLDS: "holds", OPPOSITE: "opposite", NOISE: "within noise", None: "no verdict"}
 INTERVALS_NOTE = (

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fastood.detector.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
-from fastood.evaluation.metrics import ID
+from fastood.analysis.judged_images import JudgedImages
+from fastood.metrics.ood import ID
+from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
 from fastood.reporting.expectations import copies_left_out, expectations
 from fastood.reporting.findings import advice
 from fastood.reporting.summary import NEAR_SETS, right_share, right_verdict
 from fastood.reporting.table import share
-from fastood.studies.judged_images import JudgedImages
 
 IMAGES = {ID: "known images", SEMANTIC_OOD: "images of new kinds", TRUE_OOD: "images from other data sets"}
 FATES = {

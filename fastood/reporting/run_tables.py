@@ -1,8 +1,8 @@
 """One run's verdicts and classes, as tables whose size does not grow with the number of classes."""
 
+from fastood.analysis.judged_images import ClassMatrix, JudgedImages
 from fastood.reporting.summary import verdict_cells
 from fastood.reporting.table import MISSING, Table, section, share
-from fastood.studies.judged_images import ClassMatrix, JudgedImages
 
 MOST_CLASSES = 20
 CLASSES_PER_KIND = 3

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fastood.analysis.judged_images import JudgedImages
+from fastood.analysis.results import Result
 from fastood.reporting import run_tables
 from fastood.reporting.expectations import classes_table
 from fastood.reporting.run_lead import run_lead
 from fastood.reporting.summary import FEW_CLASSES, verdicts_table
 from fastood.reporting.table import MISSING, Block, Table
 from fastood.reporting.thumbnails import KNOWN_SHOWN, Gallery, known_galleries
-from fastood.studies.judged_images import JudgedImages
-from fastood.studies.results import Result
 
 FEW_IMAGES = 5  # What fits a terminal.
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fastood.data.settings import LEVEL
-from fastood.detector.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
-from fastood.evaluation.metrics import ID, METRICS, repeated_pools
+from fastood.metrics.ood import ID, METRICS, repeated_pools
+from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
 from fastood.reporting.expectations import classes_table, copies_left_out, doubts, expectations
 from fastood.reporting.findings import advice
 from fastood.reporting.table import MISSING, Block, Table, percent, share

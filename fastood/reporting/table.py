@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from fastood.studies.intervals import Figure, Interval
+from fastood.analysis.intervals import Figure, Interval
 from fastood.system.terminal import printable
 
 MISSING = "-"

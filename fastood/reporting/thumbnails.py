@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from fastood.analysis.judged_images import JudgedImages
+from fastood.analysis.results import Result
 from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
 from fastood.data.subset import Subset
-from fastood.evaluation.metrics import ID
-from fastood.studies.judged_images import JudgedImages
-from fastood.studies.results import Result
+from fastood.metrics.ood import ID
 from fastood.system.errors import InputError
 
 PER_SET, KNOWN_SHOWN = 8, 16

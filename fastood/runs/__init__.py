@@ -1,1 +1,1 @@
-"""The run folder and its versions."""
+"""The run folder and its versions, and what a new run starts from."""

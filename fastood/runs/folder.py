@@ -1,4 +1,4 @@
-"""A run folder: its files, and who may write to it. docs/runs.md gives the format."""
+"""A run folder: its files, and who may write to it. docs/formats.md gives the format."""
 
 import shlex
 import shutil
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastood.data.assignment import Assignment
 from fastood.data.files import DataFiles
-from fastood.detector.calibration import Calibration
+from fastood.metrics.calibration import Calibration
 from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.schema import Recipe, recorded_recipe
 from fastood.runs import migrate
@@ -20,7 +20,7 @@ from fastood.system.files import FORMAT, lock, read_npz, read_versioned, write_b
 from fastood.system.settings import Mark
 
 if TYPE_CHECKING:
-    from fastood.scanning.examples import Examples
+    from fastood.runs.examples import Examples
 
 
 class _ResultPath:
@@ -41,7 +41,7 @@ class Run:
         self.model_file = folder / "model.safetensors"
         self.method_file = folder / "method.safetensors"
         self.inputs_file = folder / "inputs.png"
-        self.ledger_file = folder / "ledger.npz"
+        self.manifest_file = folder / "ledger.npz"
         self.split_file = folder / "split.npz"
         self.job_file = folder / "slurm.json"
         self.report_file = folder / "report.html"
@@ -108,7 +108,7 @@ class Run:
         return migrate.assignment(recipe, files, record)
 
     def examples(self) -> "Examples":
-        from fastood.scanning.examples import Examples  # Only here is torch needed.
+        from fastood.runs.examples import Examples  # Only here is torch needed.
 
         self.require(self.examples_file)
         kept = Examples.load(self.examples_file, self._write_again)
@@ -230,5 +230,5 @@ class Run:
         if not earlier:
             write_bytes(self.recipe_file, recipe.to_yaml().encode())
 
-    def update_record(self, **facts: Any) -> None:
-        write_json(self.record_file, self.record() | facts)
+    def update_record(self, **metadata: Any) -> None:
+        write_json(self.record_file, self.record() | metadata)

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fastood.data.settings import RESERVED_SET_NAMES
-from fastood.detector.thresholds import Thresholds
-from fastood.evaluation.metrics import ID, SEMANTIC_OOD, TRUE_OOD
+from fastood.metrics.ood import ID, SEMANTIC_OOD, TRUE_OOD
+from fastood.metrics.thresholds import Thresholds
 from fastood.runs import migrate
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
@@ -114,7 +114,7 @@ class Forecast(BaseModel):
     shares: list[Catch]
 
 
-class DetectorFacts(BaseModel):
+class DetectorMetadata(BaseModel):
     model_config = ConfigDict(extra="allow")  # The thresholds and findings, which `detector/` reads.
 
     score: str
@@ -160,7 +160,7 @@ class Metrics(BaseModel):
     tuned: dict[str, Tuned] = {}
     separability: dict[str, Angles]
     confusion: dict[str, dict[str, int]]
-    detector: DetectorFacts
+    detector: DetectorMetadata
     sets: dict[str, ImageSet]
     copies: dict[str, int] = {}
     settings: UsedSettings

@@ -1,9 +1,18 @@
 """Turns what an earlier release wrote into today's form, as it is read. The files stay as they are.
 
-docs/runs.md says how the formats differ. Each function takes today's form too, and leaves it alone.
+Each function takes today's form too, and leaves it alone. Each format differs from the next as follows.
+
+4. It has no split.npz, so its split is drawn from the seed as it was then. Its MixOE methods pass each view
+   alone. It may have two thresholds on one score. It reads deep images by their depth, a TIFF's first page,
+   and any alpha as transparency.
+3. It has no examples and no manifest, and decodes every JPEG whole.
+2. It has no kernel head, groups, doubtful labels or commit. An `hf:` model has the tensor names of the
+   transformers that wrote it, and its legacy pooling. Its Mahalanobis scores have no ridge for few images.
+1. It lacks the plug-ins' files and calibration.npz, and its features/ also hold logits.
 """
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -17,9 +26,9 @@ from fastood.data.holdout import known_and_held_out
 from fastood.data.setting_aside import split_labelled, split_outliers
 from fastood.data.subset import Subset
 from fastood.data.views import needs_outliers
-from fastood.detector.calibration import Calibration, checked_acceptance
-from fastood.detector.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD, Thresholds
-from fastood.images.near_copies import close_pairs
+from fastood.images.near_duplicates import close_pairs
+from fastood.metrics.calibration import Calibration, checked_acceptance
+from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD, Thresholds
 from fastood.recipe.reading import Tree, merge
 from fastood.recipe.schema import Recipe
 from fastood.system.settings import NULLS
@@ -27,6 +36,8 @@ from fastood.system.settings import NULLS
 TWO_GATES = 5  # The first format with two gates in every run, and with a stored split.
 MIXOE_METHODS = ("mixoe", "ternary_mixoe")
 PAPERS_MIXOE = {"mix": "cut", "lambda_per": "batch", "passes": "each", "beta": 5.0, "gamma": 5.0}
+# Up to format 4, a plug-in could have its own score under one of these built-in names.
+ONCE_FREE_NAMES = {"mcm", "neco", "dice", "she", "adascale", "adascale_l"}
 ONE_SCORE_FINDINGS = ("no_outliers", "thresholds_cross")
 
 
@@ -61,8 +72,8 @@ def assignment(recipe: Recipe, files: DataFiles, record: dict[str, Any]) -> Assi
     """The split that such a run derived from its seed each time. Only `data.test_fraction` grouped copies."""
     data, file, imported = recipe.data, files.train, "imported" in record
     is_grouped = file.catalog.groups is not None or (data.test_fraction and file.catalog.provenance)
-    leaders = recorded_groups(file) if is_grouped else np.arange(len(file))
-    sides = split_labelled(file, leaders, data, recipe.seed, Seen())
+    group_ids = recorded_groups(file) if is_grouped else np.arange(len(file))
+    sides = split_labelled(file, group_ids, data, recipe.seed, Seen())
     reserved = np.empty(0, bool)
     if files.outliers:
         reserved = split_outliers(files.outliers, np.arange(len(files.outliers)), data, recipe.seed, Seen())
@@ -74,7 +85,7 @@ def assignment(recipe: Recipe, files: DataFiles, record: dict[str, Any]) -> Assi
     return Assignment.of(known, outliers, sides, groups, reserved, inherited, {})
 
 
-def near_copies(squares: np.ndarray, classes: Iterable[np.ndarray]) -> np.ndarray:
+def near_duplicates(squares: np.ndarray, classes: Iterable[np.ndarray]) -> np.ndarray:
     """The pairs that formats 3 and 4 grouped. Only these give such a built run its beton again."""
 
     def similarities(members: np.ndarray) -> np.ndarray:
@@ -90,46 +101,70 @@ def near_copies(squares: np.ndarray, classes: Iterable[np.ndarray]) -> np.ndarra
     return close_pairs(similarities, classes, 32, 0.1, 0.05)
 
 
-def detector(facts: dict[str, Any]) -> dict[str, Any]:
+def detector(metadata: dict[str, Any]) -> dict[str, Any]:
     """Two thresholds on one score become two gates with that score.
 
     Without a lower threshold, the verdicts were `known` and `ood`. The gates then share the upper one, so the
     same images are known, and the others are `true_ood`.
     """
-    if facts.get("calibrated") and "other_unrelated_images" not in facts:
-        facts = facts | {"other_unrelated_images": True}  # It was not recorded, so they are kept in case.
-    if facts.get("format", TWO_GATES) < TWO_GATES and facts.get("domain_score") == facts.get("score"):
-        facts = facts | {"fixed": True}  # The outliers lowered its domain threshold by another rule.
-    if facts.get("domain_score") or "score" not in facts:
-        return facts
-    upper, lower = facts.get("upper"), facts.get("lower")
-    findings = [each for each in facts.get("findings", []) if each["kind"] not in ONE_SCORE_FINDINGS]
+    metadata = _with_findings(metadata)
+    gates = {str(metadata.get(key)).partition("+")[0] for key in ("score", "domain_score")}
+    if metadata.get("format", TWO_GATES) < TWO_GATES and metadata.get("plugins") and gates & ONCE_FREE_NAMES:
+        metadata["needs_plugins"] = True
+    if metadata.get("calibrated") and "other_unrelated_images" not in metadata:
+        metadata = metadata | {
+            "other_unrelated_images": True
+        }  # It was not recorded, so they are kept in case.
+    if metadata.get("format", TWO_GATES) < TWO_GATES and metadata.get("domain_score") == metadata.get(
+        "score"
+    ):
+        metadata = metadata | {"fixed": True}  # The outliers lowered its domain threshold by another rule.
+    if metadata.get("domain_score") or "score" not in metadata:
+        return metadata
+    upper, lower = metadata.get("upper"), metadata.get("lower")
+    findings = [each for each in metadata.get("findings", []) if each["kind"] not in ONE_SCORE_FINDINGS]
     if upper is None:
         findings = [{"kind": "no_validation", "share": None}]
     elif lower is None:
         findings = [{"kind": "equal_gates", "share": None}]
-    return facts | {
-        "domain_score": facts["score"],
+    return metadata | {
+        "domain_score": metadata["score"],
         "domain": upper if lower is None else lower,
         "findings": findings,
-        "advice": None,
         "fixed": True,  # Today's rule would place them a little otherwise.
     }
 
 
+def _with_findings(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 to 4 stored their findings in words, as `advice`, and the first two in no other way."""
+    metadata = dict(metadata)
+    words = metadata.pop("advice", None)
+    if not words or "findings" in metadata:
+        return metadata
+    if stopped := re.match(r"The domain gate stops only (\d+)%", words):
+        return metadata | {"findings": [{"kind": "weak_domain_gate", "share": int(stopped[1]) / 100}]}
+    if words.startswith("Both gates"):
+        return metadata | {"findings": [{"kind": "equal_gates", "share": None}]}
+    if metadata.get("upper") is None:
+        return metadata | {"findings": [{"kind": "no_validation", "share": None}]}
+    return metadata
+
+
 def metrics(content: dict[str, Any]) -> dict[str, Any]:
     """Its layout has one version, so an absent entry tells its age. A damaged one is left to its reader."""
-    facts, confusion, settings = (content.get(key) for key in ("detector", "confusion", "settings"))
-    if "copies" in content or not all(isinstance(each, dict) for each in (facts, confusion, settings)):
+    metadata, confusion, settings = (content.get(key) for key in ("detector", "confusion", "settings"))
+    if "copies" in content or not all(isinstance(each, dict) for each in (metadata, confusion, settings)):
         return content
-    facts, asked = detector(content["detector"]), content["settings"].get("detector", {})
+    metadata, asked = detector(content["detector"]), content["settings"].get("detector", {})
     verdicts = {name: _three_verdicts(counts) for name, counts in content["confusion"].items()}
-    if facts.get("acceptance") and "id" in verdicts and not facts.get("other_known_images"):
+    if metadata.get("acceptance") and "id" in verdicts and not metadata.get("other_known_images"):
         accepted, images = verdicts["id"][KNOWN], sum(verdicts["id"].values())
-        facts = facts | {"acceptance": checked_acceptance(facts["acceptance"], accepted, images, images)}
+        metadata = metadata | {
+            "acceptance": checked_acceptance(metadata["acceptance"], accepted, images, images)
+        }
     asked = asked | {"domain_score": asked.get("domain_score") or asked.get("score")}
     return content | {
-        "detector": facts,
+        "detector": metadata,
         "confusion": verdicts,
         "settings": content["settings"] | {"detector": asked},
         "copies": {},

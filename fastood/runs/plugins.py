@@ -1,4 +1,4 @@
-"""A run's plug-ins are someone's code: they are imported only for a score that is wanted, and on trust."""
+"""A run's plug-ins are someone's code: they are imported only on trust."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -8,11 +8,12 @@ from torch import nn
 
 from fastood.methods.state import trained_state
 from fastood.runs.folder import Run
-from fastood.scores.registry import is_registered, needs_state, yields
+from fastood.scores.registry import is_registered, needs_state
 from fastood.scores.scorer import MethodState
 from fastood.system.errors import InputError, listing
+from fastood.system.registry import NameTaken
 from fastood.system.tensor_files import read_tensors
-from fastood.system.user_code import TRUST, import_plugin, is_imported
+from fastood.system.user_code import TRUST, import_plugin
 
 
 def method_state(run: Run | None, head: nn.Linear, names: Iterable[str]) -> MethodState | None:
@@ -25,23 +26,21 @@ def method_state(run: Run | None, head: nn.Linear, names: Iterable[str]) -> Meth
 
 def load_scores(names: Iterable[str], plugins: Sequence[str], run: Path, trust_code: bool) -> None:
     names = list(names)
-    may_replace = not all(map(is_imported, plugins))
-    missing = [
-        name for name in names if not is_registered(name) or (may_replace and yields(name.partition("+")[0]))
-    ]
-    # A score that reads the state needs the method too, which may be in another file.
-    if not missing and not (may_replace and trust_code and needs_state(names)):
+    missing = [name for name in names if not is_registered(name)]
+    # On trust they are imported in any case: a score that reads the state needs its method too.
+    if not missing and not trust_code:
         return
     if plugins and not trust_code:
-        comes = "may come" if is_registered(missing[0]) else "comes"
         raise InputError(
-            f"The score {missing[0]} of {run} {comes} from {listing(plugins)}, which is code outside "
+            f"The score {missing[0]} of {run} comes from {listing(plugins)}, which is code outside "
             f"fastood. {TRUST}"
         )
     faults = []
     for plugin in plugins:
         try:
             import_plugin(plugin)
+        except NameTaken:  # The run may have meant that score, and not the one that has its name here.
+            raise
         except InputError as error:  # It may hold only the method, which is no longer needed.
             faults.append(str(error))
     if missing := [name for name in missing if not is_registered(name)]:

@@ -57,11 +57,20 @@ DECLARED: dict[str, Any] = {
 
 @register_score("adascale", **DECLARED)
 def adascale(outputs: Outputs) -> Tensor:
-    """logsumexp(W h exp(r) + b), the paper's variant A."""
+    """AdaSCALE's variant A: `energy` of `h exp(r)`, with an `r` of each image's own.
+
+    The 5% of the input's values with the smallest gradient of `max z` move by 0.5 along its sign, which gives
+    the features `h'`. An image's unsteadiness is `sum relu h'` over the largest 5% of `h`, plus `10 sum |h -
+    h'|` over the largest 1%. If a share `F` of the validation images is no more unsteady, its percentile is
+    `high - F (high - low)`. Then `r` is `sum relu h` over the sum of those above that percentile. Rounding
+    can change which values move, so this score depends on the batch more than others do.
+
+    Paper: Regmi, <https://arxiv.org/abs/2503.08023>
+    """
     return energy_of(outputs, outputs.features * _ratio(outputs).exp())
 
 
 @register_score("adascale_l", **DECLARED)
 def adascale_l(outputs: Outputs) -> Tensor:
-    """logsumexp(r^2 z), the paper's variant L."""
+    """AdaSCALE's variant L: `logsumexp(r^2 z)`, with the `r` of `adascale`."""
     return (_ratio(outputs).square() * outputs.logits).logsumexp(1)

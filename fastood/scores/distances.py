@@ -5,6 +5,7 @@ Recipes import this module to check score names, so it imports torch only inside
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
@@ -29,25 +30,38 @@ INVERSE = {"mahalanobis_inverse": (Literal["ridge", "pseudo"], "ridge")}
 
 @register_score("mahalanobis", settings=INVERSE, needs="moments")
 def mahalanobis(outputs: Outputs) -> Tensor:
-    """-min_c (h - m_c)' S^-1 (h - m_c), with class means m_c and one shared covariance S (Lee et al.)."""
+    """The negative squared Mahalanobis distance to the nearest class mean, with one shared covariance.
+
+    The diagonal gets 1e-10 of the mean variance, so a direction that training never showed is very far.
+    `mahalanobis_inverse: pseudo` ignores such directions, as OpenOOD does. With fewer images than features
+    and classes together, the diagonal gets a tenth.
+
+    Paper: Lee et al., <https://arxiv.org/abs/1807.03888>
+    """
     return -_shared_distance(outputs, unit=False, pooled=False)
 
 
 @register_score("mahalanobis_norm", settings=INVERSE, needs="moments")
 def mahalanobis_norm(outputs: Outputs) -> Tensor:
-    """`mahalanobis` of h / |h|, fitted on features of length 1 (Mueller and Hein, Mahalanobis++)."""
+    """Mahalanobis++: `mahalanobis`, fitted and computed on `h / |h|`.
+
+    Paper: Mueller and Hein, <https://arxiv.org/abs/2505.18032>
+    """
     return -_shared_distance(outputs, unit=True, pooled=False)
 
 
 @register_score("rmds", settings=INVERSE, needs="moments")
 def rmds(outputs: Outputs) -> Tensor:
-    """`mahalanobis` + (h - m)' S_0^-1 (h - m), with the mean and covariance of all classes (Ren et al.)."""
+    """`mahalanobis` plus the squared Mahalanobis distance to `m`, by the covariance of all training features.
+
+    Paper: Ren et al., <https://arxiv.org/abs/2106.09022>
+    """
     return mahalanobis(outputs) + _shared_distance(outputs, unit=False, pooled=True)
 
 
 @register_score("rmds_norm", settings=INVERSE, needs="moments")
 def rmds_norm(outputs: Outputs) -> Tensor:
-    """`rmds` of h / |h|, fitted on features of length 1 (Mueller and Hein, Mahalanobis++)."""
+    """`rmds`, fitted and computed on `h / |h|`."""
     return mahalanobis_norm(outputs) + _shared_distance(outputs, unit=True, pooled=True)
 
 
@@ -59,9 +73,13 @@ def rmds_norm(outputs: Outputs) -> Tensor:
     applies=lambda outputs: (outputs.settings.vim_dim or 0) < _principal_axes_of(outputs)[2],
 )
 def vim(outputs: Outputs) -> Tensor:
-    """logsumexp z - alpha |r|, r the part of h + W^+ b outside the principal space (Wang et al., ViM).
+    """ViM: `energy - alpha |r|`, where `r` is the part of `h + pinv(W) b` outside the principal space.
 
-    alpha makes the training images' mean alpha |r| equal the size of their mean largest logit.
+    `alpha` is the size of the mean `max z` over the mean `|r|` in training. The space has `vim_dim`
+    dimensions: by default half the features, and at most half of those that the training features span if
+    they span no more.
+
+    Paper: Wang et al., <https://arxiv.org/abs/2203.10807>
     """
     _check_dim("vim_dim", outputs.settings.vim_dim, outputs.features.shape[1])
     origin, minor_axes, alpha = outputs.training.cached(
@@ -77,9 +95,11 @@ def vim(outputs: Outputs) -> Tensor:
     grid={"fdbd_divisor": ["distance", "length"]},
 )
 def fdbd(outputs: Outputs) -> Tensor:
-    """The mean over the other classes c of (z_y - z_c) / |w_y - w_c|, over |h - m| (Liu and Qin, fDBD).
+    """fDBD: the mean over the other classes `c` of `(z_y - z_c) / |w_y - w_c|`, over `|h - m|`.
 
-    y is the predicted class and m the mean of the training features. The divisor `length` is |h|.
+    The divisor `length` is `|h|`.
+
+    Paper: Liu and Qin, <https://arxiv.org/abs/2312.11536>
     """
     top, predicted = outputs.logits.max(1)
     weights = outputs.head_weight
@@ -100,7 +120,10 @@ def fdbd(outputs: Outputs) -> Tensor:
     grid={"nci_alpha": [0.0001, 0.001, 0.01, 0.1]},
 )
 def nci(outputs: Outputs) -> Tensor:
-    """w_y . (h - m) / |h - m| + alpha |h|_1, with y and m as for `fdbd` (Liu and Qin, NCI)."""
+    """NCI: `w_y . (h - m) / |h - m| + alpha |h|_1`.
+
+    Paper: Liu and Qin, <https://arxiv.org/abs/2311.01479>
+    """
     centred = _centred(outputs)
     length = centred.norm(dim=1).clamp_min(TINY)
     alignment = (centred * outputs.head_weight[outputs.logits.argmax(1)]).sum(1) / length
@@ -115,12 +138,18 @@ def nci(outputs: Outputs) -> Tensor:
     applies=lambda outputs: (outputs.settings.neco_dim or 0) < outputs.features.shape[1],
 )
 def neco(outputs: Outputs) -> Tensor:
-    """|P s| / |s|, s the standardised features and P their first principal axes (Ben Ammar et al., NECO)."""
+    """NECO: `|P s| / |s|`, where `s` is the standardised `h` and `P` has the first `neco_dim` principal axes.
+
+    By default those are 100, or half the features if that is fewer. `neco_max_logit` multiplies it by `max
+    z`, as its authors do for transformers.
+
+    Paper: Ben Ammar et al., <https://arxiv.org/abs/2310.06823>
+    """
     settings, width = outputs.settings, outputs.features.shape[1]
     _check_dim("neco_dim", settings.neco_dim, width)
     deviations, axes = outputs.training.cached(_standardised_axes)
     points = unit_length(_centred(outputs) / deviations)
-    share = (points @ axes[:, -(settings.neco_dim or min(NECO_DIM, -(-width // 2))) :]).norm(dim=1)
+    share = (points @ axes[:, -(settings.neco_dim or min(NECO_DIM, math.ceil(width / 2))) :]).norm(dim=1)
     return share * outputs.logits.amax(1) if settings.neco_max_logit else share
 
 
@@ -149,7 +178,10 @@ def _fit_patterns(training: TrainingSet) -> dict[str, Tensor]:
 
 @register_score("she", fit=_fit_patterns)
 def she(outputs: Outputs) -> Tensor:
-    """h . the mean features of the predicted class's rightly classified images (Zhang et al., SHE)."""
+    """SHE: the product of `h` with the mean features of the rightly classified training images of class `y`.
+
+    Paper: Zhang et al., <https://openreview.net/pdf?id=KkazG4lgKL>
+    """
     return (outputs.features * outputs.fitted["patterns"][outputs.logits.argmax(1)]).sum(1)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fastood.scores.neighbours import TINY, unit_length
+from fastood.scores.neighbours import TINY, kth_distance, unit_length
 from fastood.scores.registry import DOMAIN_KNN, register_score
 
 if TYPE_CHECKING:
@@ -34,7 +34,14 @@ def _fit_domain(sample: TrainingSet) -> dict[str, Tensor]:
 
 @register_score(DOMAIN_KNN, needs="image", fit=_fit_domain, fit_on="sample")
 def domain_knn(outputs: Outputs) -> Tensor:
-    """Falls with the sum of two distances to known images: by the features, and by colours and texture."""
+    """The default of the domain gate. It falls with two distances to the fifth nearest of 2,048 known images.
+
+    One distance is by `h / |h|`. A network learns to ignore what its classes have in common, so the other is
+    by whitened statistics of the input: each channel's mean and log deviation, the log of the mean step in
+    brightness between neighbouring pixels at three scales, and at quarter size the same of two colour
+    differences. Each distance is taken less the median of the sample's own, and over the gap from there to
+    their 95th percentile. For their sum `t`, the score is `2 / (2 + t + sqrt(t^2 + 1))`.
+    """
     fitted = outputs.fitted
     points = {
         "features": unit_length(outputs.features),
@@ -43,22 +50,16 @@ def domain_knn(outputs: Outputs) -> Tensor:
     parts = []
     for name, own in points.items():
         usual, spread = fitted[f"{name}_scale"]
-        parts.append((_distance(own, fitted[name].double(), NEIGHBOUR) - usual) / spread)
+        parts.append((kth_distance(own, fitted[name].double(), NEIGHBOUR) - usual) / spread)
     total = parts[0] + parts[1]
     # Bounded, or far outliers would drag the domain threshold, which lies midway to them, past nearer ones.
     return 1 / (1 + (total + (total.square() + 1).sqrt()) / 2)
-
-
-def _distance(points: Tensor, bank: Tensor, k: int) -> Tensor:
-    closeness = points @ bank.T - bank.square().sum(1) / 2
-    kth = closeness.topk(min(k, len(bank))).indices[:, -1]
-    return (points - bank[kth]).norm(dim=1)
 
 
 def _scale(bank: Tensor) -> Tensor:
     """The median distance of the bank's own images, and how far above that the 95th percentile lies."""
     import torch
 
-    distances = _distance(bank, bank, NEIGHBOUR + 1)  # The nearest is the image itself.
+    distances = kth_distance(bank, bank, NEIGHBOUR + 1)  # The nearest is the image itself.
     usual, far = distances.quantile(0.5), distances.quantile(0.95)
     return torch.stack([usual, torch.maximum(far - usual, LEAST_SPREAD * far) + 1e-6])

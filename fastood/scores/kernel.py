@@ -24,11 +24,17 @@ def distance_score(deviation: Tensor) -> Tensor:
 
 @register_score(KERNEL_HEAD, needs="kernel")
 def kernel_head(outputs: Outputs) -> Tensor:
-    """The largest output, less its deviation: low between the classes, and low far from them all."""
+    """The kernel head's largest output, less its deviation. With one class, 1 less the deviation.
+
+    It is low between the classes, and low far from them all.
+    """
     return head_score(*outputs.kernel_answer)
 
 
 @register_score(KERNEL_DISTANCE, needs="kernel")
 def kernel_distance(outputs: Outputs) -> Tensor:
-    """Minus the deviation, which does not depend on the labels."""
+    """The negative of the kernel head's deviation, which does not depend on the labels.
+
+    Paper: Rasmussen and Williams, equation 2.26, <https://gaussianprocess.org/gpml/>
+    """
     return distance_score(outputs.kernel_answer[1])

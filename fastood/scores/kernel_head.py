@@ -4,6 +4,7 @@ Its answer to an image that it had not been fitted on has a closed form (Rasmuss
 every image can both train it and set its thresholds.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from fastood.beton.catalog import Buckets
-from fastood.images.near_copies import close_pairs, first_alike, leaders_of, pairs_with
+from fastood.images.near_duplicates import close_pairs, first_alike, group_ids_of, pairs_with
 from fastood.scores.kernel import distance_score, head_score
 from fastood.scores.registry import KERNEL_DISTANCE, KERNEL_HEAD
 from fastood.system.seeds import Stream, generator
@@ -23,7 +24,10 @@ JITTER = 1e-6  # Copies make the centres' kernel singular.
 EXACT, CENTRES = 2560, 2048
 BLOCK = 2048  # Images at a time.
 MOST_GAIN = 4.0
-TWIN_RANK, TWIN_RATIO = 16, 0.5  # A twin lies within that share of the squared distance to that neighbour.
+DUPLICATE_RANK, DUPLICATE_RATIO = (
+    16,
+    0.5,
+)  # A near duplicate lies within that share of the squared distance to that neighbour.
 
 Points = Callable[[np.ndarray], Tensor]  # The standardised features of some images.
 
@@ -82,14 +86,14 @@ def fit_kernel_head(
     def points(rows: np.ndarray) -> Tensor:
         return (features[rows].to(device).double() - mean) / scale
 
-    groups = _with_twins(groups, labels.numpy(), classes, points)
+    groups = _with_near_duplicates(groups, labels.numpy(), classes, points)
     chosen, like_fresh = _choose_centres(groups, seed)
     centres, identity = points(chosen), torch.eye(len(chosen), dtype=torch.float64, device=device)
     # In this basis the kernel is a dot product, and the fit a linear ridge regression.
     basis = _inverse_root(_kernel(centres, centres) + JITTER * identity)
     gram, sums = torch.zeros_like(identity), identity.new_zeros(len(chosen), classes)
     outside = identity.new_empty(len(labels))  # The variance that the centres do not span.
-    for rows in np.array_split(np.arange(len(labels)), -(-len(labels) // BLOCK)):
+    for rows in np.array_split(np.arange(len(labels)), math.ceil(len(labels) / BLOCK)):
         mapped = _kernel(points(rows), centres) @ basis
         gram.addmm_(mapped.T, mapped)
         sums.addmm_(mapped.T, _one_hot(labels[rows], classes, device))
@@ -127,7 +131,7 @@ def _inverse_root(matrix: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(lower, identity, upper=False).T
 
 
-def _with_twins(groups: np.ndarray, labels: np.ndarray, classes: int, points: Points) -> np.ndarray:
+def _with_near_duplicates(groups: np.ndarray, labels: np.ndarray, classes: int, points: Points) -> np.ndarray:
     """Features also find the copies that pixels miss, as after a crop or a slight turn."""
 
     def similarities(members: np.ndarray) -> np.ndarray:
@@ -137,8 +141,8 @@ def _with_twins(groups: np.ndarray, labels: np.ndarray, classes: int, points: Po
 
     buckets = Buckets.of(labels, classes)
     members = (buckets[label] for label in range(classes))
-    twins = close_pairs(similarities, members, TWIN_RANK, TWIN_RATIO, np.inf)
-    return leaders_of(len(groups), pairs_with(first_alike(groups)), twins)
+    near_duplicates = close_pairs(similarities, members, DUPLICATE_RANK, DUPLICATE_RATIO, np.inf)
+    return group_ids_of(len(groups), pairs_with(first_alike(groups)), near_duplicates)
 
 
 def _choose_centres(groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import create_model
 
-from fastood.scores.registry import PLUS_COS, SCORES, find_score, is_registered, parts_of, score_names
+from fastood.scores.registry import PLUS_COS, SCORES, is_registered, parts_of, score_names
 from fastood.scores.settings import EvalSettings
 from fastood.system.errors import suggestion
 from fastood.system.settings import Settings, as_recorded, without_nulls
@@ -14,7 +14,7 @@ MAX_GRID_VALUES = 100
 
 
 def declared_keys() -> dict[str, tuple[Any, Any]]:
-    return {key: declared for name in SCORES for key, declared in find_score(name).settings.items()}
+    return {key: declared for name in SCORES for key, declared in SCORES[name].settings.items()}
 
 
 def check_score_name(name: str, absent: Collection[str] = ()) -> str:
@@ -37,7 +37,7 @@ def eval_settings(
     common = EvalSettings.model_validate({k: v for k, v in values.items() if k in EvalSettings.model_fields})
     own = {key: value for key, value in values.items() if key not in EvalSettings.model_fields}
     unchecked = {key: as_recorded(own.pop(key)) for key in list(own) if key in absent and key not in declared}
-    scores = [*(each for each in map(find_score, SCORES) if each.built_in)]
+    scores = [*(each for each in SCORES.values() if each.built_in)]
     scores += parts_of([*common.scores, *also_used]).values()
     wanted = {key for score in scores for key in score.settings} | own.keys()
     fields: dict[str, Any] = {key: each for key, each in declared.items() if key in wanted}

@@ -21,13 +21,19 @@ FITTED_TEMPERATURES = 0.05, 1000.0
 
 @register_score("msp")
 def msp(outputs: Outputs) -> Tensor:
-    """max softmax z (Hendrycks and Gimpel)."""
+    """The maximum softmax probability: `max p`.
+
+    Paper: Hendrycks and Gimpel, <https://arxiv.org/abs/1610.02136>
+    """
     return outputs.logits.softmax(1).amax(1)
 
 
 @register_score("msp_t", settings=TEMPERATURE)
 def msp_t(outputs: Outputs) -> Tensor:
-    """max softmax(z / T), the "t=1000" of the TernaryMixOE paper."""
+    """`max softmax(z / T)`, where `T` is `temperature`. It is the "t=1000" of the TernaryMixOE paper.
+
+    Paper: Fleischmann et al., <https://arxiv.org/abs/2303.17658>
+    """
     return (outputs.logits / outputs.settings.temperature).softmax(1).amax(1)
 
 
@@ -67,28 +73,39 @@ def _fit_temperature(validation: TrainingSet) -> dict[str, Tensor]:
     fit_on="validation",
 )
 def temp_scaling(outputs: Outputs) -> Tensor:
-    """max softmax(z / T), where T minimises the validation images' CE (Guo et al., temperature scaling).
+    """`max softmax(z / T)`, with the `T` from 0.05 to 1000 that has the least validation cross-entropy.
 
-    OpenOOD takes 50 small steps from T = 1.5 toward that.
+    With `temp_scaling_fit: openood`, it takes OpenOOD's 50 small steps toward that from 1.5.
+
+    Paper: Guo et al., <https://arxiv.org/abs/1706.04599>
     """
     return (outputs.logits / outputs.fitted["temperature"]).softmax(1).amax(1)
 
 
 @register_score("energy")
 def energy(outputs: Outputs) -> Tensor:
-    """logsumexp z, the negative of the energy (Liu et al.)."""
+    """`logsumexp z`, the negative of the energy.
+
+    Paper: Liu et al., <https://arxiv.org/abs/2010.03759>
+    """
     return outputs.logits.logsumexp(1)
 
 
 @register_score("max_logit")
 def max_logit(outputs: Outputs) -> Tensor:
-    """max z (Hendrycks et al., Scaling Out-of-Distribution Detection for Real-World Settings)."""
+    """`max z`.
+
+    Paper: Hendrycks et al., <https://arxiv.org/abs/1911.11132>
+    """
     return outputs.logits.amax(1)
 
 
 @register_score("entropy")
 def entropy(outputs: Outputs) -> Tensor:
-    """sum p log p, the negative of the entropy of p = softmax z (Chan et al., Entropy Maximization)."""
+    """`sum p log p`, the negative of the entropy.
+
+    Paper: Chan et al., <https://arxiv.org/abs/2012.06575>
+    """
     log_p = outputs.logits.log_softmax(1)
     return (log_p.exp() * log_p).sum(1)
 
@@ -99,7 +116,10 @@ def entropy(outputs: Outputs) -> Tensor:
     grid={"gen_gamma": [0.01, 0.1, 0.5, 1, 2, 5, 10], "gen_top": [10, 50, 100, 200, 500, 1000]},
 )
 def gen(outputs: Outputs) -> Tensor:
-    """-sum (p (1 - p))^gamma over the largest entries of p = softmax z (Liu et al., GEN)."""
+    """GEN: `-sum (p (1 - p))^gamma`, over the `gen_top` largest entries of `p`.
+
+    Paper: Liu et al., GEN: Pushing the Limits of Softmax-Based Out-of-Distribution Detection, CVPR 2023
+    """
     p = outputs.logits.softmax(1)
     top, places = p.topk(min(outputs.settings.gen_top, p.shape[1]))
     rest = 1 - top
@@ -115,13 +135,19 @@ def gen(outputs: Outputs) -> Tensor:
     grid={"temperature": [1, 10, 100, 1000], "epsilon": [0.0014, 0.0028]},
 )
 def odin(outputs: Outputs) -> Tensor:
-    """max softmax(z(x') / T), where x' = x - epsilon sign(grad CE(z / T, argmax z)) / std (Liang et al.)."""
+    """ODIN: `msp_t` of `x - epsilon sign(grad CE(z / T, y)) / std`, with `epsilon` for pixels from 0 to 1.
+
+    Paper: Liang et al., <https://arxiv.org/abs/1706.02690>
+    """
     return (outputs.perturbed_logits / outputs.settings.temperature).softmax(1).amax(1)
 
 
 @register_score("cos")
 def cos(outputs: Outputs) -> Tensor:
-    """The cosine between the features and the predicted class's weights (Ravikumar et al., eq. 4)."""
+    """The cosine between `h` and `w_y`. Its angle is the angular margin.
+
+    Paper: Ravikumar et al., <https://ieeexplore.ieee.org/document/10064300/>
+    """
     weights = outputs.head_weight[outputs.logits.argmax(1)]
     lengths = outputs.features.norm(dim=1) * weights.norm(dim=1)
     return ((outputs.features * weights).sum(1) / lengths.clamp_min(1e-300)).clamp(-1, 1)
@@ -129,7 +155,11 @@ def cos(outputs: Outputs) -> Tensor:
 
 @register_score("mcm", settings={"mcm_temperature": (PositiveFloat, 1.0)})
 def mcm(outputs: Outputs) -> Tensor:
-    """max softmax(c / T), c the cosines between the features and each class's weights (Ming et al., MCM)."""
+    """MCM: `max softmax(c / T)`, where `c` has the cosines between `h` and each `w_c`. It is for zero-shot
+    runs.
+
+    Paper: Ming et al., <https://arxiv.org/abs/2211.13445>
+    """
     from torch.nn.functional import normalize
 
     cosines = normalize(outputs.features) @ normalize(outputs.head_weight).T
@@ -138,13 +168,19 @@ def mcm(outputs: Outputs) -> Tensor:
 
 @register_score("l2_margin")
 def l2_margin(outputs: Outputs) -> Tensor:
-    """The predicted class's logit over the norm of its weights (Ravikumar et al., Figure 1)."""
+    """`z_y / |w_y|`, as in Figure 1 of the intra-class mixup paper.
+
+    Paper: Ravikumar et al., <https://ieeexplore.ieee.org/document/10064300/>
+    """
     logit, predicted = outputs.logits.max(1)
     return logit / outputs.head_weight[predicted].norm(dim=1).clamp_min(1e-300)
 
 
 @register_score("t2fnorm", settings={"t2fnorm_tau": (PositiveFloat, 0.1)})
 def t2fnorm(outputs: Outputs) -> Tensor:
-    """max softmax(W h / tau + b), for a network trained by the method of that name (Regmi et al.)."""
+    """`max softmax(W h / tau + b)`, for the method of that name. Set `t2fnorm_tau` to the method's `tau`.
+
+    Paper: Regmi et al., <https://arxiv.org/abs/2305.17797>
+    """
     scaled = (outputs.logits - outputs.head_bias) / outputs.settings.t2fnorm_tau
     return (scaled + outputs.head_bias).softmax(1).amax(1)

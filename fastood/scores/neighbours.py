@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fastood.scores.outputs import Outputs, TrainingSet, TrainingStatistics
     from fastood.scores.statistics import Statistics
 
-    # Of a stretch of the bank: each query's greatest similarities, their rows, and the stretch's length.
+    # Of a chunk of the bank: each query's greatest similarities, their rows, and the chunk's length.
     Found = tuple[Tensor, Tensor, int]
 
 TINY = 1e-12  # The least length that is divided by.
@@ -38,7 +38,12 @@ EARLY_RIDGE = 1e-6  # As a share of the mean variance.
     applies=lambda outputs: outputs.settings.knn_k <= sum(map(len, outputs.training.pieces)),
 )
 def knn(outputs: Outputs) -> Tensor:
-    """-|u - u_k|, where u = h / |h| and u_k is its k-th nearest among the bank's (Sun et al., deep k-NN)."""
+    """The negative distance from `h / |h|` to the k-th nearest of the normalised training features.
+
+    k counts within the bank of at most 50,000 images. A bank that is smaller than k gives its farthest row.
+
+    Paper: Sun et al., <https://arxiv.org/abs/2204.06507>
+    """
     return outputs.shared(_knn, outputs.settings.knn_k)
 
 
@@ -51,10 +56,10 @@ def _knn(outputs: Outputs, k: int) -> Tensor:
         bank = torch.cat(training.pieces)
         _, places, _ = next(_search_in_float64(queries, [bank.double()], k))
         return -(queries - unit_length(bank[places[:, -1]].double())).norm(dim=1)
-    distances = _kth_distance(queries, training.pieces, _search_in_float32(queries, training, k), k)
+    distances = _distance_to_found(queries, training.pieces, _search_in_float32(queries, training, k), k)
     if len(near := (distances < NEAR).nonzero()[:, 0]):
         found = _search_in_float64(queries[near], training.bank_blocks(), k)
-        distances[near] = _kth_distance(queries[near], training.pieces, found, k)
+        distances[near] = _distance_to_found(queries[near], training.pieces, found, k)
     return -distances
 
 
@@ -69,7 +74,7 @@ def _search_in_float64(queries: Tensor, blocks: Iterable[Tensor], k: int) -> Ite
         yield nearest.values, nearest.indices, len(units)
 
 
-def _kth_distance(queries: Tensor, pieces: list[Tensor], found: Iterable[Found], k: int) -> Tensor:
+def _distance_to_found(queries: Tensor, pieces: list[Tensor], found: Iterable[Found], k: int) -> Tensor:
     """`found` goes through `pieces` from end to end."""
     import torch
 
@@ -112,9 +117,12 @@ def _fit_guides(training: TrainingSet) -> dict[str, Tensor]:
     fit=_fit_guides,
 )
 def nnguide(outputs: Outputs) -> Tensor:
-    """E times the mean of the k largest u . E_i u_i over some training images (Park et al., NNGuide).
+    """NNGuide: `energy` times the mean of the k largest products of `h / |h|` with `E_i h_i / |h_i|`.
 
-    E is logsumexp z, and u = h / |h|.
+    `E_i` is the `energy` of training image i. It keeps `nnguide_share` of them: drawn with the seed and at
+    least k, or the `first` batches of 200, as in OpenOOD.
+
+    Paper: Park et al., <https://arxiv.org/abs/2309.14888>
     """
     import torch
 
@@ -142,14 +150,22 @@ def _fit_early(training: TrainingSet) -> dict[str, Tensor]:
 
 @register_score("early_knn", settings={"early_knn_k": (PositiveInt, 5)}, needs="early", fit=_fit_early)
 def early_knn(outputs: Outputs) -> Tensor:
-    """1 / the distance to the k-th nearest training image, by early features whitened within classes."""
-    import torch
+    """`1 / (0.01 + d)`, where `d` is the distance to the k-th nearest of at most 8,192 training images.
 
-    bank, points = outputs.fitted["bank"], outputs.early_features @ outputs.fitted["whitening"]
-    closeness = points @ bank.T - bank.square().sum(1) / 2
-    kth = closeness.topk(min(outputs.settings.early_knn_k, len(bank))).indices[:, -1]
+    Images are compared by the mean and deviation of each channel of the first layer, whitened within the
+    classes.
+    """
+    points = outputs.early_features @ outputs.fitted["whitening"]
+    distances = kth_distance(points, outputs.fitted["bank"], outputs.settings.early_knn_k)
     # Not the negative: far outliers would drag the domain threshold, midway to them, past nearer ones.
-    return 1 / (torch.linalg.vector_norm(points - bank[kth], dim=1) + EARLY_NEAREST)
+    return 1 / (distances + EARLY_NEAREST)
+
+
+def kth_distance(points: Tensor, bank: Tensor, k: int) -> Tensor:
+    """From each point to its k-th nearest row of a bank that is small enough for one product."""
+    closeness = points @ bank.T - bank.square().sum(1) / 2
+    kth = closeness.topk(min(k, len(bank))).indices[:, -1]
+    return (points - bank[kth]).norm(dim=1)
 
 
 def unit_length(features: Tensor) -> Tensor:

@@ -20,16 +20,36 @@ Derived = TypeVar("Derived")
 
 @dataclass
 class Outputs:
-    """Of some images, in float64: at a temperature of 1000, float32 would round different scores to one."""
+    """What a score is given of N images, for K classes and D features. It may write into these tensors.
 
-    features: Tensor  # [N, D]
-    logits: Tensor  # [N, K]
-    head_weight: Tensor  # [K, D]
-    head_bias: Tensor  # [K]
+    They are float64, since at a temperature of 1000, float32 would round different scores to one.
+
+    Attributes:
+        features: [N, D].
+        logits: [N, K].
+        head_weight: [K, D].
+        head_bias: [K], which is zero for a head without one.
+        settings: The recipe's `eval` keys.
+        fitted: What the score's own `fit` returned.
+        training: With the need "moments", it has the class `means` [K, D], the `covariance` about them [D, D]
+            and the `counts` of each class. With "bank", `bank` has the features of up to 50,000 training
+            images.
+        state: With "state", what the run's method has trained, in evaluation mode. It is shared, so leave it
+            as it is.
+        early_features: With "early", the mean and deviation of each channel that the first layer gives.
+        image_statistics: With "image", the input's colours and texture, as `domain_knn` reads them.
+        perturbed_logits: With "perturbation", the logits after ODIN's step on the input.
+        nudged_features: With "nudge", the features after AdaSCALE's step. Training images have none.
+    """
+
+    features: Tensor
+    logits: Tensor
+    head_weight: Tensor
+    head_bias: Tensor
     settings: EvalSettings
     perturbed: Tensor | None = None
     statistics: Statistics | None = None
-    fitted: Mapping[str, Tensor] = field(default_factory=dict)  # What the score's own `fit` returned.
+    fitted: Mapping[str, Tensor] = field(default_factory=dict)
     early: Tensor | None = None
     kernel: tuple[Tensor, Tensor] | None = None
     nudged: Tensor | None = None
@@ -155,7 +175,16 @@ class TrainingStatistics:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Every image that a score's `fit` is given. It can be gone through any number of times."""
+    """The images that a score's `fit` is given, without augmentation.
+
+    Iterating gives chunks of `(outputs, labels)`, any number of times.
+
+    Attributes:
+        count: The number of images.
+        classes: The number of classes.
+        width: The number of features.
+        settings: The recipe's `eval` keys.
+    """
 
     count: int
     classes: int

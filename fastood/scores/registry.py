@@ -21,8 +21,6 @@ PLUS_COS = "+cos"
 AUTO = "auto"  # As detector.score, it asks for one to be chosen.
 DOMAIN_KNN = "domain_knn"
 KERNEL_HEAD, KERNEL_DISTANCE = KERNEL_SCORES = "kernel_head", "kernel_distance"
-# Built in since plug-ins were, so a plug-in that has one of their names or keys keeps it.
-YIELDING = ("mcm", "neco", "dice", "she", "adascale", "adascale_l")
 # A score table has these columns beside those of the scores.
 IDENTITY_COLUMNS = ("set", "file", "index", "name", "label", "prediction")
 
@@ -62,8 +60,7 @@ class Score:
         return is_built_in(self.function)
 
 
-# A bare function, as scripts may put here, is a score that declares nothing.
-SCORES: dict[str, Function] = {}
+SCORES: dict[str, Score] = {}
 
 
 def register_score(
@@ -76,12 +73,32 @@ def register_score(
     fit_on: FitOn = "training",
     applies: Applies | None = None,
 ) -> Callable[[F], F]:
-    """A decorator that lets recipes name a function from a batch's outputs to one number an image.
+    """A decorator that lets recipes name a function from some images' `Outputs` to one number an image.
 
-    `settings` become keys under `eval`; each is a default, or a pair of a type and a default. `needs` says
-    which of the shared training statistics it reads. `grid` has the values of its settings that `eval.tune`
-    tries, but for those of which `applies` says no. `fit` turns the outputs of the `fit_on` images into the
-    tensors that it reads as `outputs.fitted`.
+    Higher must mean more familiar. `NAME+cos` comes with it. It is tried on made-up features before training,
+    so a fault of shape or type is refused there.
+
+    Args:
+        name: What `eval.scores` calls it. A name that is taken is refused.
+        settings: Its keys under `eval`, each with a default or with a pair of a type and a default. Begin
+            them with the score's name, since all scores share `eval`.
+        needs: Which optional parts of `Outputs` it reads: "moments", "bank", "perturbation", "nudge",
+            "early", "image" or "state". "kernel" lets it call the kernel head's two scores.
+        grid: For each setting, the values that `eval.tune` tries.
+        fit: A function from a `TrainingSet` to a dictionary of tensors, which are saved with the run. It runs
+            again in each evaluation, with the generators seeded.
+        fit_on: Which images `fit` gets: all the "training" images, a "sample" of at most 2,048 of them, or
+            the "validation" images.
+        applies: A function of `Outputs` that returns false for a point of the grid that should be skipped.
+
+    Returns:
+        The decorator.
+
+    Example:
+        >>> @fastood.register_score("gap")
+        ... def gap(outputs):
+        ...     first, second = outputs.logits.topk(2).values.T
+        ...     return first - second
     """
     if callable(name):
         raise InputError('register_score takes the name first, as in: @fastood.register_score("my_score")')
@@ -97,8 +114,7 @@ def register_score(
         _check_value(name, key, list[keys[key][0]], values)  # type: ignore[valid-type, misc]
 
     def register(function: F) -> F:
-        is_taken = SCORES.get(name) and not yields(name)
-        check_name("score", name, function, find_score(name).function if is_taken else None)
+        check_name("score", name, function, SCORES[name].function if name in SCORES else None)
         if name in (*IDENTITY_COLUMNS, AUTO):
             raise InputError(f"{name!r} is a column of scores.npz or a keyword. Give the score another name.")
         _check_keys_are_free(name, keys)
@@ -106,15 +122,6 @@ def register_score(
         return function
 
     return register
-
-
-def find_score(name: str) -> Score:
-    entry = SCORES[name]
-    return entry if isinstance(entry, Score) else Score(entry)
-
-
-def yields(name: str) -> bool:
-    return name in YIELDING and name in SCORES and find_score(name).built_in
 
 
 def score_names() -> list[str]:
@@ -127,7 +134,7 @@ def is_registered(name: str) -> bool:
 
 def parts_of(names: Iterable[str]) -> dict[str, Score]:
     """The registered scores that `names` are made of: `J+cos` is two."""
-    return {part: find_score(part) for name in names for part in name.split("+") if part in SCORES}
+    return {part: SCORES[part] for name in names for part in name.split("+") if part in SCORES}
 
 
 def needs_perturbation(names: Iterable[str]) -> bool:
@@ -197,8 +204,8 @@ def _check_keys_are_free(name: str, keys: Mapping[str, tuple[Any, Any]]) -> None
     """Scores share a key by declaring it alike."""
     for key, declared in keys.items():
         reserved = not key.isidentifier() or key.startswith("_") or key in dir(EvalSettings)
-        owners = [other for other in SCORES if find_score(other).settings.get(key, declared) != declared]
-        if reserved or key in EvalSettings.model_fields or any(o != name and not yields(o) for o in owners):
+        owners = [other for other in SCORES if SCORES[other].settings.get(key, declared) != declared]
+        if reserved or key in EvalSettings.model_fields or set(owners) - {name}:
             raise InputError(
                 f"The score {name} cannot have the key eval.{key}, which is taken or is no plain name. "
                 f"Try {name.replace('-', '_')}_{key.replace('-', '_')}."

@@ -1,4 +1,4 @@
-"""From features to the columns of a score table, a chunk at a time."""
+"""From features to the columns of a score table, a block at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,8 +14,8 @@ from fastood.scores.kernel_head import KernelHead, LeftOut, fit_kernel_head
 from fastood.scores.outputs import Outputs, TrainingSet
 from fastood.scores.registry import (
     KERNEL_HEAD,
+    SCORES,
     FitOn,
-    find_score,
     needs_kernel_head,
     needs_perturbation,
     needs_state,
@@ -30,7 +30,7 @@ from fastood.system.generators import seeded
 from fastood.system.tensor_files import below_prefix, read_tensors, with_prefix, write_tensors
 
 MAX_ROWS = 1024
-MAX_LOGITS = {"cpu": 1 << 20, "cuda": 1 << 24}  # In a chunk.
+MAX_LOGITS = {"cpu": 1 << 20, "cuda": 1 << 24}  # In a block.
 
 Tuned = Mapping[str, Mapping[str, Any]]  # By score: the keys in which it departs from the common settings.
 # Gives the state of the run's method. It is a function so that a scorer can be unpickled before its plug-ins.
@@ -41,7 +41,7 @@ MethodState = Callable[[], nn.Module]
 class LabelledFeatures:
     count: int
     # Activations, and labels as columns of the logits.
-    stretches: Callable[[], Iterable[tuple[Mapping[str, Tensor], Tensor]]]
+    chunks: Callable[[], Iterable[tuple[Mapping[str, Tensor], Tensor]]]
 
     @classmethod
     def of(cls, features: Tensor, labels: Tensor) -> "LabelledFeatures":
@@ -50,7 +50,7 @@ class LabelledFeatures:
 
 def all_rows(*sets: LabelledFeatures) -> tuple[Tensor, Tensor]:
     """The features and the labels, set after set."""
-    parts = [part for images in sets for part in images.stretches()]
+    parts = [part for images in sets for part in images.chunks()]
     return torch.cat([each["features"] for each, _ in parts]), torch.cat([labels for _, labels in parts])
 
 
@@ -153,8 +153,8 @@ class Scorer:
         """Gathers the statistics that the scores share, then runs each score's own `fit`."""
         statistics = known.statistics
         if statistics is None and needs_statistics(self.names):
-            labels = torch.cat([labels for _, labels in known.training.stretches()])
-            features = (activations["features"] for activations, _ in known.training.stretches())
+            labels = torch.cat([labels for _, labels in known.training.chunks()])
+            features = (activations["features"] for activations, _ in known.training.chunks())
             statistics = Statistics.gather(features, labels, len(self._weight), known.seed, self.device)
         fitted: dict[str, Tensor] = {}
         for name, score in parts_of(self.names).items():
@@ -187,12 +187,12 @@ class Scorer:
         names = self.names if names is None else tuple(dict.fromkeys(names))
         count = len(activations["features"])
         table = torch.empty(len(names), count, dtype=torch.float64, device=self.device)
-        for rows, chunk in self._chunks(activations):
-            table[:, rows] = torch.stack(list(self.score_at_once(chunk, names).values()))
+        for rows, block in self._blocks(activations):
+            table[:, rows] = torch.stack(list(self.score_at_once(block, names).values()))
         return dict(zip(names, table.cpu().numpy(), strict=True))
 
     def score_at_once(self, activations: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
-        """With no loop over chunks, so that it can be traced for any number of images."""
+        """With no loop over blocks, so that it can be traced for any number of images."""
         state, names = self._state, list(names)
         outputs = self._outputs(activations, state.statistics, state.fitted)
         if "kernel_outputs" in activations:
@@ -212,13 +212,13 @@ class Scorer:
             write_tensors(files.fitted_file, fitted, {})
         return {"tuned": self._state.tuned, "bank": list(statistics.whole_bank) if statistics else []}
 
-    def load(self, files: ScorerFiles, facts: Mapping[str, Any]) -> Self:
+    def load(self, files: ScorerFiles, metadata: Mapping[str, Any]) -> Self:
         """Takes what a scorer of these scores, or of more, has saved."""
         command = f"fastood eval {files.folder}"
         statistics, fitted = None, dict[str, Tensor]()
         if needs_statistics(self.names):
             statistics = Statistics.load(files.statistics_file, self.device, f"Write it again: {command}")
-            statistics = statistics.with_whole_bank(_whole_bank(files, facts.get("bank", [])))
+            statistics = statistics.with_whole_bank(_whole_bank(files, metadata.get("bank", [])))
         with_fit = [name for name, score in parts_of(self.names).items() if score.fit]
         with_fit += [KERNEL_HEAD] * needs_kernel_head(self.names)
         if with_fit and files.fitted_file.exists():
@@ -228,7 +228,9 @@ class Scorer:
         if KERNEL_HEAD in with_fit:
             tensors = {key: fitted.pop(f"{KERNEL_HEAD}.{key}") for key in below_prefix(KERNEL_HEAD, fitted)}
             self._state = replace(self._state, kernel_head=KernelHead(**tensors))
-        self._state = replace(self._state, tuned=facts.get("tuned", {}), statistics=statistics, fitted=fitted)
+        self._state = replace(
+            self._state, tuned=metadata.get("tuned", {}), statistics=statistics, fitted=fitted
+        )
         return self
 
     def settings_of(self, name: str) -> EvalSettings:
@@ -241,10 +243,10 @@ class Scorer:
 
     def applies(self, name: str, activations: Mapping[str, Tensor], statistics: Statistics | None) -> bool:
         """Whether the settings of a score make sense for this network and these statistics."""
-        if (applies := find_score(name).applies) is None:
+        if (applies := SCORES[name].applies) is None:
             return True
-        _, chunk = next(self._chunks(activations))
-        return bool(applies(_declared(name, self._outputs(chunk, statistics, {}), self._state.tuned)))
+        _, block = next(self._blocks(activations))
+        return bool(applies(_declared(name, self._outputs(block, statistics, {}), self._state.tuned)))
 
     def _placed_method_state(self) -> nn.Module | None:
         """A copy in float64, like all that a score is given."""
@@ -261,32 +263,32 @@ class Scorer:
     def _training_set(
         self, name: str, images: LabelledFeatures, statistics: Statistics | None
     ) -> TrainingSet:
-        def chunks() -> Iterator[tuple[Outputs, Tensor]]:
-            for activations, labels in images.stretches():
-                for rows, chunk in self._chunks(activations):
-                    outputs = replace(self._outputs(chunk, statistics, {}), perturbed=None)
+        def blocks() -> Iterator[tuple[Outputs, Tensor]]:
+            for activations, labels in images.chunks():
+                for rows, block in self._blocks(activations):
+                    outputs = replace(self._outputs(block, statistics, {}), perturbed=None)
                     yield _declared(name, outputs, self._state.tuned), labels[rows].to(self.device, copy=True)
 
         classes, width = self._weight.shape
-        return TrainingSet(images.count, classes, width, self.settings_of(name), chunks)
+        return TrainingSet(images.count, classes, width, self.settings_of(name), blocks)
 
-    def _chunks(self, activations: Mapping[str, Tensor]) -> Iterator[tuple[slice, dict[str, Tensor]]]:
+    def _blocks(self, activations: Mapping[str, Tensor]) -> Iterator[tuple[slice, dict[str, Tensor]]]:
         for start in range(0, len(activations["features"]), self._rows):
             rows = slice(start, start + self._rows)
             # A copy is aligned as a file's tensor may not be, and the CPU's products round by alignment.
             yield rows, {key: each[rows].to(self.device, copy=True) for key, each in activations.items()}
 
     def _outputs(
-        self, chunk: Mapping[str, Tensor], statistics: Statistics | None, fitted: Mapping[str, Tensor]
+        self, block: Mapping[str, Tensor], statistics: Statistics | None, fitted: Mapping[str, Tensor]
     ) -> Outputs:
         with torch.autocast(self.device.type, enabled=False):  # The caller's would round the logits.
-            logits = self._head(chunk["features"]).double()
+            logits = self._head(block["features"]).double()
             # A run of format 1 kept these logits, and not their features.
-            perturbed = chunk.get("perturbed_logits")
-            if "perturbed_features" in chunk:
-                perturbed = self._head(chunk["perturbed_features"])
+            perturbed = block.get("perturbed_logits")
+            if "perturbed_features" in block:
+                perturbed = self._head(block["perturbed_features"])
         return Outputs(
-            features=chunk["features"].double(),
+            features=block["features"].double(),
             logits=logits,
             head_weight=self._weight,
             head_bias=self._bias,
@@ -295,9 +297,9 @@ class Scorer:
             statistics=statistics,
             fitted=fitted,
             method_state=self._method_state,
-            early=chunk["early_features"].double() if "early_features" in chunk else None,
-            image=chunk["image_statistics"].double() if "image_statistics" in chunk else None,
-            nudged=chunk["nudged_features"].double() if "nudged_features" in chunk else None,
+            early=block["early_features"].double() if "early_features" in block else None,
+            image=block["image_statistics"].double() if "image_statistics" in block else None,
+            nudged=block["nudged_features"].double() if "nudged_features" in block else None,
         )
 
 
@@ -311,7 +313,7 @@ def compute_scores(names: Iterable[str], outputs: Outputs, tuned: Tuned | None =
 
 def _declared(name: str, outputs: Outputs, tuned: Tuned) -> Outputs:
     """A score gets what it declares and no more, so it works alone as it does beside others."""
-    needs = find_score(name).needs
+    needs = SCORES[name].needs
     return outputs.copied(
         settings=outputs.settings.model_copy(update=tuned[name]) if name in tuned else outputs.settings,
         fitted=below_prefix(name, outputs.fitted),
@@ -335,7 +337,7 @@ def _naming(name: str) -> Iterator[None]:
 
 def _compute(name: str, outputs: Outputs, tuned: Tuned) -> Tensor:
     with _naming(name):
-        values = find_score(name)(_declared(name, outputs, tuned))
+        values = SCORES[name](_declared(name, outputs, tuned))
     count = outputs.features.shape[0]
     if not isinstance(values, Tensor | np.ndarray) or values.shape != (count,):
         got = list(values.shape) if isinstance(values, Tensor | np.ndarray) else type(values).__name__

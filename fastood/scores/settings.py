@@ -25,14 +25,26 @@ class EvalSettings(Settings):
     model_config = ConfigDict(extra="allow")
 
     scores: Annotated[tuple[ScoreName, ...], OneOrMany, Mark.UNGROUPED] = DEFAULT_SCORES
+    """The scores to report. `NAME+cos` adds `cos` to any other."""
     mirror: bool = False
+    """Judge each image by the mean of its own features and its mirror image's. This doubles the work, also in
+    `predict`, and suits classes that a mirror does not change."""
     every: NonNegativeInt | None = None
+    """The epochs between measurements on `data.val_ood`, or 0 for none. By default there are as many as fit
+    in 5% of the run's time, and one after the last epoch."""
     tune: bool = False
+    """Choose each score's settings from its grid, by the AUROC on `data.val_ood`."""
     grid: Annotated[dict[str, Annotated[tuple[Any, ...], OneOrMany]], BeforeValidator(without_nulls)] = {}
+    """Other values to try for a score's key, at most 100, as in `{knn_k: [1, 10, 50]}`."""
     whole_bank: bool = False
+    """Keep every training image's features for `knn` and `vim`, and not at most 50,000. They stay in the
+    run's `features/`, and need not fit in memory."""
     aupr: Literal["average_precision", "trapezoid"] = "average_precision"
+    """How the area under the precision-recall curve is taken. OpenOOD has `trapezoid`."""
     balance_true_ood: bool = False
+    """Cut each set of `data.ood` to the smallest one's size, by the seed, before they are pooled."""
     batch_size: Annotated[PositiveInt | None, Mark.INCIDENTAL | Mark.RESUMABLE] = None
+    """By default it follows from the image size, the classes and a GPU's free memory."""
 
     @field_validator("scores")
     @classmethod

@@ -25,7 +25,10 @@ REACT_GRID = {"react_percentile": [85, 90, 95, 99]}
 
 @register_score("react", settings=REACT_KEYS, needs="bank", grid=REACT_GRID)
 def react(outputs: Outputs) -> Tensor:
-    """logsumexp(W min(h, c) + b), c a percentile of all training activations (Sun et al., ReAct)."""
+    """ReAct: `energy` after clipping `h` at a percentile of all training activations.
+
+    Paper: Sun et al., <https://arxiv.org/abs/2111.12797>
+    """
     ceiling = outputs.training.cached(_activation_percentile, outputs.settings.react_percentile)
     return energy_of(outputs, outputs.features.clamp_max(ceiling))
 
@@ -40,7 +43,10 @@ def _fit_ceiling(validation: TrainingSet) -> dict[str, Tensor]:
 
 @register_score("react_val", settings=REACT_KEYS, grid=REACT_GRID, fit=_fit_ceiling, fit_on="validation")
 def react_val(outputs: Outputs) -> Tensor:
-    """`react` with a percentile of the validation images' activations, as OpenOOD has it."""
+    """`react` with a percentile of the validation images' activations, as OpenOOD has it.
+
+    Paper: Zhang et al., <https://arxiv.org/abs/2306.09301>
+    """
     return energy_of(outputs, outputs.features.clamp_max(outputs.fitted["ceiling"]))
 
 
@@ -50,10 +56,13 @@ def react_val(outputs: Outputs) -> Tensor:
     grid={"ash_percentile": PERCENTILES},
 )
 def ash(outputs: Outputs) -> Tensor:
-    """logsumexp(W h' + b), where h' keeps only the features above a percentile (Djurisic et al., ASH).
+    """ASH: `energy` after zeroing the image's features below a percentile.
 
-    Variant `p` leaves those as they are, `s` multiplies them by exp(sum h / their sum), and `b` shares
-    sum h equally among them.
+    Variant `p` leaves the rest, `s` multiplies them by `exp(sum h / their sum)`, and `b`, which OpenOOD uses,
+    shares `sum h` equally among them. It assumes features after a ReLU, so expect little of it on a
+    transformer.
+
+    Paper: Djurisic et al., <https://openreview.net/pdf?id=ndYXTEL6cZz>
     """
     features, variant = outputs.features, outputs.settings.ash_variant
     kept, places = _largest(features, outputs.settings.ash_percentile)
@@ -68,7 +77,12 @@ def ash(outputs: Outputs) -> Tensor:
     "scale", settings={"scale_percentile": (Percentile, 85.0)}, grid={"scale_percentile": PERCENTILES}
 )
 def scale(outputs: Outputs) -> Tensor:
-    """logsumexp(W h exp(r) + b), r = sum h / sum of the features above a percentile (Xu et al., SCALE)."""
+    """SCALE: `energy` after multiplying `h` by `exp(sum h / the sum of those above a percentile)`.
+
+    As in `ash`, the exponent stops at 100, and nothing is rescaled where those features have no positive sum.
+
+    Paper: Xu et al., <https://arxiv.org/abs/2310.00227>
+    """
     largest, _ = _largest(outputs.features, outputs.settings.scale_percentile)
     return energy_of(outputs, outputs.features * _sharpening(outputs.features, largest))
 
@@ -80,7 +94,10 @@ def scale(outputs: Outputs) -> Tensor:
     grid={"dice_percentile": [10, 30, 50, 70, 90]},
 )
 def dice(outputs: Outputs) -> Tensor:
-    """logsumexp(W' h + b), where W' keeps the weights that add most to the mean logits (Sun and Li, DICE)."""
+    """DICE: `energy` after zeroing each weight whose product with its entry of `m` is below a percentile.
+
+    Paper: Sun and Li, <https://arxiv.org/abs/2111.09805>
+    """
     weights = outputs.training.cached(_sparse_weights, outputs.head_weight, outputs.settings.dice_percentile)
     return outputs.head_bias.addmm(outputs.features, weights.T).logsumexp(1)
 

@@ -62,12 +62,12 @@ class Statistics:
 
     @classmethod
     def gather(
-        cls, stretches: Iterable[Tensor], labels: Tensor, classes: int, seed: int, device: torch.device
+        cls, chunks: Iterable[Tensor], labels: Tensor, classes: int, seed: int, device: torch.device
     ) -> "Statistics":
         """One pass over features [n, D] that come in the order of `labels` [N]."""
         builder = StatisticsBuilder(labels, classes, seed, device)
-        for stretch in stretches:
-            builder.add(stretch)
+        for chunk in chunks:
+            builder.add(chunk)
         return builder.finish()
 
     @classmethod
@@ -113,7 +113,7 @@ class Statistics:
 
 
 class StatisticsBuilder:
-    """Takes the features [n, D] stretch by stretch, in the order of `labels` [N]."""
+    """Takes the features [n, D] chunk by chunk, in the order of `labels` [N]."""
 
     def __init__(self, labels: Tensor, classes: int, seed: int, device: torch.device) -> None:
         self.labels, self.classes, self.device = labels, classes, device
@@ -121,12 +121,12 @@ class StatisticsBuilder:
         self._banked = torch.from_numpy(np.isin(np.arange(len(labels)), chosen))
         self._seen = self._filled = 0
 
-    def add(self, stretch: Tensor) -> None:
+    def add(self, chunk: Tensor) -> None:
         if not self._seen:
-            width = stretch.shape[1]
+            width = chunk.shape[1]
             self._raw, self._unit = (_RunningMoments(self.classes, width, self.device) for _ in range(2))
             self._bank = torch.empty(int(self._banked.sum()), width, dtype=torch.float32)
-        for block in stretch.detach().cpu().split(BLOCK):
+        for block in chunk.detach().cpu().split(BLOCK):
             rows = slice(self._seen, self._seen + len(block))
             features, labels = block.to(self.device).double(), self.labels[rows].to(self.device)
             self._raw.add(features, labels)

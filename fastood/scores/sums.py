@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from fastood.scores.logits import energy
 from fastood.scores.neighbours import TINY, knn
-from fastood.scores.registry import find_score, register_score
+from fastood.scores.registry import SCORES, register_score
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,11 +30,14 @@ def _fit_scales(validation: TrainingSet) -> dict[str, Tensor]:
 
 @register_score(
     "energy_knn",
-    settings=find_score("knn").settings,
+    settings=SCORES["knn"].settings,
     needs="bank",
     fit=_fit_scales,
     fit_on="validation",
 )
 def energy_knn(outputs: Outputs) -> Tensor:
-    """`energy` notices an image between the classes, and `knn` one that is far from them all."""
+    """`energy + knn`, each standardised on the validation images.
+
+    `energy` notices an image between the classes, and `knn` one that is far from them all.
+    """
     return ((_terms(outputs) - outputs.fitted["means"]) / outputs.fitted["deviations"]).sum(1)

@@ -1,1 +1,1 @@
-"""Runs grouped and compared."""
+"""Many runs at once: sweeps, Slurm, the papers' studies and OpenOOD's protocol."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastood.system.errors import Held, InputError
 
-# Of a run folder and its files. docs/runs.md says what each version holds.
+# Of a run folder and its files. runs/migrate.py says how the versions differ.
 FORMAT = 5
 
 T = TypeVar("T")

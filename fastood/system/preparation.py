@@ -21,7 +21,7 @@ WHOLE_DEPTH: Range = (0, 65535)
 
 @dataclass(frozen=True)
 class Step:
-    """docs/detector.md says what each kind does."""
+    """docs/formats.md says what each kind does."""
 
     kind: Literal[
         "trim_bottom",
@@ -131,11 +131,11 @@ class Preprocessing:
     interpolation: Filter = "bilinear"  # Of all resizing after the preparation.
 
     @classmethod
-    def saved(cls, facts: dict[str, Any]) -> "Preprocessing":
+    def saved(cls, metadata: dict[str, Any]) -> "Preprocessing":
         fields: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in facts.items()
+            key: tuple(value) if isinstance(value, list) else value for key, value in metadata.items()
         }
-        preparation = {"legacy": "range" not in facts["preparation"], **facts["preparation"]}
+        preparation = {"legacy": "range" not in metadata["preparation"], **metadata["preparation"]}
         fields["preparation"] = Preparation(**preparation)
         return cls(**fields)
 

@@ -122,3 +122,6 @@ def leave_job() -> None:
     """For a command that has succeeded: torch warns, or aborts, if the group outlives the program."""
     if dist.is_initialized():
         dist.destroy_process_group()
+
+
+ONE_PROCESS = Ranks()

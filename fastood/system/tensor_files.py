@@ -1,4 +1,4 @@
-"""Named tensors and a few facts, in the safetensors format, which holds no code."""
+"""Named tensors and their metadata, in the safetensors format, which holds no code."""
 
 import json
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from fastood.system.files import FORMAT, atomic_write
 def write_tensors(
     path: Path,
     tensors: Mapping[str, Tensor],
-    facts: dict[str, Any],
+    metadata: dict[str, Any],
     for_others: Mapping[str, str] | None = None,
 ) -> None:
     """The library gives the header, and the data is written from where it lies.
@@ -27,8 +27,8 @@ def write_tensors(
     `for_others` is more metadata, for other programs.
     """
     stand_ins = {name: torch.empty(0, dtype=each.dtype) for name, each in tensors.items()}
-    metadata = {"fastood": json.dumps({"format": FORMAT, **facts})}
-    header, end = json.loads(safetensors.torch.save(stand_ins, metadata)[8:]), 0
+    own = {"fastood": json.dumps({"format": FORMAT, **metadata})}
+    header, end = json.loads(safetensors.torch.save(stand_ins, own)[8:]), 0
     header["__metadata__"] |= for_others or {}
     names = sorted(tensors, key=lambda name: (-tensors[name].itemsize, name))  # So that each is aligned.
     for name in names:
@@ -54,13 +54,13 @@ def read_tensors(
     """What `write_tensors` wrote."""
     try:
         with safetensors.safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {})["fastood"])
+            metadata = json.loads((file.metadata() or {})["fastood"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
     except (safetensors.SafetensorError, KeyError, ValueError, OSError):
         raise InputError(f"{path} is missing, damaged or not fastood's. {remedy}") from None
-    if facts.pop("format") > FORMAT:
+    if metadata.pop("format") > FORMAT:
         raise InputError(f"{path} was written by a later release. Upgrade fastood to read it.")
-    return tensors, facts
+    return tensors, metadata
 
 
 def with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

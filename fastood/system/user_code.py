@@ -40,10 +40,6 @@ def import_plugin(name: str) -> None:
         raise InputError(f"plugins: another module is already named {module_name!r}. Rename {path}.")
 
 
-def is_imported(plugin: str) -> bool:
-    return (Path(plugin).stem if plugin.endswith(".py") else plugin) in sys.modules
-
-
 def located(error: Exception) -> str:
     """The error, with the last line of the user's own code that led to it."""
     libraries = library_folders()

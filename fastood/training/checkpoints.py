@@ -34,10 +34,10 @@ class Checkpoints:
         paths = self._paths()
         while paths:
             try:
-                tensors, facts = read_tensors(path := paths.pop())
-                best = facts.get("best", {})
-                head_trained = facts.get("head_trained", True)
-                return Checkpoint(tensors, facts["step"], facts["seconds"], best, head_trained)
+                tensors, metadata = read_tensors(path := paths.pop())
+                best = metadata.get("best", {})
+                head_trained = metadata.get("head_trained", True)
+                return Checkpoint(tensors, metadata["step"], metadata["seconds"], best, head_trained)
             except InputError as error:
                 if not paths:
                     raise InputError(
@@ -76,10 +76,10 @@ class Checkpoints:
             copied.synchronize()
         if broken := [name for name, each in checkpoint.tensors.items() if _has_diverged(name, each)]:
             raise diverged(f"{broken[0]} is not finite after step {checkpoint.step}", self.folder)
-        facts = {"step": checkpoint.step, "seconds": checkpoint.seconds, "best": checkpoint.best}
-        facts |= {"head_trained": checkpoint.head_trained, "card": checkpoint.card}
+        metadata = {"step": checkpoint.step, "seconds": checkpoint.seconds, "best": checkpoint.best}
+        metadata |= {"head_trained": checkpoint.head_trained, "card": checkpoint.card}
         path = self.folder / f"step-{checkpoint.step:010}.safetensors"
-        write_tensors(path, checkpoint.tensors, facts)
+        write_tensors(path, checkpoint.tensors, metadata)
         # Only now that the new one is whole.
         older = [each for each in self._paths() if each <= path][: -self.keep]
         for each in (*older, *self.folder.glob(".step-*.partial")):

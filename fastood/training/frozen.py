@@ -11,7 +11,7 @@ from fastood.data.batches import Batch
 from fastood.data.sampler import Sampler
 from fastood.data.sources import Streamed
 from fastood.data.subset import Subset
-from fastood.evaluation.store import FeatureStore
+from fastood.evaluation.features import FeatureStore
 from fastood.kernels import rows as col
 from fastood.models.classifier import Classifier
 from fastood.recipe import Recipe

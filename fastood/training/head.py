@@ -2,21 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from fastood.data.subset import Subset
-from fastood.evaluation.store import FeatureStore
-from fastood.methods import Method
+from fastood.methods.base import Method
 from fastood.models.classifier import Classifier
 from fastood.system.registry import is_built_in
-from fastood.system.seeds import Stream, generator
-
-PROBE_IMAGES = 50_000
-PROBE_ITERATIONS = 200
 
 
 class HeadMonitor:
@@ -45,37 +36,3 @@ class HeadMonitor:
             self._trained |= (parameter != old).any()
             if parameter.grad is not None:
                 self._trained |= parameter.grad.any()
-
-
-def fit_linear_probe(store: FeatureStore, seed: int) -> None:
-    """Makes the head a logistic regression on the features of training images. Every rank calls this."""
-    train = store.splits.train
-    indices = generator(seed, Stream.BANK).permutation(train.indices)[:PROBE_IMAGES]
-    indices.sort()
-    sample = Subset(train.beton, indices)
-    features: list[Tensor] = []
-    store.visit("training images", sample, lambda each: features.append(each["features"]))
-    labels = torch.from_numpy(store.splits.targets(sample))
-    store.ranks.on_first(partial(_fit_head, store.classifier, features, labels))
-    store.ranks.copy_from_first(store.classifier.head.parameters())
-
-
-def _fit_head(classifier: Classifier, chunks: list[Tensor], labels: Tensor) -> None:
-    """In torch, since a factory's head may lack a bias or have parametrised weights."""
-    features = torch.cat(chunks).to(classifier.device)
-    labels = labels.to(classifier.device)
-    head = classifier.head.eval()
-    parameters = [each for each in head.parameters() if each.requires_grad]
-    optimizer = torch.optim.LBFGS(
-        parameters, max_iter=PROBE_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
-    )
-
-    def closure() -> Tensor:
-        optimizer.zero_grad()
-        loss = F.cross_entropy(classifier.logits(features), labels)
-        loss = loss + head.weight.square().sum() / (2 * len(labels))  # As scikit-learn's C=1.
-        loss.backward()
-        return loss
-
-    optimizer.step(closure)
-    optimizer.zero_grad()

@@ -50,7 +50,7 @@ class Trainer:
         self.recipe, self.run, self.ranks = recipe, Run(recipe.output), stepper.ranks
         self.batches, self.stepper, self.trackers, self.stop = batches, stepper, trackers, stop
         self.card = card
-        self.epoch_steps = -(-len(batches) // recipe.optim.accumulate)
+        self.epoch_steps = math.ceil(len(batches) / recipe.optim.accumulate)
         self.total_steps, self.epochs = recipe.optim.length(len(batches))
         every = recipe.checkpoint.every
         self.save_steps = (
@@ -102,7 +102,7 @@ class Trainer:
             tensors = as_built(self.stepper.classifier, checkpoint.tensors)
             self.stepper.restore(tensors)
             self.stepper.head_monitor.reset(checkpoint.head_trained)
-            self.best.tensors, self.best.facts = below_prefix("best", tensors), checkpoint.best
+            self.best.tensors, self.best.metadata = below_prefix("best", tensors), checkpoint.best
             self.step, self._origin = checkpoint.step, self._origin - checkpoint.seconds
             note(f"Resuming at step {self.step:,} of {self.total_steps:,}.")
         self._first_step = self.step
@@ -197,28 +197,28 @@ class Trainer:
             if self.recipe.optim.keep != "last":
                 self._keep_if_best(found, epoch)
             if epoch == self.epochs:
-                self._log_kept(self.best.facts or {"accuracy": found.accuracy, "auroc": found.auroc})
+                self._log_kept(self.best.metadata or {"accuracy": found.accuracy, "auroc": found.auroc})
         if not bar.console.is_terminal:  # A log file gets no live bar.
             note(f"Epoch {epoch}/{self.epochs}  " + "  ".join(self.status.values()))
 
     def _keep_if_best(self, found: Validation, epoch: int) -> None:
-        facts: dict[str, Any] = {"epoch": epoch, "accuracy": found.accuracy}
+        metadata: dict[str, Any] = {"epoch": epoch, "accuracy": found.accuracy}
         figure, head_trained, reads_head = "accuracy", self.stepper.head_monitor.trained, True
         if self.recipe.optim.keep == "auroc":
             figure, score = "auroc", self.validator.scores[0]
-            facts |= {"auroc": found.auroc, "score": score, "head_trained": head_trained}
+            metadata |= {"auroc": found.auroc, "score": score, "head_trained": head_trained}
             reads_head = not needs_state([score])
         # Only the last epoch says whether the head is fitted afterwards, so the kept one must be like it.
-        if head_trained != self.best.facts.get("head_trained", True):
+        if head_trained != self.best.metadata.get("head_trained", True):
             self.best = BestEpoch()
         # Where the features have moved on without the head, what is read from it says nothing of them.
-        if facts[figure] is not None and (head_trained or not reads_head):
-            self.best.offer(self._result(), facts, figure)
+        if metadata[figure] is not None and (head_trained or not reads_head):
+            self.best.offer(self._result(), metadata, figure)
 
-    def _log_kept(self, facts: dict[str, Any]) -> None:
+    def _log_kept(self, metadata: dict[str, Any]) -> None:
         """The curves end with the last epoch, which may not be the one that is kept."""
-        names = [name for name in ("accuracy", "auroc") if facts.get(name) is not None]
-        self.trackers.scalars({f"final/validation_{name}": facts[name] for name in names}, self.step)
+        names = [name for name in ("accuracy", "auroc") if metadata.get(name) is not None]
+        self.trackers.scalars({f"final/validation_{name}": metadata[name] for name in names}, self.step)
 
     def _result(self) -> dict[str, Tensor]:
         model, method = self.stepper.result.state_dict(), self.stepper.method_state.state_dict()
@@ -230,7 +230,7 @@ class Trainer:
         seconds = perf_counter() - self._origin
         head_trained = self.stepper.head_monitor.trained
         self.checkpoints.save(
-            Checkpoint(tensors, self.step, seconds, self.best.facts, head_trained, self.card.to_json())
+            Checkpoint(tensors, self.step, seconds, self.best.metadata, head_trained, self.card.to_json())
         )
 
     def _show_inputs(self, batch: Batch) -> None:

@@ -9,7 +9,7 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from fastood.data.batches import Batch
-from fastood.methods import Method
+from fastood.methods.base import Method
 from fastood.methods.state import load_state
 from fastood.models.building import check_trainable
 from fastood.models.classifier import Classifier
@@ -20,8 +20,8 @@ from fastood.system.registry import is_built_in
 from fastood.system.tensor_files import below_prefix, with_prefix
 from fastood.system.warning_filters import ignoring_warnings
 from fastood.training.arithmetic import Arithmetic
-from fastood.training.average import Average
 from fastood.training.compiling import Compiled
+from fastood.training.ema import ModelEma
 from fastood.training.head import HeadMonitor
 from fastood.training.objective import Objective
 from fastood.training.optimizer import Optimizer
@@ -74,7 +74,7 @@ class Stepper:
         with ignoring_warnings("`broadcast_buffers` is deprecated"):  # Its successor is not in torch 2.11.
             self.objective = accelerator.prepare_model(objective, device_placement=False)
         self.ranks.copy_from_first(objective.buffers())
-        self.average = Average(self.classifier, optim.ema_decay) if optim.ema_decay else None
+        self.average = ModelEma(self.classifier, optim.ema_decay) if optim.ema_decay else None
 
     @property
     def result(self) -> Classifier:

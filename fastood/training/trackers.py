@@ -13,7 +13,7 @@ from PIL import Image
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from torch.utils.tensorboard import SummaryWriter
 
-from fastood.evaluation.metrics import ID
+from fastood.metrics.ood import ID
 from fastood.runs.metrics import Metrics
 from fastood.system.errors import InputError, suggestion
 from fastood.system.user_code import import_callable

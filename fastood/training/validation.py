@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from fastood.data.batches import TrainingBatches
 from fastood.data.subset import Subset
-from fastood.evaluation.metrics import angular_separability, detection_metrics
+from fastood.metrics.ood import angular_separability, detection_metrics
 from fastood.models.single_pass import evaluation_batch_size
 from fastood.recipe import Recipe
 from fastood.scores.registry import is_registered, needs_only_the_network
@@ -152,10 +152,10 @@ class BestEpoch:
 
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
-        self.facts: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
 
-    def offer(self, tensors: dict[str, Tensor], facts: dict[str, Any], figure: str) -> None:
-        """`figure` names the entry of `facts` that decides."""
-        if facts[figure] >= self.facts.get(figure, 0):
+    def offer(self, tensors: dict[str, Tensor], metadata: dict[str, Any], figure: str) -> None:
+        """`figure` names the entry of `metadata` that decides."""
+        if metadata[figure] >= self.metadata.get(figure, 0):
             self.tensors = {name: each.detach().clone() for name, each in tensors.items()}
-            self.facts = facts
+            self.metadata = metadata

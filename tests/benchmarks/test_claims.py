@@ -9,8 +9,8 @@ from scipy import stats
 
 from benchmarks import claims
 from fastood import InputError
-from fastood.studies.paper_studies import STUDIES, deciding_settings
-from tests.studies.test_claims import run_with
+from fastood.analysis.paper_studies import STUDIES, deciding_settings
+from tests.analysis.test_claims import run_with
 from tests.support import coloured_images, random_images, write_images
 
 
@@ -30,10 +30,10 @@ def write_kept(figures, method, aurocs, **settings):
     """A run of the groceries for each of the AUROCs at L3."""
     study = STUDIES["groceries"]
     (folder := figures / "groceries" / study.methods[method]).mkdir(parents=True)
-    facts = {"format": 1, "training_seconds": 90, "processor": "Abacus", "threads": 1, "other_images": []}
-    facts["recipe"] = deciding_settings(study.shipped(method=method)) | settings
+    metadata = {"format": 1, "training_seconds": 90, "processor": "Abacus", "threads": 1, "other_images": []}
+    metadata["recipe"] = deciding_settings(study.shipped(method=method)) | settings
     for seed, auroc in enumerate(aurocs):
-        content = run_with({"msp": [auroc]}, ["L3"]).model_dump() | facts | {"seed": seed}
+        content = run_with({"msp": [auroc]}, ["L3"]).model_dump() | metadata | {"seed": seed}
         (folder / f"seed-{seed}.json").write_text(json.dumps(content))
 
 
@@ -73,7 +73,7 @@ def test_a_finished_study_has_no_warning(figures, capsys, monkeypatch):
 
 @pytest.mark.slow
 def test_kept_figures_give_the_tables_of_the_runs(cli, figures, capsys, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastood.workflows.reproduce.NOISE_IMAGES", 20)
+    monkeypatch.setattr("fastood.studies.reproduce.NOISE_IMAGES", 20)
     root, runs, paths = tmp_path / "data", tmp_path / "runs", [("cat",), ("dog",)]
     write_images(root / "cifar10/train.beton", *coloured_images(paths, 20, 1), paths)
     write_images(root / "cifar10/test.beton", *coloured_images(paths, 10, 2), paths)

@@ -13,8 +13,7 @@ from fastood import InputError
 from fastood.beton.reader import Beton
 from fastood.converters.encoding import Sample
 from fastood.converters.writer import ImageSet
-from tests.beton.test_reader import pixels_of
-from tests.support import random_images
+from tests.support import pixels_of, random_images
 
 
 def python(code):

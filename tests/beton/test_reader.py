@@ -7,10 +7,9 @@ import torch
 import fastood
 from fastood.beton import layout
 from fastood.beton.catalog import Catalog
-from fastood.beton.decoding import decoder
 from fastood.beton.reader import Beton
 from fastood.system.errors import InputError
-from tests.support import LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
+from tests.support import LEVELS, PATHS, coloured_images, pixels_of, random_images, toy_recipe, write_images
 
 
 @pytest.fixture(scope="module")
@@ -18,12 +17,6 @@ def ffcv():
     threads = torch.get_num_threads()
     yield pytest.importorskip("ffcv")
     torch.set_num_threads(threads)
-
-
-def pixels_of(path):
-    beton = Beton(path)
-    decoder(beton)(np.arange(len(beton)), pixels := np.empty((len(beton), *beton.shape, 3), np.uint8))
-    return pixels
 
 
 def write_with_ffcv(ffcv, path, images, labels, write_mode="raw"):

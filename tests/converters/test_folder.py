@@ -13,8 +13,7 @@ from fastood.converters import workers
 from fastood.converters.hierarchy import read_hierarchy
 from fastood.images.opening import BadImage, open_rgb
 from fastood.system.errors import InputError
-from tests.beton.test_reader import pixels_of
-from tests.support import random_images
+from tests.support import pixels_of, random_images
 
 ORANGE = (200, 120, 40)
 TABLE = "group,class\nanimal,cat\nanimal,dog\nvehicle,bus\n"

@@ -5,8 +5,7 @@ import pytest
 from fastood.beton.reader import Beton
 from fastood.converters.table import table_images
 from fastood.system.errors import InputError
-from tests.support import random_images
-from tests.workflows.test_predict import save_all
+from tests.support import random_images, save_all
 
 CLEAN = [("a/001.png", "dog", "x"), ("a/000.png", "cat", ""), ("a/002.png", "dog", "x")]
 

@@ -6,10 +6,8 @@ from PIL import Image, ImageOps
 
 from fastood.converters.folder import folder_images
 from fastood.system.errors import InputError
-from tests.beton.test_reader import pixels_of
 from tests.converters.support import put, put_images
-from tests.support import random_images
-from tests.workflows.test_predict import save_all
+from tests.support import pixels_of, random_images, save_all
 
 
 def tree(root, folders):

@@ -14,7 +14,7 @@ from fastood.data import sources
 from fastood.data.feed import feed
 from fastood.data.plan import centred_plan
 from fastood.kernels.mixer import Mixer
-from fastood.methods import METHODS
+from fastood.methods.registry import METHODS
 from tests import oracle
 from tests.support import KNOWN, LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
 

@@ -8,10 +8,10 @@ from PIL import Image, ImageEnhance, ImageOps
 
 import fastood
 from fastood.beton.reader import Beton
-from fastood.data.sketches import stored_sketches
 from fastood.data.splits import Splits
-from fastood.images.near_copies import as_sketches, sketch
-from tests.images.test_near_copies import scenes
+from fastood.data.thumbnails import stored_thumbnails
+from fastood.images.near_duplicates import as_thumbnails, thumbnail
+from tests.images.test_near_duplicates import scenes
 from tests.support import write_images
 
 PATHS = [("a",), ("b",), ("c",)]
@@ -43,10 +43,10 @@ def splits(keys, seed=0, **changes):
 
 
 @pytest.mark.parametrize("options", [{}, {"jpeg": 90}, {"fit": "keep"}])
-def test_a_beton_s_sketches_are_pillow_s(tmp_path, options):
+def test_a_beton_s_thumbnails_are_pillow_s(tmp_path, options):
     images = [each.resize((90 + at * ("fit" in options), 200)) for at, each in enumerate(PHOTOS[:6])]
-    found = stored_sketches(Beton(labelled(tmp_path / "set.beton", images, **options)))
-    expected = as_sketches(b"".join(map(sketch, images)))
+    found = stored_thumbnails(Beton(labelled(tmp_path / "set.beton", images, **options)))
+    expected = as_thumbnails(b"".join(map(thumbnail, images)))
     np.testing.assert_allclose(found.astype(int), expected, atol=8 if "jpeg" in options else 1)
 
 

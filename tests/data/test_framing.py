@@ -12,7 +12,7 @@ from torchvision import transforms
 import fastood
 from fastood.data import draws
 from fastood.kernels import rows as col
-from fastood.methods import METHODS
+from fastood.methods.registry import METHODS
 from tests import oracle
 from tests.data.test_batches import DEVICES
 from tests.support import LEVELS, PATHS, random_images, shaped_images, toy_recipe, write_images

@@ -1,4 +1,4 @@
-"""The photographs of one object, and their near copies, stay on one side."""
+"""The photographs of one object, and their near duplicates, stay on one side."""
 
 import numpy as np
 import pytest

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import fastood
-from fastood.workflows.splitting import splits_of
+from fastood.runs.splitting import splits_of
 from tests.support import random_images, shaped_images, toy_recipe, write_images
 
 POOL = "data.outliers=[first.beton, second.beton]"

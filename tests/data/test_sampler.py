@@ -10,7 +10,7 @@ from fastood.data import draws
 from fastood.data.sampler import Batching, Sampler
 from fastood.data.splits import Splits
 from fastood.kernels import rows as col
-from fastood.methods import METHODS
+from fastood.methods.registry import METHODS
 from fastood.system.errors import InputError
 from tests.support import random_images, toy_recipe, write_images
 

@@ -5,8 +5,8 @@ import pytest
 
 from fastood.data.holdout import held_out_classes, novelty_levels
 from fastood.data.splits import Splits
+from fastood.runs.start import open_splits
 from fastood.system.errors import InputError
-from fastood.workflows.start import open_splits
 from tests.support import KNOWN, LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
 
 

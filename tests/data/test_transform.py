@@ -8,7 +8,7 @@ import torch
 
 import fastood
 from fastood.runs.folder import Run
-from fastood.workflows.resolving import resolved
+from fastood.runs.resolving import resolved
 from tests.support import toy_recipe
 
 

@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageSequence
 
 import fastood
-from fastood.workflows.evaluate import evaluate_runs
+from fastood.evaluation.evaluate import evaluate_runs
 from tests.support import PATHS, ROOT, coloured_images, random_images
 
 FRAMES = coloured_images(PATHS[:3], 1, 0)[0]
@@ -24,7 +24,7 @@ def run(trained, tmp_path_factory):
     run = shutil.copytree(trained, tmp_path_factory.mktemp("host") / "run")
     gates = ["detector.score=energy_knn", "detector.domain_score=early_knn", "eval.scores=[odin, vim]"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastood.workflows.finish.write_run_page", lambda folder: None)
+        patch.setattr("fastood.evaluation.finish.write_run_page", lambda folder: None)
         list(evaluate_runs(run, gates, False))
     return run
 

@@ -103,7 +103,7 @@ def test_the_whole_bank_is_searched_in_evaluation_and_by_the_detector(run, cli, 
     expected, _ = evaluated(cli, run, *knn)
     (run / "statistics.safetensors").unlink()
     monkeypatch.setattr(statistics, "BANK_CAP", 10)
-    monkeypatch.setattr("fastood.evaluation.store.STRETCH", 40)
+    monkeypatch.setattr("fastood.evaluation.features.CHUNK", 40)
     assert evaluated(cli, run, *knn)[0]["rows"] != expected["rows"]
     assert evaluated(cli, run, *knn, "eval.whole_bank=true")[0]["rows"] == expected["rows"]
     table, scores = np.load(run / "scores.npz"), fastood.Detector.load(run).score(random_images(23, 4))

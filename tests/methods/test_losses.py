@@ -5,7 +5,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import fastood
-from fastood.methods import METHODS
+from fastood.methods.registry import METHODS
 from fastood.models.classifier import Classifier
 from fastood.training.objective import Objective
 from tests.support import KNOWN, toy_recipe

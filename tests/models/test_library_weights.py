@@ -30,7 +30,7 @@ def exported(trained, tmp_path):
     def export(name, factory=None, pretrained=False, **more):
         steps = read_model(trained / "model.safetensors")[1].preprocessing
         steps = type(steps)(**vars(steps) | {"crop": (32, 32)})
-        card = ModelCard(name, factory, ("a", "b", "c"), steps, origin=Origin(faithful=True), **more)
+        card = ModelCard(name, factory, ("a", "b", "c"), steps, origin=Origin(), **more)
         classifier = card.build(pretrained).eval()
         with torch.no_grad():
             for each in classifier.parameters():

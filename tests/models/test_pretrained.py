@@ -15,7 +15,7 @@ import fastood
 from fastood.models.building import build_classifier
 from fastood.models.colours import pretrained_colours
 from fastood.models.hub import Origin
-from fastood.workflows.resolving import resolved
+from fastood.runs.resolving import resolved
 from tests.hub_models import MEAN, STD, save_model
 from tests.support import KNOWN, random_images, toy_recipe
 

@@ -12,10 +12,9 @@ from torch.nn.utils import parametrizations
 from fastood import Detector
 from fastood.models.building import build_classifier, check_trainable
 from fastood.models.weights import load_model
+from fastood.runs.start import open_splits, starting_network
 from fastood.training.loop import Trainer
-from fastood.workflows.start import open_splits, starting_network
-from tests.beton.test_reader import pixels_of
-from tests.support import assert_same_weights, toy_recipe
+from tests.support import assert_same_weights, pixels_of, toy_recipe
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::FutureWarning")]
 

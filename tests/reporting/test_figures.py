@@ -4,11 +4,11 @@ import re
 
 import pytest
 
+from fastood.analysis.curves import curves_of
+from fastood.analysis.study import load_study
 from fastood.reporting import figures, plots
-from fastood.studies.curves import curves_of
-from fastood.studies.study import load_study
-from fastood.workflows.sweep import run_sweep
-from fastood.workflows.sweep_plan import plan_sweep
+from fastood.studies.plan import plan_sweep
+from fastood.studies.sweep import run_sweep
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +18,7 @@ def runs(data, tmp_path_factory):
     folder, names = tmp_path_factory.mktemp("varied"), [str(data / "recipe.yaml")]
     keys = [f"output={folder}", "eval.scores=[msp]", "optim.epochs=6"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastood.workflows.finish.write_run_page", lambda run: None)
+        patch.setattr("fastood.evaluation.finish.write_run_page", lambda run: None)
         run_sweep(plan_sweep(names, [0, 1], keys))
         run_sweep(plan_sweep(names, [0, 1], [*keys, "method.name=mixoe"], ["method.alpha=10,0.1,2"]))
     return folder

@@ -9,14 +9,14 @@ from statistics import fmean, stdev
 import pytest
 
 import fastood
+from fastood.analysis.study import load_study
 from fastood.reporting.formats import write_paper_tables, write_study
 from fastood.reporting.latex import latex
 from fastood.reporting.markdown import markdown
 from fastood.reporting.table import Best, Table
 from fastood.runs.folder import Run
-from fastood.studies.study import load_study
-from fastood.workflows.sweep import run_sweep
-from fastood.workflows.sweep_plan import plan_sweep
+from fastood.studies.plan import plan_sweep
+from fastood.studies.sweep import run_sweep
 from tests.support import toy_recipe
 
 GROUPS = {"near": ["L2", "noise"], "far": ["dark"]}
@@ -32,7 +32,7 @@ def amend(file, **changes):
 def swept(data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("swept")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastood.workflows.finish.write_run_page", lambda folder: None)
+        patch.setattr("fastood.evaluation.finish.write_run_page", lambda folder: None)
         run_sweep(
             plan_sweep([str(data / "recipe.yaml")], [0, 1], [f"output={folder}"], ["method.name=oe,erm"])
         )

@@ -17,16 +17,16 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import fastood
+from fastood.analysis.judged_images import JudgedImages
+from fastood.analysis.results import Result
+from fastood.analysis.study import load_study
 from fastood.recipe import Recipe
 from fastood.reporting.page import write_run_page, write_study_page
 from fastood.reporting.paper_layouts import held_out_table, intra_class_tables, mean_aurocs, ternary_tables
 from fastood.reporting.thumbnails import novel_galleries
 from fastood.runs.folder import Run
-from fastood.studies.judged_images import JudgedImages
-from fastood.studies.results import Result
-from fastood.studies.study import load_study
-from fastood.workflows.sweep import run_sweep
-from fastood.workflows.sweep_plan import plan_sweep
+from fastood.studies.plan import plan_sweep
+from fastood.studies.sweep import run_sweep
 from tests.support import LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
 
 pytestmark = pytest.mark.slow
@@ -38,7 +38,7 @@ NASTY = r"=<script>a|b_&%#$\frac$[red]*名"
 def quick_runs():
     """Drawing its page takes longer than a toy run does."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fastood.workflows.finish.write_run_page", lambda folder: None)
+        patch.setattr("fastood.evaluation.finish.write_run_page", lambda folder: None)
         yield
 
 

@@ -9,13 +9,13 @@ import shutil
 import numpy as np
 import pytest
 
+from fastood.analysis.judged_images import JudgedImages
+from fastood.analysis.results import Result
 from fastood.reporting.page import write_run_page
 from fastood.reporting.run_tables import matrix_table, mistakes_table, novel_tables
 from fastood.reporting.summary import print_detector
 from fastood.reporting.table import MISSING, share
 from fastood.reporting.thumbnails import known_galleries, novel_galleries
-from fastood.studies.judged_images import JudgedImages
-from fastood.studies.results import Result
 from fastood.system.files import write_npz
 from tests.reporting.test_report import Page
 
@@ -143,7 +143,7 @@ def test_without_thresholds_the_advice_names_the_folder(cli, trained, tmp_path):
         IMAGES,
         upper=None,
         domain=None,
-        advice="fastood calibrate RUN --known FOLDER",
+        findings=[{"kind": "no_validation"}],
     )
     for text in (cli("report", run).out, html.unescape(write_run_page(run).read_text())):
         assert "It has an accuracy of 80.0%" in text and "wrongly rejected" not in text

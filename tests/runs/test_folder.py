@@ -45,7 +45,7 @@ def test_a_kill_at_any_moment_leaves_the_old_results_or_the_new(cli, run, tmp_pa
     with monkeypatch.context() as patch:
         for name in ("replace", "rename", "unlink", "rmdir"):
             patch.setattr(os, name, copying_first(getattr(os, name)))
-        patch.setattr("fastood.workflows.calibrate.write_run_page", lambda folder: None)
+        patch.setattr("fastood.detector.calibrate.write_run_page", lambda folder: None)
         assert cli(command, run, *CHANGES[command]).status == 0
     new, states = results(run), []
     for copy in copies:

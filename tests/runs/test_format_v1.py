@@ -12,8 +12,7 @@ from safetensors.torch import load_file
 import fastood
 from fastood.beton.reader import Beton
 from fastood.models.single_pass import SinglePass
-from tests.beton.test_reader import pixels_of
-from tests.support import KNOWN, LEVELS, PATHS, ROOT
+from tests.support import KNOWN, LEVELS, PATHS, ROOT, pixels_of
 
 TOLERANCE = 2e-2 if torch.cuda.is_available() else 1e-3
 

@@ -15,9 +15,8 @@ from safetensors.torch import load_file
 import fastood
 from fastood.beton.reader import Beton
 from fastood.models.building import build_classifier
-from tests.beton.test_reader import pixels_of
 from tests.runs.test_format_v2 import BETONS, TOLERANCE
-from tests.support import ROOT
+from tests.support import ROOT, pixels_of
 
 pytestmark = pytest.mark.slow
 

@@ -13,11 +13,10 @@ from PIL import Image
 
 import fastood
 from fastood.beton.reader import Beton
-from tests.beton.test_reader import pixels_of
+from tests.detector.test_update import sides
 from tests.inspection_line import save_parts
 from tests.runs.test_format_v2 import TOLERANCE
-from tests.support import ROOT
-from tests.workflows.test_update import sides
+from tests.support import ROOT, pixels_of
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +40,7 @@ def test_it_keeps_its_answers_its_split_and_its_examples(run, cli):
     assert json.loads((run / "metrics.json").read_text())["sets"] == before["sets"]
 
 
-def test_its_ledger_serves_a_later_build(run, cli):
+def test_its_manifest_serves_a_later_build(run, cli):
     beton, before = Beton(run / "data/photos.beton"), sides(run)
     for index, pixels in enumerate(pixels_of(beton.path)):
         (file := Path("photos", beton.catalog.provenance.name(index))).parent.mkdir(

@@ -11,9 +11,8 @@ import pytest
 
 import fastood
 from fastood.runs.folder import Run
-from tests.beton.test_reader import pixels_of
 from tests.runs.test_format_v2 import BETONS, TOLERANCE
-from tests.support import ROOT
+from tests.support import ROOT, pixels_of
 
 
 @pytest.fixture

@@ -7,13 +7,12 @@ import numpy as np
 import pytest
 
 import fastood
+from fastood.analysis.results import Result
 from fastood.data.files import DataFiles
 from fastood.runs import migrate
 from fastood.runs.folder import Run
-from fastood.studies.results import Result
-from fastood.workflows.splitting import splits_of
-from tests.support import ROOT, random_images, toy_recipe, write_images
-from tests.workflows.test_predict import save_all
+from fastood.runs.splitting import splits_of
+from tests.support import ROOT, random_images, save_all, toy_recipe, write_images
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -91,3 +90,18 @@ def test_a_stored_promise_is_held_to_its_test_images():
     stored["detector"]["acceptance"] |= {"low": 0.9, "high": 0.98}
     stored["confusion"]["id"] = {"known": 630, "semantic_ood": 300, "true_ood": 70}
     assert migrate.metrics(stored)["detector"]["acceptance"]["high"] == pytest.approx(0.66, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("words", "finding"),
+    [
+        (
+            "The domain gate stops only 17% of the unrelated images",
+            {"kind": "weak_domain_gate", "share": 0.17},
+        ),
+        ("Both gates have one score and one threshold", {"kind": "equal_gates", "share": None}),
+    ],
+)
+def test_advice_that_was_stored_in_words_becomes_a_finding(words, finding):
+    saved = {"format": 2, "score": "msp", "domain_score": "knn", "upper": 1, "domain": 0, "advice": words}
+    assert migrate.detector(saved)["findings"] == [finding]

@@ -1,6 +1,6 @@
 """AdaSCALE against its paper's steps, an image at a time; and the names that yield to a plug-in's."""
 
-import sys
+import json
 
 import numpy as np
 import pytest
@@ -69,14 +69,14 @@ def test_a_run_tunes_it_and_its_detector_gives_its_scores(cli, data, tmp_path):
     assert "takes a gradient" in cli("export", tmp_path / "run", tmp_path / "out.onnx").err
 
 
-def test_a_plug_in_keeps_a_name_that_was_built_in_later(data, tmp_path, registries, monkeypatch):
-    code = "import fastood\n\n@fastood.register_score('dice', settings={'dice_percentile': 7.0})\n"
+def test_an_old_run_s_own_score_is_not_taken_for_the_built_in_one_of_that_name(data, tmp_path):
+    code = "import fastood\n\n@fastood.register_score('dice')\n"
     (tmp_path / "own_dice.py").write_text(code + "def dice(outputs):\n    return -outputs.logits.amax(1)\n")
-    keys = f"plugins={tmp_path}/own_dice.py", "eval.scores=[dice,max_logit]", "detector.score=dice"
-    fastood.fit(toy_recipe(data, *keys, f"output={tmp_path}/run"))
-    registries()
-    monkeypatch.delitem(sys.modules, "own_dice")
+    fastood.fit(toy_recipe(data, "detector.score=dice", f"output={tmp_path}/run"))
+    file = tmp_path / "run/detector.json"
+    old = {"format": 4, "plugins": [f"{tmp_path}/own_dice.py"]}
+    file.write_text(json.dumps(json.loads(file.read_text()) | old))
     with pytest.raises(fastood.InputError, match="trust"):
         fastood.Detector.load(tmp_path / "run")
-    scores = fastood.Detector.load(tmp_path / "run", trust_code=True).score(random_images(3))
-    assert (scores["dice"] == -scores["max_logit"]).all()
+    with pytest.raises(fastood.InputError, match=r"Give own_dice\.dice another name"):
+        fastood.Detector.load(tmp_path / "run", trust_code=True)

@@ -15,11 +15,11 @@ def scored(name, case, seed=0, **settings):
     head = torch.nn.Linear(*case.weight.T.shape)
     head.load_state_dict({"weight": torch.tensor(case.weight), "bias": torch.tensor(case.bias)})
     features, labels = torch.tensor(case.train).float(), torch.tensor(case.labels)
-    stretches = [
+    chunks = [
         ({"features": features[at : at + 150]}, labels[at : at + 150]) for at in range(0, len(labels), 150)
     ]
     scorer = Scorer([name], head, eval_settings(settings), CPU)
-    images = LabelledFeatures(len(labels), lambda: stretches)
+    images = LabelledFeatures(len(labels), lambda: chunks)
     return scorer.fit(KnownImages(images, images, seed)).score({"features": torch.tensor(case.test).float()})[
         name
     ]

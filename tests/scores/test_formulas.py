@@ -49,9 +49,9 @@ class Case:
     def draw(self, centres):
         return np.abs(centres + self.random.normal(0, 0.3, centres.shape)).astype(np.float32).astype(float)
 
-    def gather(self, stretch=10_000, seed=0):
-        stretches = iter(torch.tensor(self.train).float().split(stretch))
-        return Statistics.gather(stretches, torch.tensor(self.labels), len(self.weight), seed, CPU)
+    def gather(self, chunk=10_000, seed=0):
+        chunks = iter(torch.tensor(self.train).float().split(chunk))
+        return Statistics.gather(chunks, torch.tensor(self.labels), len(self.weight), seed, CPU)
 
     def outputs(self, **settings):
         features, weight, bias = (torch.tensor(each) for each in (self.test, self.weight, self.bias))
@@ -382,13 +382,13 @@ def test_state_is_fitted_once():
 @pytest.mark.parametrize("cap", [64, 400])
 @pytest.mark.parametrize("by_class", [False, True])
 @pytest.mark.parametrize("stretch", [1, 37])
-def test_stretches_give_the_same_statistics(stretch, by_class, cap, monkeypatch):
+def test_chunks_give_the_same_statistics(chunk, by_class, cap, monkeypatch):
     monkeypatch.setattr(statistics, "BANK_CAP", cap)
     case = Case()
     case.labels = np.sort(case.labels) if by_class else case.labels
     at_once = case.gather().tensors
     monkeypatch.setattr(statistics, "BLOCK", 16)
-    torch.testing.assert_close(case.gather(stretch).tensors, at_once, rtol=0, atol=1e-12)
+    torch.testing.assert_close(case.gather(chunk).tensors, at_once, rtol=0, atol=1e-12)
 
 
 def test_a_large_mean_does_not_spoil_the_covariance():

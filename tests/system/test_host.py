@@ -123,7 +123,7 @@ def test_free_memory_is_held_to_the_least_limit_above_the_process(tmp_path, monk
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="its oracle is /proc")
-def test_the_processor_s_facts_are_the_kernel_s():
+def test_the_processor_s_metadata_are_the_kernel_s():
     words = set(Path("/proc/cpuinfo").read_text().split())
     assert has_fast_bfloat16() == bool(words & {"avx512_bf16", "amx_bf16", "bf16"})
     assert environment(CPU, 1)["hardware"]["device"]

@@ -47,10 +47,13 @@ def test_short_turns_keep_a_process_s_niceness():
 @pytest.mark.parametrize(
     ("module", "unused"),
     [
-        ("fastood.workflows.fit, fastood.reporting.summary", "sklearn scipy.stats pandas pyarrow timm"),
-        ("fastood.workflows.evaluate", "sklearn scipy.stats torch._dynamo"),
-        ("fastood.workflows.predict", "sklearn matplotlib numba torch._dynamo"),
-        ("fastood.reporting.formats, fastood.studies.study", "sklearn scipy.stats torch"),
+        (
+            "fastood.training.fit, fastood.reporting.summary",
+            "sklearn scipy.stats pandas pyarrow timm fastood.detector",
+        ),
+        ("fastood.evaluation.reevaluate", "sklearn scipy.stats torch._dynamo"),
+        ("fastood.detector.detector", "sklearn matplotlib numba torch._dynamo"),
+        ("fastood.reporting.formats, fastood.analysis.study", "sklearn scipy.stats torch"),
     ],
 )
 def test_a_command_does_not_load_the_slow_libraries_that_it_has_no_use_for(module, unused):

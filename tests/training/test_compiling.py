@@ -7,6 +7,7 @@ from torch._dynamo.utils import counters
 
 import fastood
 from fastood.models.building import build_classifier
+from fastood.runs.start import open_splits, starting_network
 from fastood.system.errors import TrainingError
 from fastood.training import compiling
 from fastood.training.arithmetic import Arithmetic
@@ -14,7 +15,6 @@ from fastood.training.compiling import Compiled
 from fastood.training.launch import start_accelerator
 from fastood.training.objective import Objective
 from fastood.training.step import Stepper
-from fastood.workflows.start import open_splits, starting_network
 from tests.support import toy_recipe
 
 pytestmark = pytest.mark.slow

@@ -27,7 +27,7 @@ def test_features_are_computed_once_and_train_the_head_as_the_images_would(data,
     settings = *PLAIN, "optim.epochs=5", "eval.scores=[msp, knn]"
     fastood.fit(toy_recipe(data, f"output={tmp_path / 'once'}", *settings))
     assert sum(counts) == 96 + 24 + 153 + 10  # Training, validation and test images, and reserved outliers.
-    monkeypatch.setattr("fastood.workflows.fit.trains_on_features", lambda recipe: False)
+    monkeypatch.setattr("fastood.training.fit.trains_on_features", lambda recipe: False)
     fastood.fit(toy_recipe(data, f"output={tmp_path / 'each'}", *settings))
     weights = [load_file(tmp_path / name / "model.safetensors") for name in ("once", "each")]
     torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)

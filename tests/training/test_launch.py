@@ -3,13 +3,13 @@ import shutil
 import pytest
 from torch import nn
 
-from fastood.methods import METHODS
+from fastood.methods.registry import METHODS
 from fastood.models.classifier import Classifier
 from fastood.runs.folder import Run
+from fastood.runs.start import open_splits
 from fastood.system.ranks import Ranks
 from fastood.training.batch_norm import needs_sync
-from fastood.workflows.fit import _with_sync_batch_norm
-from fastood.workflows.start import open_splits
+from fastood.training.fit import _with_sync_batch_norm
 from tests.support import toy_recipe
 
 

@@ -18,8 +18,15 @@ from torch import nn
 
 import fastood
 from fastood.system.host import own_cores
-from tests.beton.test_reader import pixels_of
-from tests.support import ROOT, assert_same_weights, random_images, run_command, toy_recipe, write_images
+from tests.support import (
+    ROOT,
+    assert_same_weights,
+    pixels_of,
+    random_images,
+    run_command,
+    toy_recipe,
+    write_images,
+)
 from tests.training.test_fast_cnn import FAST
 
 CPU_ONLY = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"} | {

@@ -11,9 +11,9 @@ from tensorboard.plugins.hparams import metadata
 from torch.nn import functional as F
 
 import fastood
+from fastood.studies.plan import plan_sweep
+from fastood.studies.state import trainings_of
 from fastood.training.validation import NOVEL_SHARE, START_SECONDS, Budget, Validator
-from fastood.workflows.sweep_plan import plan_sweep
-from fastood.workflows.sweep_state import trainings_of
 from tests.support import PATHS, assert_same_weights, coloured_images, toy_recipe, write_images
 
 STEPS = 6  # Of a toy epoch.

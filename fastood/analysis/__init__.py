@@ -1,0 +1,1 @@
+"""Finished runs, grouped and compared: their intervals, and the figures that the papers publish."""

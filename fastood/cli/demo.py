@@ -1,0 +1,99 @@
+"""`fastood demo`: both papers' methods beside plain training, in a few minutes on a CPU."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fastood.beton.decoding import decoder
+from fastood.cli.demo_data import write_demo_data
+from fastood.detector.detector import Detector
+from fastood.recipe import Recipe
+from fastood.recipe.reading import shipped_recipes
+from fastood.reporting.page import write_study_page
+from fastood.reporting.summary import right_share
+from fastood.reporting.table import Table, percent, section
+from fastood.reporting.terminal import print_block
+from fastood.runs.folder import Run
+from fastood.runs.metrics import Metrics
+from fastood.runs.splitting import splits_of
+from fastood.system.terminal import note
+from fastood.training.fit import fit
+
+METHODS = ("erm", "intra_mixup", "ternary_mixoe")
+SCORES = ("msp", "energy", "msp+cos")
+COMPARISONS = {
+    ("id", "L1"): "Known vs L1 (bags)",
+    ("id", "L2"): "Known vs L2 (shirts, sandals)",
+    ("id", "true_ood"): "Known vs True OOD (digits, noise)",
+    ("semantic_ood", "true_ood"): "Semantic vs True",
+}
+RIGHT_VERDICTS = {
+    "id": "Known clothes called known",
+    "semantic_ood": "Held-out clothes called a new kind",
+    "true_ood": "Digits and noise called something else",
+}
+EXAMPLES_PER_SET = 2
+
+
+def run_demo(output: Path) -> None:
+    write_demo_data(output / "data")
+    recipes = {method: _recipe(method, output) for method in METHODS}
+    results = {}
+    for number, (method, recipe) in enumerate(recipes.items(), 1):
+        note("")
+        note(f"Method {number} of {len(recipes)}: {method}")
+        results[method] = Metrics.of(fit(recipe))
+    _print_comparison(recipes, results)
+    _print_verdicts(recipes[METHODS[-1]], output / "images")
+    note("")
+    note(f"The report: {write_study_page([output / 'runs'], output / 'report.html')}")
+    note(f"The curves: tensorboard --logdir {output / 'runs'}")
+
+
+def _recipe(method: str, output: Path) -> Recipe:
+    settings = {"output": str(output / "runs" / method), "data.root": str(output / "data")}
+    overrides = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    return Recipe.from_yaml(shipped_recipes()[f"fashion-mnist/{method}"], overrides)
+
+
+def _print_comparison(recipes: dict[str, Recipe], results: dict[str, Metrics]) -> None:
+    seconds = [Run(recipe.output).record()["training_seconds"] for recipe in recipes.values()]
+    overview = [
+        ["Accuracy", "", *(percent(metrics.accuracy) for metrics in results.values())],
+        ["Seconds of training", "", *(f"{each:.0f}" for each in seconds)],
+    ]
+    sections = [overview]
+    for pair, title in COMPARISONS.items():
+        rows = [[s, *(percent(each.detections[s, pair].auroc) for each in results.values())] for s in SCORES]
+        sections.append(section(title, rows))
+    print_block(
+        Table("Fashion-MNIST, one seed: accuracy and AUROC in percent", ["", "Score", *results], sections, 2)
+    )
+    shares = [
+        [title, *(right_share(name, metrics.confusion[name]) for metrics in results.values())]
+        for name, title in RIGHT_VERDICTS.items()
+    ]
+    print_block(Table("Right verdicts", ["", *results], [shares]))
+
+
+def _print_verdicts(recipe: Recipe, folder: Path) -> None:
+    """The first images of each test set, as files, the way a user would have them."""
+    folder.mkdir(exist_ok=True)
+    truths = {}
+    for name, parts in splits_of(recipe).test_sets.items():
+        subset = parts[-1]
+        pixels = np.empty((EXAMPLES_PER_SET, *subset.beton.shapes[0], 3), np.uint8)
+        decoder(subset.beton)(subset.indices[:EXAMPLES_PER_SET], pixels)
+        for number, (image, label) in enumerate(zip(pixels, subset.class_names, strict=False)):
+            Image.fromarray(image).save(path := folder / f"{name}-{number}.png")
+            truths[path] = f"{label} ({'known' if name == 'id' else 'held out'})" if label else name
+    rows = [
+        [path.name, truth, each["class"], each["verdict"], f"{each['score']:.3f}"]
+        for (path, truth), each in zip(
+            truths.items(), Detector.load(recipe.output).predict(truths), strict=True
+        )
+    ]
+    title = f"Verdicts of {recipe.method.name} for the images in {folder}"
+    print_block(Table(title, ["Image", "Shows", "Class", "Verdict", "Score"], [rows], labels=4))

@@ -1,0 +1,1 @@
+"""`fastood build`: from a folder of photographs to a detector."""

@@ -1,0 +1,1 @@
+"""`fastood compare`: two detectors on one labelled folder."""

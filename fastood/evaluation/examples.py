@@ -1,0 +1,73 @@
+"""Which known images a run keeps as its examples."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastood.beton.pictures import stored_image
+from fastood.data.splits import Splits
+from fastood.evaluation.evaluator import Evaluation
+from fastood.images.preparing import cropped
+from fastood.metrics.gates import gate_columns, gates_of
+from fastood.models.classifier import Classifier
+from fastood.runs.examples import MOST_JUDGED, MOST_OTHERS, Examples, at_most, picture
+from fastood.runs.image_features import ImageFeatures
+from fastood.scores.registry import KERNEL_HEAD
+
+
+def examples_of(splits: Splits, classifier: Classifier, evaluation: Evaluation) -> Examples:
+    """Those that set the thresholds, and a test share of the same file, are scored as fresh images are.
+
+    The other training images are kept where the kernel head has had their features computed.
+    """
+    scorer, images = evaluation.scorer, evaluation.images
+    gates = gates_of(evaluation.score, evaluation.domain_score)
+    tested = splits.test_sets["id"][0]
+    subsets = splits.train, splits.validation, tested
+    ends = np.cumsum([0, *map(len, subsets)])  # Rows count through all three.
+    more = np.flatnonzero(evaluation.is_judged[: 0 if splits.data.test else len(tested)])
+    fresh = np.concatenate([evaluation.known["row"].astype(np.int64), ends[2] + more])
+    scores = np.vstack([gate_columns(evaluation.known, gates), gate_columns(evaluation.test, gates)[more]])
+    chosen = at_most(MOST_JUDGED, np.arange(len(fresh)))
+    judged = fresh[chosen]
+    others = at_most(MOST_OTHERS, np.setdiff1d(np.arange(ends[2] if scorer.left_out else 0), judged))
+    chunks = (
+        (each for each, _ in images.training.chunks()) if scorer.left_out else (),
+        (each for each, _ in images.validation.chunks()),
+        evaluation.test_features() if (judged >= ends[2]).any() else (),
+    )
+    rows = np.concatenate([judged, others])
+    features = torch.empty(len(rows), classifier.head.in_features, dtype=torch.float32)
+    for start, each in zip(ends[:-1], chunks, strict=True):
+        _fill(features, rows - start, each)
+
+    with torch.no_grad():
+        own = features[: len(judged)].to(scorer.device)
+        outputs = (scorer.kernel_outputs if evaluation.score == KERNEL_HEAD else classifier.logits)(own).cpu()
+    if scorer.left_out and evaluation.score == KERNEL_HEAD:
+        fitted_on = judged[judged < ends[2]]
+        outputs[: len(fitted_on)] = scorer.left_out.outputs[fitted_on].to(outputs)
+    logits = outputs.numpy() / (evaluation.temperature or 1)
+
+    pixels, names, labels, pictures = [], [], [], []
+    for at, row in enumerate(rows):
+        which = np.searchsorted(ends, row, "right") - 1
+        beton, index = subsets[which].beton, int(subsets[which].indices[row - ends[which]])
+        seen = cropped(splits.preprocessing, np.asarray(stored_image(beton, index)))
+        if at < len(judged):
+            pixels.append(seen)
+        names.append(beton.catalog.provenance.name(index) if beton.catalog.provenance else f"image {index}")
+        labels.append(beton.catalog.classes[beton.labels[index]])
+        pictures.append(picture(seen))
+    image_features = ImageFeatures.of(pixels, features[: len(judged)].numpy(), scores[chosen], logits)
+    return Examples(image_features, features[len(judged) :].numpy(), names, labels, pictures)
+
+
+def _fill(features: Tensor, rows: np.ndarray, chunks: Iterable[Mapping[str, Tensor]]) -> None:
+    """Those of `rows` that lie within the chunks."""
+    for each in chunks:
+        inside = (rows >= 0) & (rows < len(each["features"]))
+        features.numpy()[inside] = each["features"].numpy()[rows[inside]]
+        rows = rows - len(each["features"])

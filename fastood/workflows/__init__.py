@@ -1,1 +1,0 @@
-"""What a user asks for, each as a few plain calls."""
