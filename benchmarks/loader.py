@@ -1,6 +1,5 @@
 """Batches a second, with no model."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,9 +11,6 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Subset
 from torchvision.transforms import Normalize
-
-if not __package__:  # Run as a file.
-    sys.path[0] = str(Path(__file__).resolve().parent.parent)
 
 import fastood
 from benchmarks.contest import Contest, Work

@@ -22,6 +22,7 @@ from fastood.scores.registry import SCORES, Score, needs_gradient, needs_trainin
 REFERENCE = Path(__file__).parent.parent / "docs" / "reference"
 NOTICE = "<!-- Written by `make docs` from the code. Edit the docstrings, and not this file. -->"
 BOUNDS = {"minimum": "from", "exclusiveMinimum": "above", "maximum": "up to", "exclusiveMaximum": "below"}
+SETTLED_BY_THE_RUN = {"runtime.sync_batch_norm"}  # To type the field's default would switch that off.
 # Users are handed these, but never make one, so they are not in `fastood.__all__`.
 HANDED_OUT = Batch, Forward, Outputs, TrainingSet
 
@@ -56,7 +57,8 @@ def commands_page() -> Iterator[str]:
     yield "# Commands"
     yield (
         "`fastood COMMAND --help` prints the same. Success exits with 0. A fault in your files or settings "
-        "exits with 2, and with a message that names it."
+        "exits with 2, and with a message that names it. A failure on the way exits with 1, a time limit "
+        "with 75, Ctrl-C with 130 and SIGTERM with 143."
     )
     yield from command_blocks("fastood", typer.main.get_command(app))
 
@@ -118,7 +120,8 @@ def key_table(prefix: str, group: type[BaseModel], keys: Iterable[str]) -> str:
     rows = []
     for key in keys:
         field = group.model_fields[key]
-        default = "" if field.is_required() or field.default_factory else code(field.default)
+        is_open = field.is_required() or field.default_factory or f"{prefix}{key}" in SETTLED_BY_THE_RUN
+        default = "" if is_open else code(field.default)
         values = allowed(field.rebuild_annotation())
         rows.append([f"`{prefix}{key}`", default, values, field_docstring(group, key)])
     return table(["Key", "Default", "Values", "Meaning"], rows)
@@ -131,6 +134,8 @@ def allowed(kind: Any) -> str:
         found += [f"`{value}`" for value in each.get("enum", [each["const"]] if "const" in each else [])]
         if bounds := [f"{word} {each[key]:,.10g}" for key, word in BOUNDS.items() if key in each]:
             found.append(", ".join(bounds))
+        elif each.get("type") == "number":
+            found.append("a number")
         if each.get("type") == "boolean":
             found.append("`true`, `false`")
     return ", ".join(found)

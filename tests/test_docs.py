@@ -53,6 +53,8 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
     save_model(tmp_path / "hub")
 
     def run_commands(page):
+        """Returns all that they printed."""
+        printed = ""
         for command in "".join(text for _, text in blocks(page, "sh")).splitlines():
             # In place of the default backbone, which is a download.
             tiny = ["model.name=hf:hub", "model.layers=1", "optim.epochs=5"] * command.startswith(
@@ -60,17 +62,13 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
             )
             outcome = cli(*shlex.split(command)[1:], *tiny)
             assert outcome.status == 0, outcome.err
-        return outcome
+            printed += outcome.out
+        return printed
 
-    outcome = run_commands("tutorial.md")
-    assert (
-        len(
-            re.findall(
-                r"^new-photos/\d.jpg +(apple|hammer|saw) +(known|semantic_ood|true_ood) ", outcome.out, re.M
-            )
-        )
-        == 6
-    )
+    printed = run_commands("tutorial.md")
+    verdicts = re.findall(r"^new-photos/\d.jpg +(apple|hammer|saw) +(known|\w+_ood) ", printed, re.M)
+    assert len(verdicts) == 6
+    assert "ternary\\_mixoe" in Path("table.tex").read_text()
 
     run_commands("detector.md")
     exec(dict(blocks("detector.md", "python"))["judge.py"], script := {})

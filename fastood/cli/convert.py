@@ -37,6 +37,7 @@ Size = Annotated[
         min=1, max=4096, metavar="N", help="Store N x N pixels; with --fit keep, a shorter side of at most N."
     ),
 ]
+SquareSize = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Store N x N pixels.")]
 Fit = Annotated[
     Literal["stretch", "crop", "whole", "keep"],
     typer.Option(help="Stretch to a square, take the central one, pad to one, or keep each image's shape."),
@@ -236,7 +237,7 @@ def webdataset(
 def noise(
     kind: Annotated[Literal["gaussian", "uniform"], typer.Argument(help="N(0.5, 1) clipped, or U(0, 1).")],
     output: Output,
-    size: Size = 32,
+    size: SquareSize = 32,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many images to make.")] = 10_000,
     seed: Seed = 0,
 ) -> None:
@@ -252,7 +253,7 @@ def noise(
 def aircraft(
     source: Annotated[Path, typer.Argument(metavar="SRC", help="The folder that holds data/.")],
     output: OutputFolder,
-    size: Size = PHOTO_SIZE,
+    size: SquareSize = PHOTO_SIZE,
     jpeg: PhotoJpeg = None,
     raw: Raw = False,
     skip_bad: SkipBad = False,
@@ -271,7 +272,7 @@ def aircraft(
 def ships(
     source: Annotated[Path, typer.Argument(metavar="SRC", help="The folder that holds VOC_Format/.")],
     output: OutputFolder,
-    size: Size = PHOTO_SIZE,
+    size: SquareSize = PHOTO_SIZE,
     margin: Annotated[
         int, typer.Option(min=0, max=4096, metavar="PIXELS", help="How much to keep on each side of a box.")
     ] = 8,
@@ -291,7 +292,7 @@ def ships(
 def groceries(
     source: Annotated[Path, typer.Argument(metavar="SRC", help="The folder that holds dataset/.")],
     output: OutputFolder,
-    size: Size = 128,
+    size: SquareSize = 128,
     jpeg: Jpeg = None,
     skip_bad: SkipBad = False,
 ) -> None:
@@ -335,7 +336,7 @@ def torchvision(
 def tinyimagenet(
     source: Annotated[Path, typer.Argument(metavar="SRC", help="The tiny-imagenet-200 folder.")],
     output: OutputFolder,
-    size: Size = 32,
+    size: SquareSize = 32,
     jpeg: Jpeg = None,
     skip_bad: SkipBad = False,
 ) -> None:

@@ -23,14 +23,13 @@ from fastood.models.single_pass import Activations, SinglePass, evaluation_batch
 from fastood.models.weights import ModelCard, as_built, as_stored, load_model
 from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
-from fastood.runs.plugins import load_scores, method_state
+from fastood.runs.plugins import check_gates_are_built_in, load_scores, method_state
 from fastood.scores.keys import eval_settings
 from fastood.scores.registry import KERNEL_HEAD, extra_activations, is_registered, needs_nudge
 from fastood.scores.scorer import Scorer
 from fastood.system.errors import InputError
 from fastood.system.host import best_device
 from fastood.system.terminal import note
-from fastood.system.user_code import TRUST
 
 PathLike = str | os.PathLike[str]
 Picture = PathLike | bytes | Image.Image | np.ndarray | torch.Tensor
@@ -86,14 +85,13 @@ class Predictor:
         saved = folder.detector()
         folder.require(folder.model_file)
         gates = gates_of(saved["score"], saved["domain_score"])
-        if saved.get("needs_plugins") and not trust_code:
-            raise InputError(f"A gate of {run} may have a score from its plug-ins. {TRUST}")
         gate_scores = [gate.score for gate in gates]
         import_scores = partial(
             load_scores, plugins=saved.get("plugins", []), run=folder.folder, trust_code=trust_code
         )
         # Not in a worker, which would wait for ever to import a module that the caller is still importing.
         with without_helpers():
+            check_gates_are_built_in(saved, folder.folder, trust_code)
             import_scores(gate_scores)
             with suppress(InputError):  # The verdict does without the others.
                 import_scores(saved["eval"]["scores"])

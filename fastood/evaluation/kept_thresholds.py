@@ -37,7 +37,7 @@ class Kept:
 
 def calibrated_overrides(run: Run) -> Iterator[str]:
     """The keys that give a calibrated run's gates again, whatever its recipe has."""
-    saved, asked = _last_detector(run)
+    saved, asked = last_detector(run)
     if not saved.get("calibrated"):
         return
     keys = {f"detector.{key}": saved[key] for key in ("score", "domain_score")}
@@ -50,7 +50,7 @@ def calibrated_overrides(run: Run) -> Iterator[str]:
 
 def kept_thresholds(run: Run, recipe: Recipe, splits: Splits, evaluation: Evaluation) -> Kept:
     """Refuses gates with other scores than those that the calibration's images got."""
-    saved, asked = _last_detector(run)
+    saved, asked = last_detector(run)
     if not (saved.get("calibrated") or saved.get("fixed")):
         return Kept()
     gates = {"score": evaluation.score, "domain_score": evaluation.domain_score}
@@ -82,7 +82,7 @@ def kept_thresholds(run: Run, recipe: Recipe, splits: Splits, evaluation: Evalua
     return Kept(metadata, calibration)
 
 
-def _last_detector(run: Run) -> tuple[dict[str, Any], dict[str, Any]]:
+def last_detector(run: Run) -> tuple[dict[str, Any], dict[str, Any]]:
     """What detector.json holds, and the `detector` keys behind it. An evaluation also repairs those files."""
     try:
         saved = run.detector()

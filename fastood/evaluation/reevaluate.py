@@ -8,14 +8,14 @@ from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
 from fastood.evaluation.class_names import output_names
 from fastood.evaluation.finish import check_evaluable, evaluate_into
-from fastood.evaluation.kept_thresholds import calibrated_overrides
+from fastood.evaluation.kept_thresholds import calibrated_overrides, last_detector
 from fastood.models.weights import load_model
 from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.reading import apply_overrides
 from fastood.recipe.schema import Recipe, import_plugins, used_scores
 from fastood.runs.finding import find_runs
 from fastood.runs.folder import Run
-from fastood.runs.plugins import load_scores, method_state
+from fastood.runs.plugins import check_gates_are_built_in, load_scores, method_state
 from fastood.runs.start import open_splits
 from fastood.system.errors import InputError, TrainingError, listing
 from fastood.system.host import best_device, tuned_for_speed
@@ -67,6 +67,12 @@ def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool) -> Recipe:
             raise InputError(f"{error}\nThe run's plug-ins are imported only with --trust-code.") from None
         import_plugins({"plugins": trained.plugins})
         recipe = run.recipe(overrides)
+    saved, _ = last_detector(run)
+    if (saved.get("score"), saved.get("domain_score")) == (
+        recipe.detector.score,
+        recipe.detector.domain_score,
+    ):
+        check_gates_are_built_in(saved, run.folder, trust_code)
     # The run's own plug-ins stay listed, since a detector may need them.
     plugins = tuple(dict.fromkeys([*recipe.plugins, *trained.plugins]))
     load_scores(used_scores(recipe), plugins, run.folder, trust_code)

@@ -1,5 +1,7 @@
 """The public address of the registered scores, by which a plug-in's score calls another."""
 
-from fastood.scores.registry import SCORES
+from types import MappingProxyType
 
-__all__ = ["SCORES"]
+from fastood.scores import registry
+
+SCORES = MappingProxyType(registry.SCORES)  # `fastood.register_score` adds to it.

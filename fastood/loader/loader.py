@@ -71,6 +71,8 @@ class Loader:
     Attributes:
         classes: The names of the classes, in the order of the labels and of the targets' columns.
         test_sets: The names that `test` takes.
+        batch_size: The images of a step. `len(loader)` counts the batches of an epoch.
+        dataset: Only its length serves, which is the number of images.
 
     Raises:
         InputError: A file or a setting is wrong.

@@ -49,8 +49,9 @@ def read_recipe(name: str | Path) -> Tree:
 def apply_overrides(tree: Tree, overrides: Iterable[str]) -> Tree:
     if isinstance(overrides, str):
         overrides = [overrides]
-    # The method first, since naming another one clears its keys.
-    for override in sorted(overrides, key=lambda each: each.partition("=")[0].strip() != "method.name"):
+    # These first, since naming another method or network clears its keys.
+    first = "method.name", "model.name", "model.factory"
+    for override in sorted(overrides, key=lambda each: each.partition("=")[0].strip() not in first):
         key, equals, text = override.partition("=")
         keys = key.strip().split(".")
         if not equals or not all(keys):
@@ -72,13 +73,20 @@ def apply_overrides(tree: Tree, overrides: Iterable[str]) -> Tree:
 
 def merge(base: Tree, changes: Tree) -> Tree:
     """Groups merge key by key, and an empty one clears."""
-    old, new = (
-        tree["method"].get("name") if isinstance(tree.get("method"), dict) else None
-        for tree in (base, changes)
-    )
+    old, new = (_value(tree, "method", "name") for tree in (base, changes))
     if old and new and old != new:  # One method's beta or alpha would mistune another.
         base = {**base, "method": {}}
+    networks = [_value(changes, "model", key) for key in ("name", "factory")]
+    if _value(base, "model", "name") == "fast-cnn" and any(
+        each not in (*NULLS, "fast-cnn") for each in networks
+    ):
+        # No other network has its options, while one of timm's may share its relatives'.
+        base = _merge_groups(base, {"model": {"options": {}}})
     return _merge_groups(base, changes)
+
+
+def _value(tree: Tree, group: str, key: str) -> Any:
+    return tree[group].get(key) if isinstance(tree.get(group), dict) else None
 
 
 def shipped_recipes() -> dict[str, Path]:

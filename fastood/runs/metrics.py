@@ -115,7 +115,7 @@ class Forecast(BaseModel):
 
 
 class DetectorMetadata(BaseModel):
-    model_config = ConfigDict(extra="allow")  # The thresholds and findings, which `detector/` reads.
+    model_config = ConfigDict(extra="allow")  # The thresholds and findings, which `Thresholds` reads.
 
     score: str
     domain_score: str

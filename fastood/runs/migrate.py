@@ -109,16 +109,13 @@ def detector(metadata: dict[str, Any]) -> dict[str, Any]:
     """
     metadata = _with_findings(metadata)
     gates = {str(metadata.get(key)).partition("+")[0] for key in ("score", "domain_score")}
-    if metadata.get("format", TWO_GATES) < TWO_GATES and metadata.get("plugins") and gates & ONCE_FREE_NAMES:
+    is_old = metadata.get("format", TWO_GATES) < TWO_GATES
+    if is_old and metadata.get("plugins") and gates & ONCE_FREE_NAMES:
         metadata["needs_plugins"] = True
-    if metadata.get("calibrated") and "other_unrelated_images" not in metadata:
-        metadata = metadata | {
-            "other_unrelated_images": True
-        }  # It was not recorded, so they are kept in case.
-    if metadata.get("format", TWO_GATES) < TWO_GATES and metadata.get("domain_score") == metadata.get(
-        "score"
-    ):
-        metadata = metadata | {"fixed": True}  # The outliers lowered its domain threshold by another rule.
+    if metadata.get("calibrated"):
+        metadata.setdefault("other_unrelated_images", True)  # If it was not recorded, they are kept in case.
+    if is_old and metadata.get("domain_score") == metadata.get("score"):
+        metadata["fixed"] = True  # The outliers lowered its domain threshold by another rule.
     if metadata.get("domain_score") or "score" not in metadata:
         return metadata
     upper, lower = metadata.get("upper"), metadata.get("lower")
@@ -136,7 +133,7 @@ def detector(metadata: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_findings(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Formats 1 to 4 stored their findings in words, as `advice`, and the first two in no other way."""
+    """Earlier releases stored the findings in words, as `advice`, and formats 1 and 2 in no other way."""
     metadata = dict(metadata)
     words = metadata.pop("advice", None)
     if not words or "findings" in metadata:

@@ -24,10 +24,8 @@ JITTER = 1e-6  # Copies make the centres' kernel singular.
 EXACT, CENTRES = 2560, 2048
 BLOCK = 2048  # Images at a time.
 MOST_GAIN = 4.0
-DUPLICATE_RANK, DUPLICATE_RATIO = (
-    16,
-    0.5,
-)  # A near duplicate lies within that share of the squared distance to that neighbour.
+# A near duplicate lies within that share of the squared distance to the neighbour of that rank.
+DUPLICATE_RANK, DUPLICATE_RATIO = 16, 0.5
 
 Points = Callable[[np.ndarray], Tensor]  # The standardised features of some images.
 

@@ -202,7 +202,7 @@ class Scorer:
         return compute_scores(names, outputs, state.tuned)
 
     def save(self, files: ScorerFiles) -> dict[str, Any]:
-        """Writes the tensors. Returns the other facts that `load` needs."""
+        """Writes the tensors. Returns the metadata that `load` needs."""
         statistics, fitted = self._state.statistics, dict(self._state.fitted)
         if head := self._state.kernel_head:
             fitted |= with_prefix(KERNEL_HEAD, vars(head))

@@ -32,7 +32,7 @@ MAX_ARRAY_SIZE = 1001  # Slurm's default.
 PREEMPTION_SECONDS = 3  # Slurm sends SIGTERM first, and only the signal after it tells this from `scancel`.
 TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 JOB_LINE = re.compile(r"^(\d\S*) (\S+)", re.MULTILINE)  # squeue may also print the names of clusters.
-OURS = re.compile("array|output|error|signal|nodes|ntasks(_per_.*)?")
+OURS = re.compile("array|output|error|signal|nodes|n?tasks(_per_.*)?")
 PREEMPT_SIGNAL = "SUBMITIT_PREEMPT_SIGNAL"
 # submitit's clean_env hides these too, although they are the user's or the site's, and no job's.
 KEPT_VARIABLES = (PREEMPT_SIGNAL, "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")

@@ -40,8 +40,8 @@ class Sweeper:
         for number, recipe in enumerate(training.recipes(), training.first):
             folder = recipe.output
             trained = any(each.model_file.exists() for each in sharing_runs)
-            metadata = not Run(folder).intact, self._stop.reason, trained
-            new, expired, trained = self._ranks.gather(metadata)[0]
+            flags = not Run(folder).intact, self._stop.reason, trained
+            new, expired, trained = self._ranks.gather(flags)[0]
             if new and self._has_worked and expired:  # However short the limit, each sitting gets somewhere.
                 progress.left.append(folder)
             elif progress.held and not trained:  # Its network is being trained there.

@@ -9,16 +9,12 @@ from fastood.system.errors import InputError
 NAME = re.compile(r"\w[\w-]*")
 
 
-class NameTaken(InputError):
-    """Another method or score has that name."""
-
-
 def check_name(kind: str, name: object, new: Any, old: Any | None) -> None:
     """`old` is the class or function that has the name so far. Running its definition again is no clash."""
     if not isinstance(name, str) or not NAME.fullmatch(name):
         raise InputError(f"A {kind} cannot be named {name!r}. Use letters, digits, _ and -.")
     if old is not None and origin(old) != origin(new):
-        raise NameTaken(f"The {kind} {name!r} is already {origin(old)}. Give {origin(new)} another name.")
+        raise InputError(f"The {kind} {name!r} is already {origin(old)}. Give {origin(new)} another name.")
 
 
 def origin(definition: Any) -> str:

@@ -79,7 +79,13 @@ def test_kept_figures_give_the_tables_of_the_runs(cli, figures, capsys, tmp_path
     write_images(root / "cifar10/test.beton", *coloured_images(paths, 10, 2), paths)
     for seed, name in enumerate(("cifar100", "tinyimagenet", "other"), 3):
         write_images(root / f"{name}/test.beton", random_images(15, seed))
-    words = f"data.root={root}", f"output={runs}", "model.name=small-cnn", "optim.epochs=1"
+    words = (
+        f"data.root={root}",
+        f"output={runs}",
+        "model.name=small-cnn",
+        "data.augment.first_crop=null",
+        "optim.epochs=1",
+    )
     words += (
         "runtime.compile=false",
         "optim.batch_size=8",
@@ -115,7 +121,8 @@ def test_kept_figures_give_the_tables_of_the_runs(cli, figures, capsys, tmp_path
     grid = ours.pop("The claims of the intra-class mixup paper, with CIFAR-10 known")
     assert "| Intra-class mixup beats ERM with msp | 2 | " in grid
     assert ours.pop("Training") and len(ours) == 5 and ours.items() <= reported.items()
-    assert "2 of the 2 runs of erm depart from its recipe: model.name=small-cnn, optim.epochs=1" in out
+    changes = "data.augment.first_crop=None, model.name=small-cnn, optim.epochs=1"
+    assert f"2 of the 2 runs of erm depart from its recipe: {changes}" in out
     assert "These are not the study's images: data.train has 40 images of 12x12" in out
     assert Image.open(tmp_path / "cifar10-fast.png").width > 1000
 

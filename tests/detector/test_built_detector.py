@@ -22,7 +22,7 @@ NAMES = [name for _, name in PATHS[:3]]
 @pytest.fixture(autouse=True)
 def no_twins(monkeypatch):
     """Plain colours differ in so few ways that some would pass for each other's crops."""
-    monkeypatch.setattr("fastood.scores.kernel_head.TWIN_RATIO", 0)
+    monkeypatch.setattr("fastood.scores.kernel_head.DUPLICATE_RATIO", 0)
 
 
 def images_of(name, count, seed=0):

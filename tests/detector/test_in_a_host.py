@@ -13,7 +13,7 @@ import torch
 from PIL import Image, ImageSequence
 
 import fastood
-from fastood.evaluation.evaluate import evaluate_runs
+from fastood.evaluation.reevaluate import evaluate_runs
 from tests.support import PATHS, ROOT, coloured_images, random_images
 
 FRAMES = coloured_images(PATHS[:3], 1, 0)[0]

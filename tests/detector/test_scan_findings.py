@@ -27,8 +27,8 @@ def image_features(counts, seed):
 
 
 @pytest.fixture(autouse=True)
-def few_deals(monkeypatch):
-    monkeypatch.setattr(module, "DEALS", 199)
+def few_permutations(monkeypatch):
+    monkeypatch.setattr(module, "PERMUTATIONS", 199)
 
 
 @pytest.mark.parametrize("counts", [(40, 40, 40), (110, 5, 5), (120, 0, 0)])
@@ -59,7 +59,7 @@ def test_a_burst_of_one_odd_image_is_no_kind():
     assert new_kinds(image_features((80, 80, 80), 1)[0], fresh[np.r_[:120, [120] * 20]]) == []
 
 
-def test_a_kind_too_rare_for_the_deals_is_found_if_it_is_far_enough():
+def test_a_kind_too_rare_for_the_test_is_found_if_it_is_far_enough():
     fresh, kinds = image_features((200, 200, 200, 10), 2)
     known = image_features((15, 15, 15), 1)[0]
     fresh.features[kinds == 3] += 3 * CENTRES[3]

@@ -142,7 +142,7 @@ def test_a_class_that_model_init_has_learnt_cannot_be_held_out(data, trained, cl
 def test_a_run_reads_its_split_and_does_not_draw_it_again(run, cli, monkeypatch):
     before = metrics_of(run)["detector"]
     monkeypatch.setattr("fastood.data.splits.split_labelled", lambda *_: pytest.fail("it was drawn again"))
-    monkeypatch.setattr("fastood.data.copies.stored_sketches", lambda *_: pytest.fail("it searched again"))
+    monkeypatch.setattr("fastood.data.copies.stored_thumbnails", lambda *_: pytest.fail("it searched again"))
     assert cli("eval", run).status == 0
     assert metrics_of(run)["detector"] == before
 

@@ -182,7 +182,7 @@ def test_given_classes_number_the_labels(beton):
 
 
 def test_no_copies_are_searched_for(beton, monkeypatch):
-    monkeypatch.setattr("fastood.data.copies.stored_sketches", None)
+    monkeypatch.setattr("fastood.data.copies.stored_thumbnails", None)
     loader = fastood.Loader(beton, method="oe", outliers=beton)
     assert len([*loader, *loader.test()]) == 2
 

@@ -44,7 +44,7 @@ def test_a_model_that_also_reads_text_keeps_its_pooling(tmp_path, kind):
     torch.testing.assert_close(backbone(tmp_path)(IMAGES), outputs.pooler_output)
     tokens = outputs.last_hidden_state
     of_format_2 = tokens[:, 0] if kind == "CLIP" else tokens.mean(1)
-    torch.testing.assert_close(backbone(tmp_path, origin=Origin())(IMAGES), of_format_2)
+    torch.testing.assert_close(backbone(tmp_path, origin=Origin(legacy_pooling=True))(IMAGES), of_format_2)
 
 
 def test_a_masked_autoencoder_sees_every_patch(tmp_path):

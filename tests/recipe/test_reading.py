@@ -197,3 +197,16 @@ def test_what_is_not_text_is_refused(read, line):
 def test_a_recipe_that_is_made_in_python_is_refused_in_the_same_words():
     with pytest.raises(InputError, match=r"^Unknown key 'optim\.epoch'\. Did you mean 'epochs'"):
         Recipe(output="run", data={"train": "a", "test": "b"}, optim={"epoch": 1})
+
+
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "options"),
+    [
+        ("cifar10-fast/erm", ["model.name=small-cnn"], {}),
+        ("cifar10-fast/erm", ["model.options.depth=3", "model.factory=mine:build"], {"depth": 3}),
+        ("cifar10-fast/erm", ["model.name=fast-cnn"], {"widths": [64, 256, 256]}),
+        ("imagenette/vit", ["model.name=vit_tiny_patch16_224"], {"drop_path_rate": 0.1}),
+    ],
+)
+def test_another_network_does_not_get_the_widths_of_fast_cnn(recipe, overrides, options):
+    assert Recipe.from_yaml(recipe, overrides).model.options == options

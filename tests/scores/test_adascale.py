@@ -69,13 +69,14 @@ def test_a_run_tunes_it_and_its_detector_gives_its_scores(cli, data, tmp_path):
     assert "takes a gradient" in cli("export", tmp_path / "run", tmp_path / "out.onnx").err
 
 
-def test_an_old_run_s_own_score_is_not_taken_for_the_built_in_one_of_that_name(data, tmp_path):
+def test_an_old_run_s_own_score_is_not_taken_for_the_built_in_one_of_that_name(data, cli, tmp_path):
     code = "import fastood\n\n@fastood.register_score('dice')\n"
     (tmp_path / "own_dice.py").write_text(code + "def dice(outputs):\n    return -outputs.logits.amax(1)\n")
     fastood.fit(toy_recipe(data, "detector.score=dice", f"output={tmp_path}/run"))
     file = tmp_path / "run/detector.json"
     old = {"format": 4, "plugins": [f"{tmp_path}/own_dice.py"]}
     file.write_text(json.dumps(json.loads(file.read_text()) | old))
+    assert "--trust-code" in cli("eval", tmp_path / "run").err
     with pytest.raises(fastood.InputError, match="trust"):
         fastood.Detector.load(tmp_path / "run")
     with pytest.raises(fastood.InputError, match=r"Give own_dice\.dice another name"):

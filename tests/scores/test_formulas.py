@@ -381,7 +381,7 @@ def test_state_is_fitted_once():
 
 @pytest.mark.parametrize("cap", [64, 400])
 @pytest.mark.parametrize("by_class", [False, True])
-@pytest.mark.parametrize("stretch", [1, 37])
+@pytest.mark.parametrize("chunk", [1, 37])
 def test_chunks_give_the_same_statistics(chunk, by_class, cap, monkeypatch):
     monkeypatch.setattr(statistics, "BANK_CAP", cap)
     case = Case()
