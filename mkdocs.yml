@@ -1,6 +1,7 @@
 # `make docs` builds this with Zensical.
 site_name: fastood
 use_directory_urls: false  # So that site/index.html opens from the disk.
+extra_css: [site.css]
 theme:
   features: [navigation.sections, content.code.copy]
   font: false
