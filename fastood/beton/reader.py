@@ -1,9 +1,11 @@
 """Opening a beton, and refusing one that is not whole."""
 
 import hashlib
+import os
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -11,12 +13,14 @@ import numpy as np
 
 from fastood.beton import layout
 from fastood.beton.catalog import MAX_CLASSES, UNLABELLED, Buckets, Catalog
-from fastood.beton.memo import remembered
 from fastood.system.errors import InputError
+from fastood.system.files import write_bytes
 from fastood.system.preparation import Shape
 from fastood.system.terminal import progress_bar
 
 VERIFY_CHUNK_BYTES = 32 << 20
+# A smaller file is read at once, and could change within one tick of the file system's clock.
+LEAST_REMEMBERED_BYTES = 8 << 20
 MAX_SIDE = 32_767  # A plan holds two in an int32.
 MAX_PIXELS = 150_000_000
 
@@ -84,8 +88,22 @@ class Beton:
         return np.frombuffer(bytes.fromhex(self.remembered("hashes", of_stored_bytes)), np.uint64)
 
     def remembered(self, question: str, answer: Callable[[], str]) -> str:
-        """What `answer` gave when this very file was last asked, or else what it gives now."""
-        return remembered(self._status, question, answer)
+        """What `answer` gave when this very file was last asked, or else what it gives now.
+
+        Answers lie in the user's cache folder. Any write moves a file's ctime, which no program can set back.
+        """
+        file = self._status
+        if file.st_size < LEAST_REMEMBERED_BYTES:
+            return answer()
+        identity = file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns, question
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+        path = cache / "fastood" / hashlib.sha256(repr(identity).encode()).hexdigest()
+        with suppress(OSError):
+            return path.read_text()
+        found = answer()
+        with suppress(OSError, InputError):  # Without a cache, the file is read each time.
+            write_bytes(path, found.encode())
+        return found
 
     def verify_once(self, part: int = 0, parts: int = 1) -> None:
         """`verify`, unless this very file has passed it and has not been written to since."""
@@ -189,9 +207,8 @@ class Beton:
         self.offsets, self.sizes = entries["ptr"].astype(np.int64), entries["size"].astype(np.int64)
         self.shapes = np.stack([images["height"], images["width"]], 1).astype(np.int32)
         areas = self.shapes.prod(1, np.int64)
-        if len(
-            absurd := np.flatnonzero((areas == 0) | (areas > MAX_PIXELS) | (self.shapes.max(1) > MAX_SIDE))
-        ):
+        absurd = np.flatnonzero((areas == 0) | (areas > MAX_PIXELS) | (self.shapes.max(1) > MAX_SIDE))
+        if len(absurd):
             height, width = self.shapes[absurd[0]]
             raise InputError(
                 f"{self.path} is damaged or too large: image {absurd[0]} is given as {width}x{height}, but "

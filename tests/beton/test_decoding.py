@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import fastood
-from fastood.beton import decoding, layout, memo
+from fastood.beton import decoding, layout, reader
 from fastood.beton.decoding import decoder
 from fastood.beton.reader import Beton
 from tests.beton.test_reader import ffcv, write_with_ffcv  # noqa: F401
@@ -113,7 +113,7 @@ def test_a_stock_loader_reads_our_shapes_by_pages_that_grew(ffcv, tmp_path, jpeg
 def test_a_large_file_is_read_whole_once_and_again_when_it_changes(data, tmp_path, monkeypatch):
     path, reads, verify = tmp_path / "train.beton", [], Beton.verify
     path.write_bytes((data / "train.beton").read_bytes())
-    monkeypatch.setattr(memo, "LEAST_BYTES", 0)
+    monkeypatch.setattr(reader, "LEAST_REMEMBERED_BYTES", 0)
     monkeypatch.setattr(
         Beton, "verify", lambda beton, *part: (reads.append(beton.path), verify(beton, *part))
     )
@@ -133,7 +133,7 @@ def test_a_large_file_is_read_whole_once_and_again_when_it_changes(data, tmp_pat
 
 
 def test_a_cache_that_cannot_be_written_costs_only_the_read(data, monkeypatch):
-    monkeypatch.setattr(memo, "LEAST_BYTES", 0)
+    monkeypatch.setattr(reader, "LEAST_REMEMBERED_BYTES", 0)
     monkeypatch.setenv("XDG_CACHE_HOME", str(data / "recipe.yaml"))
     assert len(fastood.Loader(toy_recipe(data))) == 6
 
