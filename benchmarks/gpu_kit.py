@@ -21,7 +21,8 @@ from fastood.converters.noise import noise_images
 from fastood.converters.workers import Workers
 from fastood.converters.writer import ImageSet, write_beton
 from fastood.images.finding import find_images
-from fastood.images.opening import open_rgb, resize
+from fastood.images.opening import open_rgb
+from fastood.images.resizing import resized
 from fastood.system.errors import InputError
 from fastood.system.files import write_bytes
 from fastood.system.preparation import Preparation
@@ -84,7 +85,7 @@ def unpack(kit: Path, root: Path, most: int | None = None) -> None:
 def _sheet(samples: list[Sample]) -> bytes:
     sheet = Image.new("RGB", (COLUMNS * TILE, math.ceil(len(samples) / COLUMNS) * TILE))
     for at, sample in enumerate(samples):
-        tile = resize(open_rgb(sample.image), Preparation(TILE))
+        tile = resized(open_rgb(sample.image), Preparation(TILE).steps)
         sheet.paste(tile, (at % COLUMNS * TILE, at // COLUMNS * TILE))
     sheet.save(file := io.BytesIO(), "WEBP", lossless=True)
     return file.getvalue()

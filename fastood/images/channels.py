@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import II, TiffImageFile
 
 from fastood.images.faults import BadImage
 
 Tag = ExifTags.Base
 UNSIGNED = 1  # A TIFF's SampleFormat.
+WHITE_IS_ZERO, BLACK_IS_ZERO = 0, 1  # Its PhotometricInterpretation.
 PLANAR = 2  # Its PlanarConfiguration, where one channel follows another.
 THUMBNAIL_OR_MASK = 0b101  # Bits of its NewSubfileType.
 UNSPECIFIED, PREMULTIPLIED = 0, 1  # Its ExtraSamples.
@@ -27,6 +29,26 @@ class Channels(NamedTuple):
     alpha: np.ndarray | None = None
 
 
+class DeepGreyTiff(TiffImageFile):
+    """A reader for the TIFFs of 12-bit and 16-bit greys that Pillow's table of layouts lacks.
+
+    While Pillow chooses a decoder, the file poses as one that it knows and whose bytes unpack alike.
+    """
+
+    def _setup(self) -> None:
+        tags = self.tag_v2
+        bits, shade, order = tags.get(Tag.BitsPerSample), tags.get(Tag.PhotometricInterpretation), tags.prefix
+        if bits not in ((12,), (16,)) or shade not in (None, WHITE_IS_ZERO, BLACK_IS_ZERO):
+            raise SyntaxError("not deep greys")
+        tags[Tag.PhotometricInterpretation] = BLACK_IS_ZERO
+        if bits == (12,):  # They are packed in one way, whatever the file's byte order.
+            tags._prefix = II
+        super()._setup()
+        tags._prefix = order
+        if shade == WHITE_IS_ZERO:
+            tags[Tag.PhotometricInterpretation] = shade
+
+
 def read_channels(file: Image.Image, with_pages: bool) -> Channels | None:
     """None for an image that Pillow reads whole in 8 bits. That one is not loaded here."""
     if file.format == "TIFF" and len(file.getbands()) == 1 and extra_samples(file):
@@ -40,11 +62,12 @@ def read_channels(file: Image.Image, with_pages: bool) -> Channels | None:
     return deep_greys(file)
 
 
-def deep_greys(file: Image.Image) -> Channels | None:
+def deep_greys(file: Any) -> Channels | None:
     if file.mode != "F" and not file.mode.startswith("I"):
         return None
-    if _is_unread(file) and file.format == "TIFF":
-        file = _in_native_order(file)
+    tile = file.tile[0] if _is_unread(file) else None
+    if tile and tile.codec_name == "libtiff" and tile.args[0] in NATIVE_ORDER:
+        file = _decoded(file, NATIVE_ORDER[tile.args[0]])
     file.load()
     values = np.asarray(file)[..., None]
     if file.mode == "F":
@@ -86,13 +109,6 @@ def _reopened(file: Any, page: int) -> Any:
     again.seek(page)
     again.info = file.info | again.info
     return again
-
-
-def _in_native_order(file: Any) -> Any:
-    tile = file.tile[0]
-    if tile.codec_name == "libtiff" and tile.args[0] in NATIVE_ORDER:
-        return _decoded(file, NATIVE_ORDER[tile.args[0]])
-    return file
 
 
 def _grey_pages(file: Any) -> list[Image.Image]:

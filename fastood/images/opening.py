@@ -1,7 +1,6 @@
 """From an image file to the RGB pixels that a person sees on screen."""
 
 import hashlib
-import io
 import os
 import struct
 from collections.abc import Iterator
@@ -13,12 +12,11 @@ import numpy as np
 from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from fastood.images.deep_greys import DeepGreyTiff
+from fastood.images.channels import DeepGreyTiff
 from fastood.images.faults import BadImage, NeedsRange, TooLarge
 from fastood.images.ranges import Span
 from fastood.images.rendering import MAX_SOURCE_PIXELS, SPANS, as_seen
-from fastood.images.resizing import resized
-from fastood.images.stripping import TIFF_STARTS, without_needless_metadata
+from fastood.images.stripping import TIFF_STARTS, binary_file, without_needless_metadata
 from fastood.system.preparation import Preparation
 from fastood.system.warning_filters import ignoring_warnings
 
@@ -97,7 +95,7 @@ def pixels_hash(height: int, width: int, pixels: bytes) -> bytes:
 
 
 def _start(source: Path | bytes) -> bytes:
-    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+    with binary_file(source) as file:
         return file.read(132)
 
 
@@ -136,10 +134,7 @@ def _opened(source: Path | bytes | Image.Image) -> Iterator[Image.Image]:
     if isinstance(source, Image.Image):
         yield source  # The caller's, to close.
         return
-    with (
-        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
-        _image(file) as image,
-    ):
+    with binary_file(source) as file, _image(file) as image:
         yield image
 
 
@@ -159,7 +154,3 @@ def _image(file: BinaryIO) -> Image.Image:
             return reader(file)
         except SyntaxError:  # A reader's word for a file that is not of its format.
             raise unknown from None
-
-
-def resize(image: Image.Image, preparation: Preparation) -> Image.Image:
-    return resized(image, preparation.steps)

@@ -10,6 +10,7 @@ from fastood.images.channels import (
     PREMULTIPLIED,
     THREE_CHANNELS,
     UNSPECIFIED,
+    WHITE_IS_ZERO,
     Channels,
     deep_greys,
     extra_samples,
@@ -32,7 +33,6 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-WHITE_IS_ZERO = 0
 
 
 def as_seen(file: Image.Image, preparation: Preparation, with_pages: bool = True) -> Image.Image:

@@ -3,7 +3,7 @@
 import io
 import zlib
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from fastood.images.faults import BadImage
 
@@ -23,9 +23,13 @@ class BareFile(NamedTuple):
     info: dict[str, bytes | str]  # What was taken out but bears on the pixels, by the keys of `Image.info`.
 
 
+def binary_file(source: Path | bytes) -> BinaryIO:
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+
 def without_needless_metadata(source: Path | bytes) -> BareFile | None:
     """Of a PNG, JPEG or TIFF."""
-    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+    with binary_file(source) as file:
         start = file.read(8)
         if start == PNG_START:
             return _bare_png(start + file.read())
