@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fastood.beton.catalog import ClassPath
-from fastood.converters.encoding import Sample
+from fastood.converters.classes import split_sets
 from fastood.converters.imglist import list_lines
 from fastood.converters.writer import ImageSet
 from fastood.system.errors import InputError, listing
@@ -23,28 +23,11 @@ def aircraft_images(source: Path) -> dict[str, ImageSet]:
             f"{source} has no data/images folder. Name the fgvc-aircraft-2013b folder of the download."
         )
     paths_by_split = {split: _class_paths(data, split) for split in SPLITS}
-    by_variant: dict[str, ClassPath] = {}
-    for split, paths in paths_by_split.items():
-        for image, path in paths.items():
-            if (other := by_variant.setdefault(path[-1], path)) != path:
-                raise InputError(
-                    f"{data}/images_*_{split}.txt put image {image}, of variant {path[-1]!r}, under "
-                    f"{listing(path[:-1])}, but others of it are under {listing(other[:-1])}. Keep one."
-                )
-    classes = [by_variant[variant] for variant in sorted(by_variant)]
-    labels = {path: label for label, path in enumerate(classes)}
-    sets = {}
-    for split, paths in paths_by_split.items():
-        samples = [
-            Sample(f"{image}.jpg", data / "images" / f"{image}.jpg", labels[path])
-            for image, path in paths.items()
-        ]
-        sets[split] = ImageSet(samples, len(samples), classes, LEVELS)
-    return sets
+    return split_sets(dict.fromkeys(SPLITS, data / "images"), paths_by_split, LEVELS)
 
 
 def _class_paths(data: Path, split: str) -> dict[str, ClassPath]:
-    """By image id, in the order of the variants' file."""
+    """By the image's file name, in the order of the variants' file."""
     files = [data / f"images_{level}_{split}.txt" for level in LEVELS]
     columns = [_names(file) for file in files]
     images = dict.fromkeys(image for names in reversed(columns) for image in names)
@@ -54,7 +37,7 @@ def _class_paths(data: Path, split: str) -> dict[str, ClassPath]:
                 f"{file} has no line for {listing(missing, most=3)}, which another level's file lists. "
                 "Give all three files the same images."
             )
-    return {image: tuple(names[image] for names in columns) for image in images}
+    return {f"{image}.jpg": tuple(names[image] for names in columns) for image in images}
 
 
 def _names(file: Path) -> dict[str, str]:

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
-from fastood.converters.arrays import array_images, npy_images
+from fastood.converters.arrays import array_images
 from fastood.converters.dataset import dataset_images
 from fastood.converters.encoding import MAX_SIDE
 from fastood.converters.folder import folder_images
@@ -81,13 +81,12 @@ def convert(
 
 
 def _images(source: Any, labels: Any, hierarchy: Path | None) -> ImageSet:
-    if isinstance(source, Path) and source.suffix == ".npy":
-        return npy_images(source, labels, hierarchy)
-    if isinstance(source, Path):
+    if isinstance(source, Path) and source.suffix != ".npy":
         if labels is not None:
             raise InputError(f"labels do not apply to {source}, since a folder's subfolders are its classes.")
         return folder_images(source, hierarchy)
     # An array of objects is a list of images of several sizes.
-    if hasattr(source, "shape") and str(getattr(source, "dtype", "object")) != "object":
+    is_array = hasattr(source, "shape") and str(getattr(source, "dtype", "object")) != "object"
+    if is_array or isinstance(source, Path):
         return array_images(source, labels, hierarchy)
     return dataset_images(source, labels, hierarchy)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from fastood.converters.classes import labelling_by_number
 from fastood.converters.encoding import Sample
-from fastood.converters.label_values import labelling, text_of
+from fastood.converters.labels import python_label_text
 from fastood.converters.writer import ImageSet
 from fastood.images.opening import ImageSource
 from fastood.system.errors import InputError, counted, first_line
@@ -18,19 +19,22 @@ PIECE_BYTES = 16 << 20
 CHANNELS = (1, 3, 4)
 
 
-def array_images(array: Any, labels: Any = None, hierarchy: Path | None = None) -> ImageSet:
-    """`array` is NumPy's, torch's, or any other with a shape and a type that can be sliced."""
-    _check_array("The array", array)
-    pieces = (array[start:stop] for start, stop in _spans(array))
-    return labelled_images("the array", _images_of(pieces, array.shape), len(array), labels, hierarchy)
+def array_images(source: Any, labels: Any, hierarchy: Path | None) -> ImageSet:
+    """`source` is a file's `Path`, or an array: NumPy's, torch's, or any other that can be sliced."""
+    is_file = isinstance(source, Path)
+    array = _mapped(source) if is_file else source
+    _check_array(str(source) if is_file else "The array", array)
 
+    def images() -> Iterator[ImageSource]:
+        length = max(1, PIECE_BYTES // int(np.prod(array.shape[1:])))
+        for start in range(0, len(array), length):
+            # Each piece has a map of its own, so that the pages that were read do not stay with the process.
+            pixels = as_numpy((_mapped(source) if is_file else array)[start : start + length])
+            if pixels.ndim == 4 and channel_axis(pixels.shape[1:], -1) == 0:
+                pixels = pixels.transpose(0, 2, 3, 1)
+            yield from map(as_source, np.ascontiguousarray(pixels))
 
-def npy_images(path: Path, labels: Any = None, hierarchy: Path | None = None) -> ImageSet:
-    array = _mapped(path)
-    _check_array(str(path), array)
-    # Each piece has a map of its own, so that the pages that were read do not stay with the process.
-    pieces = (_mapped(path)[start:stop] for start, stop in _spans(array))
-    return labelled_images(str(path), _images_of(pieces, array.shape), len(array), labels, hierarchy)
+    return labelled_images(str(source) if is_file else "the array", images(), len(array), labels, hierarchy)
 
 
 def labelled_images(
@@ -38,7 +42,7 @@ def labelled_images(
 ) -> ImageSet:
     """`labels` has a value for each image, or is the path of a `.npy` file that has, or is None."""
     texts = [""] * count if labels is None else _label_texts(where, labels, count)
-    paths, levels, numbers = labelling(where, texts, (), hierarchy)
+    paths, levels, numbers = labelling_by_number(where, texts, (), hierarchy)
     samples = (Sample(f"image {index}", image, numbers[index]) for index, image in enumerate(images))
     return ImageSet(samples, count, paths, levels)
 
@@ -64,19 +68,6 @@ def as_source(pixels: np.ndarray) -> ImageSource:
     return Image.fromarray(pixels) if pixels.shape[2:] == (4,) or pixels.dtype != np.uint8 else pixels
 
 
-def _images_of(pieces: Iterable[Any], shape: tuple[int, ...]) -> Iterator[ImageSource]:
-    for piece in pieces:
-        pixels = as_numpy(piece)
-        if len(shape) == 4 and channel_axis(shape[1:], -1) == 0:
-            pixels = pixels.transpose(0, 2, 3, 1)
-        yield from map(as_source, np.ascontiguousarray(pixels))
-
-
-def _spans(array: Any) -> Iterator[tuple[int, int]]:
-    length = max(1, PIECE_BYTES // int(np.prod(array.shape[1:])))
-    return ((start, start + length) for start in range(0, len(array), length))
-
-
 def _check_array(where: str, array: Any) -> None:
     shape = list(array.shape)
     has_greys = len(shape) == 3 and shape[2] not in CHANNELS  # Otherwise it is a single image.
@@ -94,7 +85,7 @@ def _label_texts(where: str, labels: Any, count: int) -> list[str]:
     values = values.tolist() if hasattr(values, "tolist") else values
     if not isinstance(values, Iterable) or isinstance(values, dict | set):
         raise InputError(f"The labels are {values!r:.40}. Give a list or an array, with one for each image.")
-    texts = [text_of(value, where, index) for index, value in enumerate(values)]
+    texts = [python_label_text(value, where, index) for index, value in enumerate(values)]
     if len(texts) != count:
         raise InputError(
             f"There are {counted(len(texts), 'label')}, but {where} has {counted(count, 'image')}. "

@@ -10,9 +10,9 @@ from PIL import Image
 from PIL.ImageFile import ImageFile
 
 from fastood.converters.arrays import as_numpy, as_source, channel_axis, labelled_images
-from fastood.converters.classes import distinct_names
+from fastood.converters.classes import distinct_names, labelling_by_number
 from fastood.converters.encoding import Sample
-from fastood.converters.label_values import labelling, text_of
+from fastood.converters.labels import python_label_text
 from fastood.converters.writer import ImageSet
 from fastood.images.opening import FORMATS, ImageSource
 from fastood.system.errors import InputError, listing
@@ -24,7 +24,7 @@ LABEL_KEYS = ("label", "labels", "class", "cls", "target")
 OVERSHOOT = 0.25
 
 
-def dataset_images(dataset: Any, labels: Any = None, hierarchy: Path | None = None) -> ImageSet:
+def dataset_images(dataset: Any, labels: Any, hierarchy: Path | None) -> ImageSet:
     """Each item is read once, in order, and by the caller's thread. `labels` replace the items' own."""
     items, count = _items(dataset)
     if labels is not None:
@@ -37,11 +37,11 @@ def dataset_images(dataset: Any, labels: Any = None, hierarchy: Path | None = No
             image, label = _parts(item, index)
             if isinstance(label, str) and label in names:  # A name that is all digits is not a position.
                 label = names.index(label)
-            texts.append(text_of(label, WHERE, index))
+            texts.append(python_label_text(label, WHERE, index))
             yield Sample(f"image {index}", _image(image, index), index)
 
     names = _class_names(dataset)
-    return ImageSet(samples(), count, labelling=lambda: labelling(WHERE, texts, names, hierarchy))
+    return ImageSet(samples(), count, labelling=lambda: labelling_by_number(WHERE, texts, names, hierarchy))
 
 
 def _items(dataset: Any) -> tuple[Iterator[Any], int]:

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from fastood.beton.catalog import UNLABELLED
-from fastood.converters.classes import check_spellings, class_tree, drawn, excluded
+from fastood.converters.classes import drawn, excluded, labelling
 from fastood.converters.encoding import Sample
 from fastood.converters.trees import check_folders_are_classes, check_no_masks
 from fastood.converters.writer import ImageSet
@@ -37,15 +36,12 @@ def folder_images(
         check_no_masks(source, [name for names in names_by_class.values() for name in names])
     if strict and not hierarchy:
         check_folders_are_classes(source, names_by_class)
-        check_spellings(source, classes)
-    levels, paths = class_tree(source, classes, hierarchy)
-
-    entries = [(name, UNLABELLED) for name in names_by_class.get("", [])]
-    entries += [(name, label) for label, group in enumerate(classes) for name in names_by_class[group]]
+    entries = [(name, folder) for folder in sorted(names_by_class) for name in names_by_class[folder]]
     entries = [entries[at] for at in drawn(source, len(entries), sample, seed)]
-    return ImageSet(
-        (Sample(name, source / name, label) for name, label in entries), len(entries), paths, levels
-    )
+    rows = [folder or None for _, folder in entries]
+    paths, levels, labels = labelling(source, rows, classes, hierarchy, trusted=not strict)
+    samples = (Sample(name, source / name, int(labels[at])) for at, (name, _) in enumerate(entries))
+    return ImageSet(samples, len(entries), paths, levels)
 
 
 def unlabelled_images(source: Path) -> ImageSet:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fastood.beton.catalog import ClassPath
-from fastood.converters.encoding import Sample
+from fastood.converters.classes import split_sets
 from fastood.converters.writer import ImageSet
 from fastood.images.finding import find_images
 from fastood.system.errors import InputError
@@ -26,25 +26,13 @@ def grocery_images(source: Path) -> dict[str, ImageSet]:
         if folder.is_dir()
     }
     divided = {path[:2] for paths in paths_by_split.values() for path in paths.values() if path[1] != path[2]}
-    by_class: dict[str, ClassPath] = {}
     for split, paths in paths_by_split.items():
         for name, path in paths.items():
             if path[1] == path[2] and path[:2] in divided:
                 raise InputError(
                     f"{folders[split] / name} lies beside the class folders of {path[1]}. Move it into one."
                 )
-            if (other := by_class.setdefault(path[-1], path)) != path:
-                raise InputError(
-                    f"{folders[split] / name} puts {path[-1]} under {'/'.join(path[:-1])}, but other images "
-                    f"of it are under {'/'.join(other[:-1])}. Keep one."
-                )
-    classes = [by_class[name] for name in sorted(by_class)]
-    labels = {path: label for label, path in enumerate(classes)}
-    sets = {}
-    for split, paths in paths_by_split.items():
-        samples = [Sample(name, folders[split] / name, labels[path]) for name, path in paths.items()]
-        sets[split] = ImageSet(samples, len(samples), classes, LEVELS)
-    return sets
+    return split_sets(folders, paths_by_split, LEVELS)
 
 
 def _class_path(folder: Path, name: str) -> ClassPath:

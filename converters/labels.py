@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from fastood.converters.csv_rows import as_it_reads
 from fastood.system.errors import InputError, listing
@@ -21,36 +22,53 @@ FRACTION = re.compile(r"-?[0-9]*[.,][0-9]+(e-?[0-9]+)?")
 TENSOR = re.compile(r"tensor\((.+?)(, \w+=.*)?\)")
 
 
-class BadLabel(ValueError):
-    """A value is not one class. The message says so, and the caller adds where the value is."""
-
-
-def label_text(value: object) -> str:
+def label_text(value: object, where: str) -> str:
     """Spell a label in one way: 1, 1.0, "1.0" and [1] all give "1", and a missing value gives ""."""
-    if isinstance(value, str):
-        return _parse(value)
-    if value is None or value != value:
-        return ""
-    if isinstance(value, int):
-        return str(value)
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, list) and len(value) <= 1:
-        return label_text(value[0]) if value else ""
-    raise BadLabel(
-        f"the label {value!r:.40} is not one class. Name another column with --label, or pass --unlabelled."
-    )
+    text = _spelling(value)
+    if text is None:
+        raise InputError(
+            f"{where}: the label {value!r:.40} is not one class. "
+            "Name another column with --label, or pass --unlabelled."
+        )
+    return text
 
 
-def class_name(label: str, names: Sequence[str] = ()) -> str | None:
-    """Give the class of a label's text, or None if it has none. A number picks one of `names`, if any."""
-    if label in ("", NO_CLASS):
-        return None
-    if not names or not WHOLE_NUMBER.fullmatch(label):
-        return label
-    if not 0 <= int(label) < len(names):
-        raise BadLabel(f"the label {label} has no name, as there are only {len(names):,}. Correct the names.")
-    return names[int(label)]
+def python_label_text(value: Any, where: str, index: int) -> str:
+    """As `label_text`, for a label from a program. It may be an array or a tensor that holds one value."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple) and len(value) == 1:
+        return python_label_text(value[0], where, index)
+    if isinstance(value, int | float) and value < int(NO_CLASS):
+        raise InputError(
+            f"In {where}, image {index} has the label {value}. Count from 0, and write -1 for no class."
+        )
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    text = _spelling(int(value) if isinstance(value, bool) else value)
+    if text is None:
+        raise InputError(
+            f"In {where}, image {index} has the label {value!r:.40}, which is not one class. "
+            "Give a whole number or a name for each image."
+        )
+    return text
+
+
+def class_names(where: object, labels: Sequence[str], names: Sequence[str] = ()) -> list[str | None]:
+    """Give the class of each label's text, or None if it has none. A number picks one of `names`, if any."""
+    classes: dict[str, str | None] = {}
+    for label in dict.fromkeys(labels):
+        if label in ("", NO_CLASS):
+            classes[label] = None
+        elif not names or not WHOLE_NUMBER.fullmatch(label):
+            classes[label] = label
+        elif 0 <= int(label) < len(names):
+            classes[label] = names[int(label)]
+        else:
+            raise InputError(
+                f"In {where}, the label {label} has no name, as there are only {len(names):,}. "
+                "Correct the names."
+            )
+    return [classes[label] for label in labels]
 
 
 def check_labels(where: object, labels: Sequence[str]) -> None:
@@ -90,8 +108,23 @@ def group_name(value: object) -> str:
     return without_decimals(text)
 
 
+def _spelling(value: object) -> str | None:
+    """None stands for a value that is not one class."""
+    if isinstance(value, str):
+        return _parse(value)
+    if value is None or value != value:
+        return ""
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, list) and len(value) <= 1:
+        return _spelling(value[0]) if value else ""
+    return None
+
+
 @lru_cache(maxsize=1 << 16)
-def _parse(text: str) -> str:
+def _parse(text: str) -> str | None:
     text = text.strip()
     if text == "\N{MINUS SIGN}1":
         return NO_CLASS
@@ -106,4 +139,4 @@ def _parse(text: str) -> str:
     except (ValueError, SyntaxError, TypeError):
         return text
     # Label Studio writes {"choices": [...]} where a task may have several.
-    return label_text(value.get("choices", value) if isinstance(value, dict) else value)
+    return _spelling(value.get("choices", value) if isinstance(value, dict) else value)

@@ -47,15 +47,12 @@ class Locator:
 
     def _matches(self, parts: Parts) -> list[str]:
         """Find the files that share the longest ending with a cell."""
-        for start in range(len(parts)):
-            matches = self._by_ending.get(parts[start:], [])
-            if start == 0 and parts in self._by_whole_path:
-                matches = self._by_whole_path[parts]
-            if start > 0:
-                depth = len(parts) - start
-                matches = [
-                    each for each in matches if not self._lies_elsewhere(each, parts[start - 1], depth)
-                ]
+        if matches := self._by_ending.get(parts):
+            whole_paths = [name for name in matches if len(self._files[name]) == len(parts)]
+            return whole_paths if whole_paths and len(parts) > 1 else matches
+        for depth in range(len(parts) - 1, 0, -1):
+            matches = self._by_ending.get(parts[-depth:], [])
+            matches = [name for name in matches if not self._lies_elsewhere(name, parts[-depth - 1], depth)]
             if matches:
                 return matches
         return []
@@ -83,19 +80,11 @@ class Locator:
     def _by_ending(self) -> dict[Parts, list[str]]:
         endings = defaultdict(list)
         for name, parts in self._files.items():
-            for spelling in (parts, _without_suffix(parts)):
+            without_suffix = (*parts[:-1], parts[-1].rpartition(".")[0])
+            for spelling in (parts, without_suffix):
                 for start in range(len(spelling)):
                     endings[spelling[start:]].append(name)
         return endings
-
-    @cached_property
-    def _by_whole_path(self) -> dict[Parts, list[str]]:
-        paths = defaultdict(list)
-        for name, parts in self._files.items():
-            if len(parts) > 1:
-                paths[parts].append(name)
-                paths[_without_suffix(parts)].append(name)
-        return paths
 
     @cached_property
     def _own_folders(self) -> set[tuple[int, str]]:
@@ -127,10 +116,6 @@ def _spellings(cell: str) -> Iterable[str]:
 
 def _parts(path: str) -> Parts:
     return tuple(os.path.normpath(as_it_reads(path).casefold().replace("\\", "/")).split("/"))
-
-
-def _without_suffix(parts: Parts) -> Parts:
-    return (*parts[:-1], parts[-1].rpartition(".")[0])
 
 
 def _folders(paths: Iterable[Parts]) -> set[tuple[int, str]]:

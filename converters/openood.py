@@ -29,7 +29,7 @@ class Job:
     entries: list[tuple[str, int]]
     root: Path
     beton: Path
-    stamp: dict[str, str]  # What the beton is made from.
+    stamp: dict[str, str]  # What the beton is made from. It is kept in a JSON file beside it.
     size: int  # About, in bytes.
     is_done: bool = False
 
@@ -38,13 +38,10 @@ class MissingSet(Exception):
     """The message says what is missing."""
 
 
-def lists_folder(data: Path, benchmark: Benchmark) -> Path:
+def _lists_folder(data: Path, benchmark: Benchmark) -> Path:
     if not (data / LISTS).is_dir():
-        hint = (
-            f"Did you mean {data / 'data'}?"
-            if (data / "data" / LISTS).is_dir()
-            else "Name OpenOOD's data folder."
-        )
+        is_inside = (data / "data" / LISTS).is_dir()
+        hint = f"Did you mean {data / 'data'}?" if is_inside else "Name OpenOOD's data folder."
         raise InputError(f"{data} has no folder {LISTS}. {hint}")
     if not (folder := data / LISTS / benchmark.name).is_dir():
         raise InputError(
@@ -121,11 +118,11 @@ def convert(jobs: Sequence[Job]) -> None:
             images = listed_images(job.entries, job.root)
             remedy = "Download it again, or take it off its list."
             write_beton(images, job.beton, job.image_list.preparation, workers=workers, remedy=remedy)
-            write_json(_stamp_file(job.beton), job.stamp | {"beton": Beton(job.beton).fingerprint})
+            write_json(job.beton.with_suffix(".json"), job.stamp | {"beton": Beton(job.beton).fingerprint})
 
 
 def _job(data: Path, benchmark: Benchmark, image_list: ImageList, beton: Path) -> Job:
-    path, root = lists_folder(data, benchmark) / f"{image_list.name}.txt", data / image_list.root
+    path, root = _lists_folder(data, benchmark) / f"{image_list.name}.txt", data / image_list.root
     if not path.is_file():
         raise MissingSet(f"there is no {path}")
     entries = list_entries(path, root)
@@ -148,14 +145,8 @@ def _job(data: Path, benchmark: Benchmark, image_list: ImageList, beton: Path) -
         raise MissingSet(
             f"{len(absent):,} of its {len(entries):,} images are not there, such as {root / absent[0]}"
         )
-    return Job(
-        image_list,
-        entries,
-        root,
-        beton,
-        stamp,
-        stored_bytes(len(entries), size // len(entries) if image_list.whole else 3 * benchmark.crop**2),
-    )
+    image_bytes = size // len(entries) if image_list.whole else 3 * benchmark.crop**2
+    return Job(image_list, entries, root, beton, stamp, stored_bytes(len(entries), image_bytes))
 
 
 def _survey(entries: list[tuple[str, int]], root: Path) -> tuple[str, int, list[str]]:
@@ -172,13 +163,9 @@ def _survey(entries: list[tuple[str, int]], root: Path) -> tuple[str, int, list[
     return digest.hexdigest(), size, absent
 
 
-def _stamp_file(beton: Path) -> Path:
-    return beton.with_suffix(".json")
-
-
 def _stamp_of(beton: Path) -> dict[str, str]:
     with suppress(OSError, ValueError, KeyError, TypeError):  # A missing or damaged file is made again.
-        stamp = json.loads(_stamp_file(beton).read_bytes())
+        stamp = json.loads(beton.with_suffix(".json").read_bytes())
         if stamp["beton"] == Beton(beton).fingerprint:
             return stamp
     return {}

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
+from fastood.converters.classes import distinct_names
 from fastood.converters.columns import (
     Columns,
     check_no_labels,
@@ -19,16 +19,9 @@ from fastood.converters.columns import (
     named_column,
     object_column,
 )
-from fastood.converters.labels import BadLabel, class_name, group_name, label_text
+from fastood.converters.labels import class_names, group_name, label_text
 from fastood.converters.shard_files import find_shards, partition_values
-from fastood.converters.shards import (
-    NAMES_FILE,
-    Choice,
-    Shard,
-    distinct_names,
-    listed_class_names,
-    sharded_images,
-)
+from fastood.converters.shards import NAMES_FILE, Choice, Shard, listed_class_names, sharded_images
 from fastood.converters.writer import ImageSet
 from fastood.images.opening import ImageSource
 from fastood.system.errors import InputError, first_line, listing, suggestion
@@ -47,7 +40,7 @@ def parquet_images(source: Path, columns: Columns, choice: Choice) -> ImageSet:
     damaged = []
     for name, path in files.paths.items():
         with _opened(path) as file:
-            names = _class_names(file.schema_arrow)
+            names = _marked_names(file.schema_arrow)
             shards.append(_shard(name, path, file, columns, names or {}))
         if names is None and any(label.isdecimal() for label in shards[-1].labels):
             damaged.append(path)
@@ -58,8 +51,7 @@ def parquet_images(source: Path, columns: Columns, choice: Choice) -> ImageSet:
             f"{damaged[0]}: its 'huggingface' metadata, which names the classes, cannot be read. "
             f"Download it again, or put the names in a {NAMES_FILE} beside it."
         )
-    shards = [replace(shard, names=shard.names or known) for shard in shards]
-    return sharded_images(source, files, shards, choice)
+    return sharded_images(source, files, shards, known, choice)
 
 
 @contextmanager
@@ -106,20 +98,17 @@ def _shard(name: str, path: Path, file: ParquetFile, columns: Columns, names: di
             f"{path}: column {label!r} holds {schema.field(label).type}, not one class a row. "
             "Name another with --label, or pass --unlabelled."
         )
-    try:
-        labels = list(map(label_text, values(label)))
-    except BadLabel as fault:
-        raise InputError(f"{path}, column {label!r}: {fault}") from None
+    where = f"{path}, column {label!r}"
+    labels = [label_text(value, where) for value in values(label)]
     groups = list(map(group_name, values(group)))
     splits = ["" if value is None else str(value) for value in values(split)]
     if split in names:
-        splits = [class_name(each, names[split]) or "" for each in splits]
-    return Shard(
-        path, labels, groups, splits, names.get(label or "", []), partial(_images, name, path, image)
-    )
+        splits = [each or "" for each in class_names(path, splits, names[split])]
+    read = partial(_images, name, path, image)
+    return Shard(path, labels, groups, splits, read, names.get(label or "", []))
 
 
-def _class_names(schema: pa.Schema) -> dict[str, list[str]] | None:
+def _marked_names(schema: pa.Schema) -> dict[str, list[str]] | None:
     """Give the names of each column that `datasets` has marked as a ClassLabel. None stands for damage."""
     names = {}
     try:

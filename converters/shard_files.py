@@ -13,7 +13,7 @@ from fastood.images.finding import is_passed_over
 from fastood.system.errors import InputError, listing
 from fastood.system.files import read_text
 
-HUB_SHARD = re.compile(r"(?P<series>.+?)[-_.](?P<number>\d+)-of-(?P<count>\d+).*")
+HUB_SHARD = re.compile(r"(?P<series>.+?)[-_.](?P<number>\d+)-of-(?P<total>\d+).*")
 NUMBERED_SHARD = re.compile(r"(?P<series>.*?)[-_. ]?(?P<number>\d+)")
 MOST_DIGITS = 7  # A longer number is a date or an id, as in ImageNet's n01440764.tar.
 FURTHER_NUMBERS = re.compile(r"[-_.]\d+([-_.].*)?$")  # Each of several writers may add its own.
@@ -31,7 +31,11 @@ class ShardFiles(NamedTuple):
     split: str | None
 
 
-class _Name(NamedTuple):
+class _File(NamedTuple):
+    """A shard's path below the source, and the parts of a name such as train-00001-of-00004."""
+
+    path: Path
+    folder: str  # Without the parts that hold a column's value.
     series: str
     number: str = ""
     total: str = ""
@@ -40,20 +44,21 @@ class _Name(NamedTuple):
 def find_shards(source: Path, suffixes: tuple[str, ...], split: str | None) -> ShardFiles:
     """Where the names show only one split, it is left to the caller to apply `split` to the rows."""
     if source.is_file():
-        own = _split_name(Path(source.name), suffixes) or _split_of_folder(source.absolute().parent, split)
+        own = _split_name(_parsed(Path(source.name), suffixes))
+        own = own or _split_of_folder(source.absolute().parent, split)
         return ShardFiles({source.name: source}, _shortened([own], split)[own])
     if not source.is_dir():
         raise InputError(f"{source} is no file or folder. Check the path.")
     paths = sorted((path for path in _files(source) if path.name.lower().endswith(suffixes)), key=_natural)
     if not paths:
         raise InputError(f"{source} holds no {suffixes[0]} file. Check the path.")
-    by_split = _by_split(source, paths, suffixes, split)
+    by_split = _by_split(source, [_parsed(path, suffixes) for path in paths], split)
     chosen = chosen_splits(source, by_split, split) if len(by_split) > 1 else set(by_split)
     for name in sorted(chosen):
         if split != ALL:
-            _check_one_set(source, by_split[name], suffixes)
-        _check_complete(source, by_split[name], suffixes)
-    taken = {path for name in chosen for path in by_split[name]}
+            _check_one_set(source, by_split[name])
+        _check_complete(source, by_split[name])
+    taken = {file.path for name in chosen for file in by_split[name]}
     found = {path.as_posix(): source / path for path in paths if path in taken}
     return ShardFiles(found, None if len(by_split) > 1 else chosen.pop())
 
@@ -74,32 +79,27 @@ def _files(source: Path) -> Iterator[Path]:
         yield from (below / name for name in files if not is_passed_over(name))
 
 
-def _by_split(
-    source: Path, paths: list[Path], suffixes: tuple[str, ...], wanted: str | None
-) -> dict[str, list[Path]]:
-    names = {path: _split_name(path, suffixes) for path in paths}
-    if not any(names.values()):
-        names = dict.fromkeys(paths, _split_of_folder(source.resolve(), wanted))
-        others = {path: _other_name(path, suffixes) for path in paths}
-        if len(set(others.values())) > 1 and not _are_numbered_through(paths, suffixes):
-            names = others
+def _by_split(source: Path, files: list[_File], wanted: str | None) -> dict[str, list[_File]]:
+    if any(map(_split_name, files)):
+        names = [_split_name(file) or file.folder or file.series or "other" for file in files]
     else:
-        names = {path: names[path] or _other_name(path, suffixes, is_beside_splits=True) for path in paths}
-    short = _shortened(set(names.values()), wanted)
+        names = list(map(_other_name, files))
+        if len(set(names)) == 1 or _are_numbered_through(files):
+            names = [_split_of_folder(source.resolve(), wanted)] * len(files)
+    short = _shortened(set(names), wanted)
     by_split = defaultdict(list)
-    for path, name in names.items():
-        by_split[short[name]].append(path)
+    for file, name in zip(files, names, strict=True):
+        by_split[short[name]].append(file)
     return by_split
 
 
-def _split_name(path: Path, suffixes: tuple[str, ...]) -> str:
+def _split_name(file: _File) -> str:
     """Give the last part of the path that names a split, such as ood_test, or "" if none does."""
-    name = _parsed(path, suffixes)
-    if name.total and name.series not in GENERIC_SERIES:
-        return name.series
-    if word := SPLIT_WORD.search(name.series):
-        return name.series[: word.end()] + FURTHER_NUMBERS.sub("", name.series[word.end() :])
-    return next((part for part in reversed(_folder(path).split("/")) if SPLIT_WORD.search(part)), "")
+    if file.total and file.series not in GENERIC_SERIES:
+        return file.series
+    if word := SPLIT_WORD.search(file.series):
+        return file.series[: word.end()] + FURTHER_NUMBERS.sub("", file.series[word.end() :])
+    return next((part for part in reversed(file.folder.split("/")) if SPLIT_WORD.search(part)), "")
 
 
 def _split_of_folder(folder: Path, wanted: str | None) -> str:
@@ -107,14 +107,10 @@ def _split_of_folder(folder: Path, wanted: str | None) -> str:
     return folder.name if folder.name == wanted or folder.name.casefold() in SPLITS else ""
 
 
-def _other_name(path: Path, suffixes: tuple[str, ...], is_beside_splits: bool = False) -> str:
+def _other_name(file: _File) -> str:
     """Name a set without a usual split's name by its folder, or by a series such as extra-0000.tar."""
-    if folder := _folder(path):
-        return folder
-    name = _parsed(path, suffixes)
-    if is_beside_splits or (len(name.number) > 2 and PLAIN_NAME.fullmatch(name.series)):
-        return name.series or "other"
-    return "other"
+    is_named_series = len(file.number) > 2 and PLAIN_NAME.fullmatch(file.series)
+    return file.folder or (file.series if is_named_series else "other")
 
 
 def _shortened(names: Collection[str], wanted: str | None) -> dict[str, str]:
@@ -127,35 +123,32 @@ def _shortened(names: Collection[str], wanted: str | None) -> dict[str, str]:
     return {name: words.get(name, name) for name in names}
 
 
-def _check_one_set(source: Path, paths: list[Path], suffixes: tuple[str, ...]) -> None:
-    folders = sorted({_folder(path) or "." for path in paths})
-    if len(folders) > 1 and not _are_numbered_through(paths, suffixes):
+def _check_one_set(source: Path, files: list[_File]) -> None:
+    folders = sorted({file.folder or "." for file in files})
+    if len(folders) > 1 and not _are_numbered_through(files):
         raise InputError(
             f"{source} holds several data sets or configurations: {listing(folders)}. "
             f"Name one of those folders, or join all the shards with --split {ALL}."
         )
 
 
-def _are_numbered_through(paths: list[Path], suffixes: tuple[str, ...]) -> bool:
+def _are_numbered_through(files: list[_File]) -> bool:
     """A large set may spread one series of shards over several folders."""
-    names = [_parsed(path, suffixes) for path in paths]
-    is_one_series = len({(name.series, name.total) for name in names}) == 1
-    return is_one_series and len({name.number for name in names}) == len(names)
+    is_one_series = len({(file.series, file.total) for file in files}) == 1
+    return is_one_series and len({file.number for file in files}) == len(files)
 
 
-def _check_complete(source: Path, paths: list[Path], suffixes: tuple[str, ...]) -> None:
-    is_one_series = _are_numbered_through(paths, suffixes)
+def _check_complete(source: Path, files: list[_File]) -> None:
+    is_one_series = _are_numbered_through(files)
     by_series = defaultdict(list)
-    for path in paths:
-        name = _parsed(path, suffixes)
-        if name.number:
-            by_series[Path() if is_one_series else path.parent, name.series].append((path, name))
+    for file in files:
+        if file.number:
+            by_series[Path() if is_one_series else file.path.parent, file.series].append(file)
     for (_, series), shards in by_series.items():
-        first = shards[0][0]
+        first = shards[0].path
         folder = source / first.parent
-        names = [name for _, name in shards]
-        numbers = {int(name.number) for name in names}
-        totals = {name.total for name in names}
+        numbers = {int(shard.number) for shard in shards}
+        totals = {shard.total for shard in shards}
         if len(totals) > 1:
             raise InputError(f"{folder} mixes the shards of two versions of {series!r}. Remove the older.")
         total = totals.pop()
@@ -167,25 +160,19 @@ def _check_complete(source: Path, paths: list[Path], suffixes: tuple[str, ...]) 
                 f"Download the others. {ONLY_THESE}"
             )
         # Numbers that are not padded may be years or sizes.
-        is_padded = any(1 < len(name.number) <= MOST_DIGITS and name.number[0] == "0" for name in names)
+        is_padded = any(1 < len(shard.number) <= MOST_DIGITS and shard.number[0] == "0" for shard in shards)
         missing = next((number + 1 for number in sorted(numbers)[:-1] if number + 1 not in numbers), None)
         if is_padded and missing:
             raise InputError(f"{folder} lacks shard {missing} after {first.name}. Download it. {ONLY_THESE}")
 
 
-def _parsed(path: Path, suffixes: tuple[str, ...]) -> _Name:
+def _parsed(path: Path, suffixes: tuple[str, ...]) -> _File:
+    folder = "/".join(part for part in path.parent.parts if "=" not in part)
     suffix = next((each for each in suffixes if path.name.lower().endswith(each)), "")
     stem = path.name[: len(path.name) - len(suffix)]
-    if match := HUB_SHARD.fullmatch(stem):
-        return _Name(match["series"], match["number"], match["count"])
-    if match := NUMBERED_SHARD.fullmatch(stem):
-        return _Name(match["series"], match["number"])
-    return _Name(stem)
-
-
-def _folder(path: Path) -> str:
-    """Give a shard's folder, without the parts that hold a column's value."""
-    return "/".join(part for part in path.parent.parts if "=" not in part)
+    if match := HUB_SHARD.fullmatch(stem) or NUMBERED_SHARD.fullmatch(stem):
+        return _File(path, folder, **match.groupdict())
+    return _File(path, folder, stem)
 
 
 def _natural(path: Path) -> list[str | int]:

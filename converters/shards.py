@@ -1,29 +1,19 @@
 """What the converters of sharded data share: naming the classes, and choosing among the rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
 
-from fastood.beton.catalog import UNLABELLED
-from fastood.converters.classes import (
-    check_spellings,
-    class_tree,
-    distinct_names,
-    drawn,
-    excluded,
-    note_classless,
-    ordered_classes,
-)
+from fastood.converters.classes import distinct_names, drawn, excluded, labelling, ordered_classes
 from fastood.converters.encoding import Sample
-from fastood.converters.labels import BadLabel, check_labels, class_name
+from fastood.converters.labels import check_labels, class_names
 from fastood.converters.shard_files import ShardFiles
 from fastood.converters.split_names import ALL, check_groups_apart, chosen_splits
 from fastood.converters.writer import ImageSet
 from fastood.images.opening import ImageSource
-from fastood.system.errors import InputError
 from fastood.system.files import read_text
 from fastood.system.names import canonical
 from fastood.system.terminal import note
@@ -39,8 +29,8 @@ class Shard:
     labels: list[str]
     groups: list[str]
     splits: list[str]
-    names: Sequence[str]  # The classes that the labels' numbers stand for, if the source names them.
     read: Callable[[np.ndarray], Iterable[tuple[str, ImageSource]]]  # The rows that a mask keeps, by name.
+    names: Sequence[str] = ()  # The classes that the labels' numbers stand for, if the shard names them.
 
 
 @dataclass(frozen=True)
@@ -54,11 +44,14 @@ class Choice:
     seed: int = 0
 
 
-def sharded_images(source: Path, files: ShardFiles, shards: Sequence[Shard], choice: Choice) -> ImageSet:
-    rows = [name for shard in shards for name in _classes_of_rows(shard)]
+def sharded_images(
+    source: Path, files: ShardFiles, shards: Sequence[Shard], names: Sequence[str], choice: Choice
+) -> ImageSet:
+    """`names` are the classes of the shards that name none of their own."""
+    rows = [name for shard in shards for name in class_names(shard.path, shard.labels, shard.names or names)]
     groups = [group for shard in shards for group in shard.groups]
     in_split = _in_split(source, files, shards, groups, choice.split)
-    declared = list(dict.fromkeys(name for shard in shards for name in shard.names))
+    declared = list(dict.fromkeys(name for shard in shards for name in shard.names or names))
     if not declared:
         check_labels(source, [label for shard in shards for label in shard.labels])
 
@@ -66,30 +59,23 @@ def sharded_images(source: Path, files: ShardFiles, shards: Sequence[Shard], cho
     classes = ordered_classes(present, declared)
     left_out = excluded(source, choice.exclude, classes)
     classes = [name for name in classes if name not in left_out]
-    if not choice.hierarchy and not present <= set(declared):  # ImageNet declares Cardigan and cardigan.
-        check_spellings(source, classes)
-    levels, paths = class_tree(source, classes, choice.hierarchy)
+    dropped = {name for name in present if canonical(name) in left_out}
+    allowed = np.flatnonzero(in_split & np.array([name not in dropped for name in rows], bool))
+    kept = allowed[drawn(source, len(allowed), choice.sample, choice.seed)]
+    trusted = present <= set(declared)  # ImageNet declares Cardigan and cardigan.
+    paths, levels, labels = labelling(source, [rows[row] for row in kept], classes, choice.hierarchy, trusted)
 
-    numbers = {name: label for label, name in enumerate(classes)}
-    labels: dict[str | None, int] = {None: UNLABELLED}
-    labels.update({name: numbers[canonical(name)] for name in present if canonical(name) in numbers})
-    allowed = np.flatnonzero(in_split & np.array([name in labels for name in rows], bool))
     is_kept = np.zeros(len(rows), bool)
-    is_kept[allowed[drawn(source, len(allowed), choice.sample, choice.seed)]] = True
-
-    note_classless(list(compress(rows, is_kept)))
-
-    def samples() -> Iterator[Sample]:
-        start = 0
-        for shard in shards:
-            mask = is_kept[start : start + len(shard.labels)]
-            if mask.any():
-                kept = (start + np.flatnonzero(mask)).tolist()
-                for row, (name, image) in zip(kept, shard.read(mask), strict=True):
-                    yield Sample(name, image, labels[rows[row]], group=groups[row])
-            start += len(mask)
-
-    return ImageSet(samples(), int(is_kept.sum()), paths, levels)
+    is_kept[kept] = True
+    masks = np.split(is_kept, np.cumsum([len(shard.labels) for shard in shards[:-1]], dtype=int))
+    images = chain.from_iterable(
+        shard.read(mask) for shard, mask in zip(shards, masks, strict=True) if mask.any()
+    )
+    samples = (
+        Sample(name, image, int(label), group=groups[row])
+        for row, label, (name, image) in zip(kept, labels, images, strict=True)
+    )
+    return ImageSet(samples, len(kept), paths, levels)
 
 
 def listed_class_names(files: ShardFiles) -> list[str]:
@@ -100,14 +86,6 @@ def listed_class_names(files: ShardFiles) -> list[str]:
             note(f"The classes are named by {file}.")
             return distinct_names([line.strip() for line in read_text(file).rstrip().splitlines()])
     return []
-
-
-def _classes_of_rows(shard: Shard) -> list[str | None]:
-    try:
-        classes = {label: class_name(label, shard.names) for label in dict.fromkeys(shard.labels)}
-    except BadLabel as fault:
-        raise InputError(f"{shard.path}: {fault}") from None
-    return [classes[label] for label in shard.labels]
 
 
 def _in_split(

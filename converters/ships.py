@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -34,7 +35,7 @@ class _BadAnnotation(Exception):
     """The message says why."""
 
 
-def ship_images(source: Path, margin: int, skip_bad: bool = False) -> dict[str, ImageSet]:
+def ship_images(source: Path, margin: int, skip_bad: bool) -> dict[str, ImageSet]:
     """By split. `margin` is how many pixels to keep on each side of a box, where the image has them."""
     voc = _subfolder(source, "VOC_Format")
     annotations, lists, images = (
@@ -61,22 +62,24 @@ def _subfolder(parent: Path, name: str) -> Path:
 
 
 def _crops(annotation: Path, image: Path, margin: int, skip_bad: bool) -> Iterator[Sample]:
-    def report(origin: str, fault: _BadAnnotation) -> None:
+    with _reporting(str(annotation), skip_bad):
+        for number, element in enumerate(_objects(annotation), 1):
+            with _reporting(f"object {number} of {annotation}", skip_bad):
+                level_2 = _number(element, "level_2")
+                if level_2 not in range(1, DOCK + 1):
+                    raise _BadAnnotation(f"its level_2 is {level_2:g}, not one of 1 to {DOCK}")
+                if level_2 != DOCK:
+                    yield Sample(f"{image.name}#{number}", image, int(level_2) - 1, _box(element, margin))
+
+
+@contextmanager
+def _reporting(origin: str, skip_bad: bool) -> Iterator[None]:
+    try:
+        yield
+    except _BadAnnotation as fault:
         if not skip_bad:
             raise InputError(f"Cannot use {origin}: {fault}. Repair it, or pass --skip-bad.") from None
         note(f"Left out {origin}: {fault}.")
-
-    try:
-        objects = _objects(annotation)
-    except _BadAnnotation as fault:
-        report(str(annotation), fault)
-        return
-    for number, element in enumerate(objects, 1):
-        try:
-            if (level_2 := _level_2(element)) != DOCK:
-                yield Sample(f"{image.name}#{number}", image, level_2 - 1, _box(element, margin))
-        except _BadAnnotation as fault:
-            report(f"object {number} of {annotation}", fault)
 
 
 def _objects(annotation: Path) -> list[ElementTree.Element]:
@@ -91,13 +94,6 @@ def _objects(annotation: Path) -> list[ElementTree.Element]:
         raise _BadAnnotation("it cannot be read as UTF-8 text") from None
     except ElementTree.ParseError as error:
         raise _BadAnnotation(f"it is not valid XML ({error})") from None
-
-
-def _level_2(element: ElementTree.Element) -> int:
-    number = _number(element, "level_2")
-    if number not in range(1, DOCK + 1):
-        raise _BadAnnotation(f"its level_2 is {number:g}, not one of 1 to {DOCK}")
-    return int(number)
 
 
 def _box(element: ElementTree.Element, margin: int) -> tuple[int, int, int, int]:

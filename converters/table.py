@@ -6,12 +6,11 @@ from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
-from fastood.beton.catalog import UNLABELLED
-from fastood.converters.classes import check_spellings, class_tree, note_classless
+from fastood.converters.classes import labelling
 from fastood.converters.columns import Columns
 from fastood.converters.csv_rows import Rows, as_it_reads
 from fastood.converters.encoding import Sample
-from fastood.converters.labels import BadLabel, check_labels, class_name, group_name, label_text
+from fastood.converters.labels import check_labels, class_names, group_name, label_text
 from fastood.converters.locating import Locator, is_one_path
 from fastood.converters.one_hot import one_hot_labels
 from fastood.converters.split_names import SPLITS, check_groups_apart, chosen_splits, usual_split
@@ -48,7 +47,7 @@ def table_images(
 
 
 def table_split(
-    table: Path, root: Path, columns: Columns, split: str | None, hierarchy: Path | None = None
+    table: Path, root: Path, columns: Columns, split: str | None, hierarchy: Path | None
 ) -> ImageSet:
     """Give the images that `--split` takes. They are numbered by the classes of the whole table."""
     entries = _entries(table, root, columns)
@@ -57,13 +56,12 @@ def table_split(
 
 
 def _image_set(table: Path, root: Path, entries: list[Entry], hierarchy: Path | None) -> ImageSet:
-    classes = sorted({entry.label for entry in entries if entry.label is not None})
-    if not hierarchy:
-        check_spellings(table, classes)
-    note_classless([entry.label for entry in entries])
-    levels, paths = class_tree(table, classes, hierarchy)
-    numbers = {name: at for at, name in enumerate(classes)} | {None: UNLABELLED}
-    samples = [Sample(each.name, root / each.name, numbers[each.label], group=each.group) for each in entries]
+    rows = [entry.label for entry in entries]
+    classes = sorted({name for name in rows if name is not None})
+    paths, levels, labels = labelling(table, rows, classes, hierarchy, trusted=False)
+    samples = []
+    for entry, label in zip(entries, labels.tolist(), strict=True):
+        samples.append(Sample(entry.name, root / entry.name, label, group=entry.group))
     return ImageSet(samples, len(samples), paths, levels)
 
 
@@ -110,16 +108,12 @@ def _labels(table: Path, header: Sequence[str], rows: Rows, layout: Layout) -> S
         return [None] * len(rows)
     if len(layout.labels) > 1:
         return [name or None for name in one_hot_labels(table, header, rows, layout.labels)]
-    texts = []
-    for line, cells in rows:
-        try:
-            texts.append(label_text(as_it_reads(cells[layout.labels[0]])))
-        except BadLabel as fault:
-            raise InputError(f"{table}, line {line}: {fault}") from None
+    column = layout.labels[0]
+    texts = [label_text(as_it_reads(cells[column]), f"{table}, line {line}") for line, cells in rows]
     if not any(texts):
         raise InputError(
             f"{table}, line {rows[0][0]} lacks its file or its class, and no row has a class. "
             "Name the column of classes with --label, or pass --unlabelled."
         )
     check_labels(table, texts)
-    return list(map(class_name, texts))
+    return class_names(table, texts)

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from fastood.converters.encoding import Sample
+from fastood.beton.catalog import ClassPath
+from fastood.converters.classes import split_sets
 from fastood.converters.imglist import list_lines
 from fastood.converters.writer import ImageSet
 from fastood.images.finding import find_images
@@ -19,27 +20,22 @@ def tinyimagenet_images(source: Path) -> dict[str, ImageSet]:
             "into class folders, use `fastood convert folder`."
         )
     classes = sorted({line for _, line in list_lines(source / "wnids.txt")})
-    labels = {name: label for label, name in enumerate(classes)}
-    train = {
-        f"train/{name}/images/{image}": label
-        for name, label in labels.items()
-        for image in find_images(source / "train" / name / "images")
-    }
-    sets = {}
-    for split, entries in (("train", train), ("test", _validation_labels(source, labels))):
-        samples = [Sample(name, source / name, label) for name, label in entries.items()]
-        sets[split] = ImageSet(samples, len(samples), [(name,) for name in classes])
-    return sets
+    train: dict[str, ClassPath] = {}
+    for name in classes:
+        for image in find_images(source / "train" / name / "images"):
+            train[f"train/{name}/images/{image}"] = (name,)
+    paths_by_split = {"train": train, "test": _validation_classes(source, set(classes))}
+    return split_sets(dict.fromkeys(paths_by_split, source), paths_by_split, ("class",))
 
 
-def _validation_labels(source: Path, labels: dict[str, int]) -> dict[str, int]:
-    entries: dict[str, int] = {}
+def _validation_classes(source: Path, classes: set[str]) -> dict[str, ClassPath]:
+    entries: dict[str, ClassPath] = {}
     for origin, line in list_lines(source / "val" / "val_annotations.txt"):
         image, *rest = line.split()  # A box follows the class; classification does not use it.
-        if not rest or rest[0] not in labels:
+        if not rest or rest[0] not in classes:
             raise InputError(
                 f"{origin}: expected an image's name, a tab and a class from wnids.txt, found {line[:80]!r}."
             )
-        if entries.setdefault(f"val/images/{image}", labels[rest[0]]) != labels[rest[0]]:
+        if entries.setdefault(f"val/images/{image}", (rest[0],)) != (rest[0],):
             raise InputError(f"{origin}: {image} is already listed with another class. Keep one.")
     return entries

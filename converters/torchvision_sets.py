@@ -53,9 +53,7 @@ class TorchvisionSet:
     package: str | None = None  # One that torchvision needs for this set and does not install.
 
 
-def torchvision_images(
-    name: str, source: Path, splits: Sequence[str] = (), download: bool = False
-) -> dict[str, ImageSet]:
+def torchvision_images(name: str, source: Path, splits: Sequence[str], download: bool) -> dict[str, ImageSet]:
     """By split; without `splits`, those that the benchmarks use. `source` is torchvision's `root`."""
     if name not in SETS:
         raise InputError(f"There is no converter for {name!r}. {suggestion(name, SETS)}")

@@ -5,9 +5,8 @@ import json
 import multiprocessing
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import compress
 from pathlib import Path
@@ -24,7 +23,7 @@ from fastood.converters.columns import (
     named_column,
     object_column,
 )
-from fastood.converters.labels import BadLabel, group_name, label_text
+from fastood.converters.labels import group_name, label_text
 from fastood.converters.shard_files import find_shards
 from fastood.converters.shards import Choice, Shard, listed_class_names, sharded_images
 from fastood.converters.split_names import SPLITS
@@ -48,69 +47,58 @@ class Row(NamedTuple):
     label: str | None
 
 
-@dataclass
-class Index:
-    """What one shard holds. The first four lists have an entry for each image."""
+class Index(NamedTuple):
+    """What one shard holds."""
 
-    images: list[tuple[str, int, int]] = field(default_factory=list)  # Names, offsets and sizes.
-    labels: list[str] = field(default_factory=list)
-    groups: list[str] = field(default_factory=list)
-    splits: list[str] = field(default_factory=list)
-    lone_label: str | None = None  # The key of a label that has no image.
-    lone_image: str | None = None  # The name of an image that has no label.
-    table: str | None = None  # The name of a file that may hold the labels of many images.
+    shard: Shard
+    lone_label: str | None  # The key of a label that has no image.
+    lone_image: str | None  # The name of an image that has no label.
+    table: str | None  # The name of a file that may hold the labels of many images.
 
 
 def webdataset_images(source: Path, columns: Columns, choice: Choice) -> ImageSet:
     files = find_shards(source, SUFFIXES, choice.split)
-    indexes = _index_all(list(files.paths.values()), columns)
+    indexes = _index_all(files.paths, columns)
     if not columns.unlabelled:
         _check_labels_are_matched(source, indexes)
-    names = listed_class_names(files)
-    shards = []
-    for (name, path), index in zip(files.paths.items(), indexes, strict=True):
-        read = partial(_images, name, path, index.images)
-        shards.append(Shard(path, index.labels, index.groups, index.splits, names, read))
-    return sharded_images(source, files, shards, choice)
+    shards = [index.shard for index in indexes]
+    return sharded_images(source, files, shards, listed_class_names(files), choice)
 
 
-def _index_all(paths: list[Path], columns: Columns) -> list[Index]:
+def _index_all(paths: dict[str, Path], columns: Columns) -> list[Index]:
     """`tarfile` takes about as long over a small image's headers as Pillow over its pixels."""
     index = partial(_index, columns=columns)
     workers = min(cpu_count(), len(paths))
-    if workers == 1 or sum(path.stat().st_size for path in paths) < MIN_POOLED_BYTES:
-        return list(map(index, paths))
+    if workers == 1 or sum(path.stat().st_size for path in paths.values()) < MIN_POOLED_BYTES:
+        return list(map(index, paths, paths.values()))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), follow_parent) as pool:
-        return list(pool.map(index, paths))
+        return list(pool.map(index, paths, paths.values()))
 
 
-def _index(path: Path, columns: Columns) -> Index:
-    index = Index()
-    rows = []
+def _index(name: str, path: Path, columns: Columns) -> Index:
+    lone_label = lone_image = table = None
+    images, labels, rows = [], [], []
     for sample in gather(read_members(path, _is_read), columns.image):
         image = _image(path, sample, columns.image)
-        files, keys = _values(path, sample)
-        label = _label_heading(path, tuple(files), tuple(keys), columns)
-        row = Row(keys | files, label)
-        if image is None and (label is None or isinstance(row.values[label], list)):
-            index.table = index.table or _table(sample)
+        row = _row(path, sample, columns)
+        label = row.values[row.label] if row.label else None
+        if image is None and (row.label is None or isinstance(label, list)):
+            table = table or _table(sample)
             continue
         if image is None:  # It counts as a broken image.
-            index.lone_label = sample.key
+            lone_label = sample.key
             image = Member(sample.key, 0, 0, None)
-        elif label is None:
-            index.lone_image = image.name
-        try:
-            index.labels.append(label_text(row.values[label]) if label else "")
-        except BadLabel as fault:
-            raise InputError(f"{path}, {label!r} of {sample.key}: {fault}") from None
-        index.images.append((_catalog_name(sample.key, image), image.offset, image.size))
+        elif row.label is None:
+            lone_image = image.name
+        labels.append(label_text(label, f"{path}, {row.label!r} of {sample.key}"))
+        # The catalog gets the field in lower case, as the library has it.
+        images.append((sample.key + image.name[len(sample.key) :].lower(), image.offset, image.size))
         rows.append(row)
-    index.groups = _groups(path, rows, columns)
-    index.splits = _splits(rows)
+    read = partial(_images, name, path, images)
+    shard = Shard(path, labels, _groups(path, rows, columns), _splits(rows), read)
     if not columns.unlabelled:
         _check_unlabelled_rows(path, rows, columns)
-    return index
+    return Index(shard, lone_label, lone_image, table)
 
 
 def _table(sample: TarSample) -> str | None:
@@ -140,7 +128,7 @@ def _image(path: Path, sample: TarSample, wanted: str | None) -> Member | None:
     return sample.fields[fields[0]]
 
 
-def _values(path: Path, sample: TarSample) -> tuple[dict[str, object], dict[str, object]]:
+def _row(path: Path, sample: TarSample, columns: Columns) -> Row:
     """Give the values of a sample's other files, and those of its JSON's keys and its folder."""
     files: dict[str, object] = {}
     keys: dict[str, object] = {"folder": sample.key.rpartition("/")[0]}
@@ -151,7 +139,7 @@ def _values(path: Path, sample: TarSample) -> tuple[dict[str, object], dict[str,
                 keys |= _flattened(value)
             else:
                 files[name] = value
-    return files, keys
+    return Row(keys | files, _label_heading(path, tuple(files), tuple(keys), columns))
 
 
 def _decoded(path: Path, member: Member) -> object:
@@ -186,13 +174,9 @@ def _label_heading(path: Path, files: tuple[str, ...], keys: tuple[str, ...], co
     if columns.unlabelled:
         return None
     if columns.label:
-        return _field(files + keys, columns.label)
+        word = heading_word(columns.label.removeprefix("json."))
+        return next((each for each in files + keys if heading_word(each) == word), None)
     return label_column(path, files) or label_column(path, keys)
-
-
-def _field(headings: Iterable[str], typed: str) -> str | None:
-    word = heading_word(typed.removeprefix("json."))
-    return next((each for each in headings if heading_word(each) == word), None)
 
 
 def _groups(path: Path, rows: list[Row], columns: Columns) -> list[str]:
@@ -200,9 +184,7 @@ def _groups(path: Path, rows: list[Row], columns: Columns) -> list[str]:
     heading = object_column([each for each in headings if each != columns.label])
     if columns.group and rows:
         heading = named_column(path, headings, columns.group.removeprefix("json."), "--group")
-    if not heading:
-        return [""] * len(rows)
-    return [group_name(row.values.get(heading)) for row in rows]
+    return [group_name(row.values.get(heading)) if heading else "" for row in rows]
 
 
 def _splits(rows: list[Row]) -> list[str]:
@@ -250,16 +232,11 @@ def _check_labels_are_matched(source: Path, indexes: list[Index]) -> None:
             f"{source} has labels without an image, such as {label}'s, and images without a label, such as "
             f"{image}. Give both one name up to the suffix, in one shard, or pass --unlabelled."
         )
-    if table and not any(label for index in indexes for label in index.labels):
+    if table and not any(label for index in indexes for label in index.shard.labels):
         raise InputError(
             f"{source} has no labels in its samples, but holds {table}. If that has them, unpack the shards "
             "for `fastood convert table`. Otherwise pass --unlabelled."
         )
-
-
-def _catalog_name(key: str, image: Member) -> str:
-    """The field is in lower case, as the library has it."""
-    return key + image.name[len(key) :].lower()
 
 
 def _images(

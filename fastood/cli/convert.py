@@ -8,14 +8,17 @@ import typer
 from fastood.cli.arguments import BenchmarkName, DataRoot, SkipBad, ValueRange, Without
 from fastood.system.errors import InputError
 from fastood.system.extras import needing_extra
+from fastood.system.preparation import Preparation
 
 if TYPE_CHECKING:
     from fastood.converters.writer import ImageSet
-    from fastood.system.preparation import Preparation
 
 # TernaryMixOE's size. Raw, an image of it would take 786 kB.
 PHOTO_SIZE = 512
 PHOTO_QUALITY = 90
+WEBDATASET_HELP = (
+    "Convert WebDataset's tar shards, in their order. A sample's suffixes and JSON keys are its columns."
+)
 
 app = typer.Typer(help="Turn images into a beton.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -37,7 +40,7 @@ Size = Annotated[
         min=1, max=4096, metavar="N", help="Store N x N pixels; with --fit keep, a shorter side of at most N."
     ),
 ]
-SquareSize = Annotated[int | None, typer.Option(min=1, max=4096, metavar="N", help="Store N x N pixels.")]
+SquareSize = Annotated[int, typer.Option(min=1, max=4096, metavar="N", help="Store N x N pixels.")]
 Fit = Annotated[
     Literal["stretch", "crop", "whole", "keep"],
     typer.Option(help="Stretch to a square, take the central one, pad to one, or keep each image's shape."),
@@ -100,7 +103,6 @@ def folder(
 ) -> None:
     """Convert a folder with one subfolder for each class, or a folder of unlabelled images."""
     from fastood.converters.folder import folder_images
-    from fastood.system.preparation import Preparation
 
     images = folder_images(source, hierarchy, exclude or [], sample, seed)
     _write_own(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad, group_copies)
@@ -122,12 +124,11 @@ def array(
     group_copies: GroupCopies = False,
 ) -> None:
     """Convert the images of a NumPy file, in their order."""
-    from fastood.converters.arrays import npy_images
+    from fastood.converters.arrays import array_images
     from fastood.converters.workers import Workers
     from fastood.converters.writer import note_cropping, write_beton
-    from fastood.system.preparation import Preparation
 
-    images, preparation = npy_images(source, labels, hierarchy), Preparation(size, fit)
+    images, preparation = array_images(source, labels, hierarchy), Preparation(size, fit)
     # To copy pixels takes less time than to send them to a worker.
     workers = None if size or jpeg or group_copies else Workers(1)
     elongated = write_beton(
@@ -162,15 +163,16 @@ def table(
     """Convert the images of a table of labels, in its order."""
     from fastood.converters.columns import Columns
     from fastood.converters.table import table_split
-    from fastood.system.preparation import Preparation
 
     columns = Columns(image, label, group, unlabelled)
     images = table_split(labels, root or labels.parent, columns, split, hierarchy)
     _write_own(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad, group_copies)
 
 
-@app.command()
-def parquet(
+@app.command("webdataset", help=WEBDATASET_HELP)
+@app.command("parquet", help="Convert Parquet shards, as the Hugging Face hub has them, in their order.")
+def shards(
+    context: typer.Context,
     source: Annotated[Path, typer.Argument(metavar="FILE_OR_FOLDER", help="A shard, or a folder of them.")],
     output: Output,
     image: ImageColumn = None,
@@ -189,47 +191,17 @@ def parquet(
     group_copies: GroupCopies = False,
     skip_bad: SkipBad = False,
 ) -> None:
-    """Convert Parquet shards, as the Hugging Face hub has them, in their order."""
     from fastood.converters.columns import Columns
     from fastood.converters.shards import Choice
-    from fastood.system.preparation import Preparation
 
-    with needing_extra("parquet", "Reading Parquet"):
-        from fastood.converters.parquet import parquet_images
-
-    columns = Columns(image, label, group, unlabelled)
-    images = parquet_images(source, columns, Choice(split, hierarchy, exclude or [], sample, seed))
-    _write_own(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad, group_copies)
-
-
-@app.command()
-def webdataset(
-    source: Annotated[Path, typer.Argument(metavar="TAR_OR_FOLDER", help="A shard, or a folder of them.")],
-    output: Output,
-    image: ImageColumn = None,
-    label: LabelColumn = None,
-    group: GroupColumn = None,
-    unlabelled: Unlabelled = False,
-    split: Split = None,
-    size: Size = None,
-    fit: Fit = "stretch",
-    value_range: ValueRange = None,
-    jpeg: Jpeg = None,
-    hierarchy: Hierarchy = None,
-    exclude: Exclude = None,
-    sample: SampleSize = None,
-    seed: Seed = 0,
-    group_copies: GroupCopies = False,
-    skip_bad: SkipBad = False,
-) -> None:
-    """Convert WebDataset's tar shards, in their order. A sample's suffixes and JSON keys are its columns."""
-    from fastood.converters.columns import Columns
-    from fastood.converters.shards import Choice
-    from fastood.converters.webdataset import webdataset_images
-    from fastood.system.preparation import Preparation
+    if context.info_name == "parquet":
+        with needing_extra("parquet", "Reading Parquet"):
+            from fastood.converters.parquet import parquet_images as read
+    else:
+        from fastood.converters.webdataset import webdataset_images as read
 
     columns = Columns(image, label, group, unlabelled)
-    images = webdataset_images(source, columns, Choice(split, hierarchy, exclude or [], sample, seed))
+    images = read(source, columns, Choice(split, hierarchy, exclude or [], sample, seed))
     _write_own(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad, group_copies)
 
 
@@ -245,7 +217,6 @@ def noise(
     from fastood.converters.noise import noise_images
     from fastood.converters.writer import write_beton
 
-    assert size is not None
     write_beton(noise_images(kind, size, count, seed), output)
 
 
@@ -260,12 +231,10 @@ def aircraft(
 ) -> None:
     """Convert FGVC-Aircraft, without its banners, to trainval.beton and test.beton."""
     from fastood.converters.aircraft import BANNER_PIXELS, aircraft_images
-    from fastood.system.preparation import Preparation
 
     quality = _photo_quality(jpeg, raw)
-    _write_splits(
-        aircraft_images(source), output, Preparation(size, trim_bottom=BANNER_PIXELS), quality, skip_bad
-    )
+    preparation = Preparation(size, trim_bottom=BANNER_PIXELS)
+    _write_splits(aircraft_images(source), output, preparation, quality, skip_bad)
 
 
 @app.command()
@@ -282,7 +251,6 @@ def ships(
 ) -> None:
     """Convert ShipRSImageNet, one crop for each ship, to train.beton and val.beton."""
     from fastood.converters.ships import ship_images
-    from fastood.system.preparation import Preparation
 
     quality = _photo_quality(jpeg, raw)
     _write_splits(ship_images(source, margin, skip_bad), output, Preparation(size), quality, skip_bad)
@@ -298,7 +266,6 @@ def groceries(
 ) -> None:
     """Convert the Grocery Store Dataset, as central squares, to train.beton, val.beton and test.beton."""
     from fastood.converters.groceries import grocery_images
-    from fastood.system.preparation import Preparation
 
     _write_splits(grocery_images(source), output, Preparation(size, "crop"), jpeg, skip_bad)
 
@@ -326,7 +293,6 @@ def torchvision(
 ) -> None:
     """Convert a set that torchvision knows, to one beton for each split."""
     from fastood.converters.torchvision_sets import torchvision_images
-    from fastood.system.preparation import Preparation
 
     sets = torchvision_images(name, source, split or [], download)
     _write_splits(sets, output, Preparation(size, fit), jpeg, skip_bad)
@@ -342,7 +308,6 @@ def tinyimagenet(
 ) -> None:
     """Convert TinyImageNet to train.beton and, from its validation images, test.beton."""
     from fastood.converters.tinyimagenet import tinyimagenet_images
-    from fastood.system.preparation import Preparation
 
     _write_splits(tinyimagenet_images(source), output, Preparation(size), jpeg, skip_bad)
 
@@ -363,11 +328,9 @@ def imglist(
     """Convert the images of a list in OpenOOD's format."""
     from fastood.converters.imglist import imglist_images
     from fastood.converters.writer import write_beton
-    from fastood.system.preparation import Preparation
 
-    write_beton(
-        imglist_images(image_list, source), output, Preparation(size, fit, range=value_range), jpeg, skip_bad
-    )
+    images = imglist_images(image_list, source)
+    write_beton(images, output, Preparation(size, fit, range=value_range), jpeg, skip_bad)
 
 
 @app.command()
@@ -385,7 +348,7 @@ def _photo_quality(jpeg: int | None, raw: bool) -> int | None:
 
 
 def _write_splits(
-    sets: "dict[str, ImageSet]", folder: Path, preparation: "Preparation", jpeg: int | None, skip_bad: bool
+    sets: "dict[str, ImageSet]", folder: Path, preparation: Preparation, jpeg: int | None, skip_bad: bool
 ) -> None:
     from fastood.converters.writer import write_beton
 
@@ -394,7 +357,7 @@ def _write_splits(
 
 
 def _write_own(
-    images: "ImageSet", path: Path, preparation: "Preparation", jpeg: int | None, skip_bad: bool, copies: bool
+    images: "ImageSet", path: Path, preparation: Preparation, jpeg: int | None, skip_bad: bool, copies: bool
 ) -> None:
     from fastood.converters.writer import note_cropping, write_beton
 

@@ -114,7 +114,7 @@ def test_aircraft_loses_its_banner_and_nothing_else(source, out):
         ("family_test", "1000001 Dash 8\n", "", r"images_family_test.txt has no line for '1000001'"),
         ("variant_test", "1000001 DHC-8-100\n", "", r"images_variant_test.txt has no line for '1000001'"),
         ("family_test", "1000001", "1000000", r"line 2: image 1000000 is already listed as 'Boeing 737'"),
-        ("family_test", "Dash 8", "Dash 7", r"variant 'DHC-8-100', under 'de Havilland', 'Dash 7'"),
+        ("family_test", "Dash 8", "Dash 7", r"variant 'DHC-8-100', is under de Havilland/Dash 7"),
     ],
 )
 def test_bad_aircraft_annotations_stop_before_any_file_is_written(source, out, file, old, new, message):
