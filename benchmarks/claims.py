@@ -10,6 +10,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -18,7 +19,7 @@ import typer
 
 from fastood.analysis.grouping import partition
 from fastood.analysis.paper_studies import STUDIES, PaperStudy, deciding_settings, other_images, study_with
-from fastood.analysis.reproduction import MethodRuns, Reproduction
+from fastood.analysis.reproduction import HOLDS, KNOWN_IMAGES, NOISE, OPPOSITE, MethodRuns, Reproduction
 from fastood.analysis.results import Result, find_results
 from fastood.cli.exits import short_errors
 from fastood.cli.studies import StudyName
@@ -26,7 +27,7 @@ from fastood.reporting import plots
 from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.markdown import markdown
 from fastood.reporting.published_tables import reproduction_blocks
-from fastood.reporting.table import Table
+from fastood.reporting.table import MISSING, Best, Table
 from fastood.runs.metrics import Metrics
 from fastood.system.errors import InputError, listing
 from fastood.system.files import read_versioned, write_bytes
@@ -35,6 +36,7 @@ from fastood.system.terminal import note
 FIGURES = Path(__file__).with_name("figures")
 DOCS = Path(__file__).parent.parent / "docs"
 FOLDERS_OF_A_PATH = re.compile(r"""(?<![\w.+-])/(?:[^/\s'"]+/)+""")
+SHORT_VERDICTS = {HOLDS: "holds", OPPOSITE: "opposite", NOISE: "within noise", MISSING: "no verdict"}
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, help=__doc__)
 
@@ -101,7 +103,11 @@ def tables(study: StudyName) -> None:
         have = ", ".join(f"{method} {count}" for method, count in counts.items())
         status = f"The study is unfinished. Seeds so far, of {paper.seeds}: {have}."
     warnings = dict.fromkeys(f"Warning: {warning}" for warning in _warnings(paper, kept))
-    blocks = [*reproduction_blocks(found, compact=True), _training_table(runs), *warnings]
+    blocks = [
+        _line_for_each_claim(block, found) if isinstance(block, Table) and block.key == "claims" else block
+        for block in reproduction_blocks(found)
+    ]
+    blocks += [_training_table(runs), *warnings]
     print(markdown([status, *blocks] if status else blocks), end="")
     with plots.styled():
         write_bytes(DOCS / f"{study}.png", study_plot(found, "png", status))
@@ -130,6 +136,22 @@ def _read(paper: PaperStudy, recipe: str) -> list[dict[int, KeptRun]]:
         runs = [KeptRun.of(read_versioned(file)) for file in (FIGURES / folder / recipe).glob("seed-*.json")]
         found.append({run.seed: run for run in sorted(runs, key=lambda run: run.seed)})
     return found
+
+
+def _line_for_each_claim(claims: Table, found: Reproduction) -> Table:
+    """The sets become columns, which would be too wide for a terminal."""
+    tested = {row[1] for lines in claims.sections for row in lines}
+    names = [each.name for each in (*found.columns, KNOWN_IMAGES) if each.name in tested]
+    rows = []
+    for lines in claims.sections:
+        cells = dict.fromkeys(names, "")
+        for _, name, _, gap, interval, _, verdict in lines:
+            cell = f"{SHORT_VERDICTS[verdict]}: {gap}" + ("" if interval == MISSING else f" {interval}")
+            cells[name] = Best(cell) if verdict in (HOLDS, OPPOSITE) else cell
+        claim, *_, seeds, _ = lines[0]
+        rows.append([claim, seeds, *cells.values()])
+    header = ["Claim", "Seeds", *names]
+    return replace(claims, header=header, sections=[rows], labels=len(header), panels=False)
 
 
 def _training_table(runs: dict[str, list[KeptRun]]) -> Table:

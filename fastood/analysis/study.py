@@ -72,13 +72,6 @@ class Comparison:
         repeats = {(ID, pool) for pool in repeated_pools(self.example.counts)}
         return [pair for pair in self.pairs if pair not in repeats]
 
-    @property
-    def description(self) -> str:
-        return ", ".join(f"{name} {count:,}" for name, count in self.example.counts.items())
-
-    def score_of(self, group: Group) -> str:
-        return self.own_scores.get(group, self.score)
-
     def having(self, score: str) -> list[Group]:
         return [group for group in self.groups if score in group.scores]
 

@@ -3,15 +3,13 @@
 import json
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from fastood.beton.decoding import decoder
+from fastood.beton.pictures import stored_image
 from fastood.cli.demo_data import write_demo_data
 from fastood.detector.detector import Detector
 from fastood.recipe import Recipe
 from fastood.recipe.reading import shipped_recipes
-from fastood.reporting.page import write_study_page
+from fastood.analysis.study import load_study
+from fastood.reporting.formats import write_study
 from fastood.reporting.summary import right_share
 from fastood.reporting.table import Table, percent, section
 from fastood.reporting.terminal import print_block
@@ -47,8 +45,9 @@ def run_demo(output: Path) -> None:
         results[method] = Metrics.of(fit(recipe))
     _print_comparison(recipes, results)
     _print_verdicts(recipes[METHODS[-1]], output / "images")
+    write_study(load_study([output / "runs"]), output / "report.html")
     note("")
-    note(f"The report: {write_study_page([output / 'runs'], output / 'report.html')}")
+    note(f"The report: {output / 'report.html'}")
     note(f"The curves: tensorboard --logdir {output / 'runs'}")
 
 
@@ -84,16 +83,12 @@ def _print_verdicts(recipe: Recipe, folder: Path) -> None:
     truths = {}
     for name, parts in splits_of(recipe).test_sets.items():
         subset = parts[-1]
-        pixels = np.empty((EXAMPLES_PER_SET, *subset.beton.shapes[0], 3), np.uint8)
-        decoder(subset.beton)(subset.indices[:EXAMPLES_PER_SET], pixels)
-        for number, (image, label) in enumerate(zip(pixels, subset.class_names, strict=False)):
-            Image.fromarray(image).save(path := folder / f"{name}-{number}.png")
+        for number, label in enumerate(subset.class_names[:EXAMPLES_PER_SET]):
+            path = folder / f"{name}-{number}.png"
+            stored_image(subset.beton, int(subset.indices[number])).save(path)
             truths[path] = f"{label} ({'known' if name == 'id' else 'held out'})" if label else name
-    rows = [
-        [path.name, truth, each["class"], each["verdict"], f"{each['score']:.3f}"]
-        for (path, truth), each in zip(
-            truths.items(), Detector.load(recipe.output).predict(truths), strict=True
-        )
-    ]
+    rows = []
+    for path, found in zip(truths, Detector.load(recipe.output).predict(truths), strict=True):
+        rows.append([path.name, truths[path], found["class"], found["verdict"], f"{found['score']:.3f}"])
     title = f"Verdicts of {recipe.method.name} for the images in {folder}"
     print_block(Table(title, ["Image", "Shows", "Class", "Verdict", "Score"], [rows], labels=4))

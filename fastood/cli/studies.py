@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # EX_TEMPFAIL of sysexits.h: nothing is wrong, and the same command goes on.
 UNFINISHED = 75
 MOST_JOBS = 1000
+SUFFIXES = {"--output": (".html", ".md", ".csv", ".tex"), "--paper": (".md", ".tex")}
 
 # Spelt out, since reading the papers' files would slow every command's start.
 StudyName = Literal[
@@ -118,10 +119,10 @@ def report(
         from fastood.reporting import formats
         from fastood.system.terminal import note
 
-    if output:
-        formats.check_output(output)
-    if paper:
-        formats.check_output(paper, formats.PAPER_SUFFIXES, "--paper")
+    for option, path in (("--output", output), ("--paper", paper)):
+        if path and path.suffix.lower() not in SUFFIXES[option]:
+            choices = listing(SUFFIXES[option])
+            raise InputError(f"{option} {path}: the suffix chooses the format. Use one of {choices}.")
     if figures and figures.is_file():
         raise InputError(f"--figures {figures} is a file. Name a folder.")
     leading = [each for each in score or [] if "=" not in each]

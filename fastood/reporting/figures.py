@@ -45,34 +45,25 @@ def headlines(comparison: Comparison) -> dict[Group, Figure]:
     return {group: comparison.figures[group, score, pair]["auroc"] for group in comparison.having(score)}
 
 
-def forests(comparison: Comparison) -> list[Plot]:
+def forests(comparison: Comparison) -> Iterator[Plot]:
     """Several groups are set against each other. A lone one is shown by set and by score."""
     score, first = comparison.score, comparison.groups[0]
     if len(comparison.groups) == 1:
         figures, colour = comparison.figures, plots.COLOURS[0]
         pairs = [*comparison.group_pairs, *comparison.distinct_pairs]
-        sets = {pair_name(p): (figures[first, score, p]["auroc"], colour) for p in pairs}
-        scores = {s: (figures[first, s, comparison.headline]["auroc"], colour) for s in comparison.scores}
-        return [
-            Plot(
-                "auroc by set",
-                f"By novel set, for {score}, with 95% intervals",
-                plots.forest(sets, "AUROC, %"),
-            ),
-            Plot(
-                "auroc by score", f"By score, {headline_name(comparison)}", plots.forest(scores, "AUROC, %")
-            ),
-        ]
-    rows = {
-        group.label: (figure, plots.line_style(comparison, group)[0])
-        for group, figure in headlines(comparison).items()
-    }
+        rows = {pair_name(p): (figures[first, score, p]["auroc"], colour) for p in pairs}
+        caption = f"By novel set, for {score}, with 95% intervals"
+        yield Plot("auroc by set", caption, plots.forest(rows, "AUROC, %"))
+        rows = {s: (figures[first, s, comparison.headline]["auroc"], colour) for s in comparison.scores}
+        yield Plot("auroc by score", f"By score, {headline_name(comparison)}", plots.forest(rows, "AUROC, %"))
+        return
+    styles = plots.line_styles(comparison)
+    rows = {group.label: (figure, styles[group.label][0]) for group, figure in headlines(comparison).items()}
     ticks = "; a tick is one seed" if any(len(group.results) > 1 for group in comparison.groups) else ""
-    found = [Plot("auroc", f"Mean and 95% interval{ticks}", plots.forest(rows, f"AUROC of {score}, %"))]
+    yield Plot("auroc", f"Mean and 95% interval{ticks}", plots.forest(rows, f"AUROC of {score}, %"))
     if comparison.baseline.label in rows:
         caption = f"Paired difference from {comparison.baseline.label}; a hollow dot is within noise"
-        found.append(Plot("difference", caption, plots.forest(rows, "Difference in AUROC, points", True)))
-    return found
+        yield Plot("difference", caption, plots.forest(rows, "Difference in AUROC, points", True))
 
 
 def curves(comparison: Comparison) -> Iterator[Plot]:
@@ -87,23 +78,21 @@ def curves(comparison: Comparison) -> Iterator[Plot]:
                 yield Plot(f"{metric} against {each.key}", caption, plots.curves(each, figures, axis))
 
 
-def rocs(comparison: Comparison) -> list[Plot]:
+def rocs(comparison: Comparison) -> Iterator[Plot]:
     runs = (run for group in comparison.having(comparison.score) for run in group.results)
     scores = {run: run.column(comparison.score) for run in runs}
-    return [
-        Plot(f"roc {pair_name(pair)}", pair_name(pair), plots.roc(comparison, pair, scores))
-        for pair in comparison.distinct_pairs
-    ]
+    for pair in comparison.distinct_pairs:
+        yield Plot(f"roc {pair_name(pair)}", pair_name(pair), plots.roc(comparison, pair, scores))
 
 
 def score_means(comparisons: list[Comparison]) -> tuple[dict[str, str], bytes] | None:
     """With each group's colour."""
-    first, means = comparisons[0], paper_layouts.mean_aurocs(comparisons)
-    colours = {each.label: plots.line_style(first, each)[0] for each in first.groups if each.label in means}
+    means, styles = paper_layouts.mean_aurocs(comparisons), plots.line_styles(comparisons[0])
+    colours = {label: styles[label][0] for label in means}
     return (colours, plots.score_means(means, colours)) if means else None
 
 
-def histograms(result: Result) -> list[Plot]:
+def histograms(result: Result) -> Iterator[Plot]:
     """One for each gate, in the order that an image meets them."""
     detector = result.metrics.detector
     cuts, score = detector.thresholds, detector.score
@@ -114,14 +103,9 @@ def histograms(result: Result) -> list[Plot]:
             ("First gate: the same sort of thing?", detector.domain_score, {"domain": cuts.domain}),
             ("Second gate: a known class?", score, {"upper": cuts.upper}),
         ]
-    return [
-        Plot(
-            name,
-            caption,
-            plots.histograms(result, name, {k: at for k, at in lines.items() if at is not None}),
-        )
-        for caption, name, lines in gates
-    ]
+    for caption, name, thresholds in gates:
+        lines = {label: cut for label, cut in thresholds.items() if cut is not None}
+        yield Plot(name, caption, plots.histograms(result, name, lines))
 
 
 def _every_plot(study: Study) -> Iterator[Plot]:

@@ -26,8 +26,6 @@ CSV_COLUMNS = (
     *("low", "high", "covers", "baseline", "difference", "difference_low", "difference_high"),
     *("difference_covers", "verdict"),
 )
-SUFFIXES = (".html", ".md", ".csv", ".tex")
-PAPER_SUFFIXES = (".md", ".tex")
 
 
 def print_study(study: Study) -> None:
@@ -47,47 +45,43 @@ def comma_separated(study: Study) -> str:
             novel = f"mean({', '.join(comparison.averaged)})" if pair == MEAN else pair[1]
             lines += [(group, [score, pair[0], novel, metric], each) for metric, each in figures.items()]
         for group, subject, figure in lines:
-            cells = [part, group.label, len(group.results), *subject, *_numbers(comparison, figure)]
+            cells = [part, group.label, len(group.results), *subject, figure.mean, figure.spread]
+            if own := figure.interval:
+                cells += [own.low, own.high, own.covers]
+            if gap := figure.difference:
+                cells += [comparison.baseline.label, gap.centre, gap.low, gap.high, gap.covers, gap.verdict]
+            cells += [None] * (len(CSV_COLUMNS) - len(cells))
             writer.writerow(csv_text(cell) if isinstance(cell, str) else cell for cell in cells)
     return text.getvalue()
 
 
-def check_output(path: Path, suffixes: tuple[str, ...] = SUFFIXES, option: str = "--output") -> None:
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"{option} {path}: the suffix chooses the format. Use one of {listing(suffixes)}.")
-
-
 def write_study(study: Study, path: Path) -> None:
-    check_output(path)
-    if path.suffix.lower() == ".html":
+    """In the format that the suffix names."""
+    suffix = path.suffix.lower()
+    if suffix == ".html":
         from fastood.reporting.page import render_page  # Only this format needs matplotlib.
 
-        write_bytes(path, render_page(study).encode())
-    elif path.suffix.lower() == ".csv":
-        write_bytes(path, comma_separated(study).encode())
-    elif path.suffix.lower() == ".md":
-        write_bytes(path, markdown([*_opening(study, in_full=True), *_blocks(study, in_full=True)]).encode())
+        text = render_page(study)
+    elif suffix == ".csv":
+        text = comma_separated(study)
+    elif suffix == ".md":
+        text = markdown([*_opening(study, in_full=True), *_blocks(study, in_full=True)])
     else:
-        _write_blocks([*_warnings(study), *_blocks(study, in_full=True)], path)
+        text = latex([*_warnings(study), *_blocks(study, in_full=True)], path.stem)
+    write_bytes(path, text.encode())
 
 
 def write_paper_tables(study: Study, path: Path) -> None:
     """Only the tables for a paper, so that a manuscript can include the file as it is."""
-    check_output(path, PAPER_SUFFIXES, "--paper")
-    blocks: list[Table | str] = [table for each in study.comparisons for table in paper_tables(study, each)]
+    found = [table for each in study.comparisons for table in paper_tables(study, each)]
     if main := main_table(study):
-        blocks.insert(0, main)
-    if not blocks:
+        found.insert(0, main)
+    if not found:
         raise InputError(
             "These runs have no novel set, so no table for a paper. Add data.holdout or data.ood."
         )
-    _write_blocks(blocks, path)
-
-
-def _write_blocks(blocks: list[Table | str], path: Path) -> None:
-    write_bytes(
-        path, (latex(blocks, path.stem) if path.suffix.lower() == ".tex" else markdown(blocks)).encode()
-    )
+    text = latex(found, path.stem) if path.suffix.lower() == ".tex" else markdown(found)
+    write_bytes(path, text.encode())
 
 
 def _warnings(study: Study) -> list[str]:
@@ -113,14 +107,3 @@ def _blocks(study: Study, in_full: bool) -> Iterator[Table | str]:
             yield from ternary_tables(comparison)
     for found in reproductions(study):
         yield from reproduction_blocks(found)
-
-
-def _numbers(comparison: Comparison, figure: Figure) -> list[float | str | None]:
-    own, gap = figure.interval, figure.difference
-    return [
-        figure.mean,
-        figure.spread,
-        *((own.low, own.high, own.covers) if own else [None] * 3),
-        *((comparison.baseline.label, gap.centre, gap.low, gap.high) if gap else [None] * 4),
-        *((gap.covers, gap.verdict) if gap else [None] * 2),
-    ]

@@ -21,7 +21,8 @@ POOLS = {
 
 def part_title(study: Study, comparison: Comparison) -> str:
     number, folder = study.comparisons.index(comparison) + 1, comparison.example.run.folder
-    return f"Test data {number} of {len(study.comparisons)}, as in {folder}: {comparison.description} images."
+    counts = ", ".join(f"{name} {count:,}" for name, count in comparison.example.counts.items())
+    return f"Test data {number} of {len(study.comparisons)}, as in {folder}: {counts} images."
 
 
 def pair_name(pair: Pair) -> str:
@@ -63,28 +64,22 @@ def tables_by_set(comparison: Comparison, score: str) -> list[Table]:
 
 def tuned_table(comparison: Comparison) -> Table | None:
     """Seeds that chose alike share a line."""
-
-    def rows_of(score: str, group: Group) -> list[list[str]]:
-        def chosen(run: Result) -> str:
-            return settings_text(run.metrics.tuned[score].settings)
-
+    sections = []
+    for score in dict.fromkeys(score for run in comparison.results for score in run.metrics.tuned):
         rows = []
-        for alike in partition((run for run in group.results if score in run.metrics.tuned), chosen):
-            aurocs = tuple(auroc for run in alike if (auroc := run.metrics.tuned[score].auroc) is not None)
-            seeds, figure = ", ".join(str(run.seed) for run in alike), Figure(aurocs) if aurocs else None
-            rows.append([group.label, chosen(alike[0]), seeds, spread_text(figure)])
-        return rows
-
-    scores = dict.fromkeys(score for run in comparison.results for score in run.metrics.tuned)
-    sections = [
-        section(score, [row for group in comparison.groups for row in rows_of(score, group)])
-        for score in scores
-    ]
+        for group in comparison.groups:
+            choices: dict[str, dict[int, float | None]] = {}  # By the settings, each seed's AUROC.
+            for run in group.results:
+                if tuned := run.metrics.tuned.get(score):
+                    choices.setdefault(settings_text(tuned.settings), {})[run.seed] = tuned.auroc
+            for settings, by_seed in choices.items():
+                aurocs = tuple(each for each in by_seed.values() if each is not None)
+                figure = spread_text(Figure(aurocs)) if aurocs else MISSING
+                rows.append([group.label, settings, ", ".join(map(str, by_seed)), figure])
+        sections.append(section(score, rows))
     header = ["Score", "Group", "Settings", "Seeds", "Validation AUROC"]
     table = Table("Settings chosen on validation data", header, sections, 4)
-    if not sections:
-        return None
-    return table if len(comparison.groups) > 1 else _without_group(table)
+    return _without_lone_group(comparison, table) if sections else None
 
 
 def tables(comparison: Comparison, every_score: bool) -> list[Table]:
@@ -152,23 +147,24 @@ def _two_tables(
 ) -> list[Table]:
     aurocs, others = [], []
     for name, score, pair in blocks:
-        figures = {group: comparison.figures[group, score, pair] for group in comparison.having(score)}
-        rows = [[group.label, *_estimate(comparison, group, of["auroc"])] for group, of in figures.items()]
-        aurocs.append(section(name, rows))
-        rows = [
-            [group.label, *(spread_text(of[metric]) for metric in OTHER_METRICS)]
-            for group, of in figures.items()
-        ]
-        others.append(section(name, rows))
+        auroc_rows, other_rows = [], []
+        for group in comparison.having(score):
+            figures = comparison.figures[group, score, pair]
+            auroc_rows.append([group.label, *_estimate(comparison, group, figures["auroc"])])
+            other_rows.append([group.label, *(spread_text(figures[metric]) for metric in OTHER_METRICS)])
+        aurocs.append(section(name, auroc_rows))
+        others.append(section(name, other_rows))
     found = [
         Table(f"AUROC {subject}", [column, "Group", *_estimate_header(comparison, "AUROC")], aurocs, 2),
         Table(f"Other metrics {subject}", [column, "Group", *(METRICS[m] for m in OTHER_METRICS)], others, 2),
     ]
-    return found if len(comparison.groups) > 1 else list(map(_without_group, found))
+    return [_without_lone_group(comparison, table) for table in found]
 
 
-def _without_group(table: Table) -> Table:
-    """Each section is then one line, so they become one."""
+def _without_lone_group(comparison: Comparison, table: Table) -> Table:
+    """With one group each section is one line, so they become one."""
+    if len(comparison.groups) > 1:
+        return table
     return replace(table, sections=[[row for part in table.sections for row in part]]).without(1)
 
 

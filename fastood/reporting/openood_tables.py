@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from fastood.analysis.intervals import Figure
 from fastood.metrics.ood import ID
-from fastood.reporting.table import MISSING, Table, spread_text
+from fastood.reporting.table import MISSING, Table, population_text
 from fastood.runs.metrics import Metrics
 
 COLUMNS = {
@@ -50,7 +50,7 @@ def summary_table(
             cells.append(
                 [f"{each[at]:.2f}" if each else MISSING for each in map(published.get, scores.values())]
             )
-    accuracy = _spread([run.accuracy for run in runs])
+    accuracy = population_text([run.accuracy for run in runs])
     if theirs := next((each for each in published.values() if each), None):
         accuracy += f"; published, {theirs[2]:.2f}"
     rows = [list(row) for row in zip(*cells, strict=True)]
@@ -63,13 +63,8 @@ def _rows(runs: Sequence[Metrics]) -> list[str]:
 
 def _cell(runs: Sequence[Metrics], score: str, row: str, metric: str) -> str:
     if metric == "accuracy":
-        return _spread([run.accuracy for run in runs])
-    return _spread([run.detections[score, (ID, row)].figure(metric) for run in runs])
-
-
-def _spread(values: Sequence[float]) -> str:
-    """With the population's deviation, as OpenOOD has it."""
-    return spread_text(Figure(tuple(values), population=True))
+        return population_text([run.accuracy for run in runs])
+    return population_text([run.detections[score, (ID, row)].figure(metric) for run in runs])
 
 
 def _chosen(runs: Sequence[Metrics], score: str) -> str:

@@ -12,13 +12,12 @@ from fastood.analysis.judged_images import JudgedImages
 from fastood.analysis.reproduction import Reproduction, reproductions
 from fastood.analysis.results import Result
 from fastood.analysis.study import MEAN, Comparison, Study, load_study, study_of
-from fastood.reporting import figures, layouts, paper_layouts, plots, run_tables
+from fastood.reporting import figures, layouts, paper_layouts, paper_tables, plots, run_tables
 from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.expectations import classes_table
 from fastood.reporting.findings import advice
 from fastood.reporting.html import render
 from fastood.reporting.layouts import headline_name, part_title, sets_name
-from fastood.reporting.paper_tables import main_table, paper_tables
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_lead import run_lead
 from fastood.reporting.summary import verdicts_table
@@ -34,29 +33,24 @@ def write_run_page(folder: Path) -> Path:
     return result.run.report_file
 
 
-def write_study_page(folders: Iterable[Path], output: Path) -> Path:
-    """Write the page of all the finished runs in and below `folders`, and return its path."""
-    write_bytes(output, render_page(load_study(folders)).encode())
-    return output
-
-
 def render_page(study: Study) -> str:
-    with plots.styled():
-        parts = [_part(study, comparison) for comparison in study.comparisons]
-        published = list(map(_published, reproductions(study)))
-        over_known_sets = _over_known_sets(study)
+    """The template takes its tables and plots from the modules that make them."""
     groups = [group for comparison in study.comparisons for group in comparison.groups]
     runs = sum(len(group.results) for group in groups)
-    title = _run_name(groups[0]) if runs == 1 else f"A study of {runs:,} runs"
-    return render(
-        "page.html",
-        title=title,
-        main=main_table(study),
-        parts=parts,
-        published=published,
-        over_known_sets=over_known_sets,
-        warnings=study.warnings,
-    )
+    with plots.styled():
+        return render(
+            "page.html",
+            title=_run_name(groups[0]) if runs == 1 else f"A study of {runs:,} runs",
+            study=study,
+            parts=[_part(study, comparison) for comparison in study.comparisons],
+            published=list(map(_published, reproductions(study))),
+            over_known_sets=_over_known_sets(study),
+            warnings=study.warnings,
+            figures=figures,
+            layouts=layouts,
+            paper_layouts=paper_layouts,
+            paper_tables=paper_tables,
+        )
 
 
 def _run_name(group: Group) -> str:
@@ -70,39 +64,15 @@ def _run_name(group: Group) -> str:
 
 
 def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
-    part: dict[str, Any] = {
-        "title": part_title(study, comparison) if len(study.comparisons) > 1 else None,
+    styles, where = plots.line_styles(comparison), sets_name(comparison.paper_sets)
+    return {
+        "comparison": comparison,
         "findings": _findings(comparison),
-        "notes": layouts.reading_notes(comparison),
-        "accuracy": layouts.accuracy_table(comparison),
-        "tuned": layouts.tuned_table(comparison),
         "groups": [_group(group) for group in comparison.groups],
         "run": study.only_run and _only_run(JudgedImages(study.only_run)),
-        "detection": None,
+        "legend": [(group.label, *styles[group.label]) for group in comparison.having(comparison.score)],
+        "score_means": _score_means([comparison], where) if comparison.figures else None,
     }
-    if comparison.figures:
-        score, groups = comparison.score, comparison.having(comparison.score)
-        part["detection"] = {
-            "score": score,
-            "forests": _captioned([*figures.forests(comparison), *figures.curves(comparison)]),
-            "by_set": layouts.tables_by_set(comparison, score),
-            "other_scores": [
-                (name, layouts.tables_by_set(comparison, name)) for name in comparison.scores if name != score
-            ],
-            "by_score": layouts.tables_by_score(comparison)[0] if len(comparison.scores) > 1 else None,
-            "legend": [(group.label, *plots.line_style(comparison, group)) for group in groups],
-            "rocs": _captioned(figures.rocs(comparison)),
-            "held_out": paper_layouts.held_out_table(comparison),
-            "for_a_paper": paper_tables(study, comparison),
-            "score_means": _score_means([comparison], sets_name(comparison.paper_sets)),
-            "intra_class": paper_layouts.intra_class_tables(comparison),
-            "ternary": paper_layouts.ternary_tables(comparison),
-        }
-    return part
-
-
-def _captioned(found: Iterable[figures.Plot]) -> list[tuple[str, bytes]]:
-    return [(each.caption, each.content) for each in found]
 
 
 def _published(found: Reproduction) -> dict[str, Any]:
@@ -183,7 +153,7 @@ def _group(group: Group) -> dict[str, Any]:
         "name": _run_name(group),
         "imported": bool(result.imported),
         "advice": advice(result.metrics.detector.thresholds, result.run.folder.absolute()),
-        "histograms": _captioned(figures.histograms(result)),
+        "histograms": [(each.caption, each.content) for each in figures.histograms(result)],
         "margins": plots.margins(result),
         "verdicts": verdicts_table(result.metrics),
         "galleries": novel_galleries(judged),
@@ -202,15 +172,13 @@ def _runs_table(group: Group) -> Table:
     if all(run.imported for run in group.results):
         rows = [[str(run.run.folder), str(run.imported), str(run.seed)] for run in group.results]
         return Table("Runs", ["Folder", "Weights imported from", "Seed"], [rows], 2)
-    header = ["Folder", "Hardware", "Seed", "Minutes of training"]
-    return Table("Runs", header, [list(map(_run_row, group.results))], 2)
-
-
-def _run_row(result: Result) -> list[str]:
-    hardware = ", ".join(
-        str(value) if key == "device" else f"{key}: {value}"
-        for key, value in result.record.get("hardware", {}).items()
-    )
-    seconds = result.record.get("training_seconds")
-    minutes = MISSING if seconds is None else f"{seconds / 60:.1f}"
-    return [str(result.run.folder), hardware, str(result.seed), minutes]
+    rows = []
+    for run in group.results:
+        hardware = ", ".join(
+            str(value) if key == "device" else f"{key}: {value}"
+            for key, value in run.record.get("hardware", {}).items()
+        )
+        seconds = run.record.get("training_seconds")
+        minutes = MISSING if seconds is None else f"{seconds / 60:.1f}"
+        rows.append([str(run.run.folder), hardware, str(run.seed), minutes])
+    return Table("Runs", ["Folder", "Hardware", "Seed", "Minutes of training"], [rows], 2)

@@ -1,6 +1,7 @@
 """The tables of the two papers, and AUROC by held-out class, as text."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from fastood.analysis.study import Comparison
 from fastood.metrics.ood import ID, METRICS, SEMANTIC_OOD
 from fastood.reporting.layouts import sets_name
 from fastood.reporting.summary import angle_cells
-from fastood.reporting.table import MISSING, Table, percent, section, spread_text
+from fastood.reporting.table import MISSING, Table, percent, population_text, section, spread_text
 from fastood.runs.metrics import SEMANTIC_VS_TRUE, Angles, Pair
 from fastood.scores.registry import PLUS_COS
 
@@ -27,44 +28,33 @@ def intra_class_tables(comparison: Comparison) -> list[Table]:
     """Tables 1, 3 and 4 of the intra-class mixup paper. Its Table 2 is the accuracy."""
     sets = comparison.paper_sets
     where = sets_name(sets)
-    rows = [[group.label, *angle_cells(_angles(group, sets))] for group in comparison.groups]
+    rows = []
+    for group in comparison.groups:
+        angles = [run.metrics.separability[name] for run in group.results for name in sets]
+        rows.append([group.label, *angle_cells(Angles.averaged(angles))])
     header = ["Group", "Known angle ± spread", "Novel angle ± spread", "Separability"]
     title = f"Angular margin in radians, {where} (intra-class mixup, Table 1)"
     found = [Table(title, header, [rows], note=ANGLES_NOTE, key="angles")]
     note = SETS_NOTE if len(sets) > 1 else ""
 
-    sections = [
-        section(
-            METRICS[metric],
-            [
-                [score, *(_cell(comparison, group, score, metric) for group in comparison.groups)]
-                for score in comparison.scores
-            ],
-        )
-        for metric in PAPER_METRICS
-    ]
+    sections = []
+    for metric in PAPER_METRICS:
+        rows = []
+        for score in comparison.scores:
+            rows.append([score, *(_cell(comparison, group, score, metric) for group in comparison.groups)])
+        sections.append(section(METRICS[metric], rows))
     header = ["Metric", "Score", *(group.label for group in comparison.groups)]
     title = f"Each score under each training, {where} (intra-class mixup, Table 3)"
     found.append(Table(title, header, sections, 2, note, "trainings"))
 
-    sections = [
-        section(
-            score,
-            [
-                [
-                    group.label,
-                    *(
-                        _cell(comparison, group, name, metric)
-                        for metric in PAPER_METRICS
-                        for name in (score, score + PLUS_COS)
-                    ),
-                ]
-                for group in comparison.having(score)
-            ],
-        )
-        for score in comparison.scores
-        if score + PLUS_COS in comparison.scores
-    ]
+    sections = []
+    for score in comparison.scores:
+        if score + PLUS_COS in comparison.scores:
+            columns = [(name, metric) for metric in PAPER_METRICS for name in (score, score + PLUS_COS)]
+            rows = []
+            for group in comparison.having(score):
+                rows.append([group.label, *(_cell(comparison, group, *column) for column in columns)])
+            sections.append(section(score, rows))
     if sections:
         header = ["Score", "Group", *(each for m in PAPER_METRICS for each in (METRICS[m], "with cos"))]
         title = f"Each score alone and plus cos, {where} (intra-class mixup, Table 4)"
@@ -72,25 +62,17 @@ def intra_class_tables(comparison: Comparison) -> list[Table]:
     return found
 
 
-def across_sets(means: Sequence[float]) -> str:
-    """The paper's deviation divides by the number of sets, as its appendix's Average rows show."""
-    return spread_text(Figure(tuple(means), population=True))
-
-
 def mean_aurocs(comparisons: Sequence[Comparison]) -> dict[str, dict[str, float]]:
     """For Figure 2: by group and score, the mean over seeds, novel sets and known sets, of what all have."""
-    means = [
-        {
-            (group.label, score): np.mean(_by_set(each, group, score, "auroc"))
-            for group in each.groups
-            for score in group.scores
-        }
-        for each in comparisons
-    ]
+    means: dict[tuple[str, str], list[float]] = {}
+    for each in comparisons:
+        for group in each.groups:
+            for score in group.scores:
+                means.setdefault((group.label, score), []).append(fmean(_by_set(each, group, score, "auroc")))
     found: dict[str, dict[str, float]] = {}
-    for label, score in means[0]:
-        if all((label, score) in each for each in means):
-            found.setdefault(label, {})[score] = float(np.mean([each[label, score] for each in means]))
+    for (label, score), values in means.items():
+        if len(values) == len(comparisons):
+            found.setdefault(label, {})[score] = fmean(values)
     return found
 
 
@@ -98,16 +80,14 @@ def ternary_tables(comparison: Comparison) -> list[Table]:
     """Tables II and III of TernaryMixOE. Its Table I is the accuracy."""
 
     def table(title: str, key: str, columns: dict[str, Pair]) -> Table:
-        sections = [
-            section(
-                score,
-                [
-                    [group.label, *(_auroc_and_fpr(comparison, group, score, p) for p in columns.values())]
-                    for group in comparison.having(score)
-                ],
-            )
-            for score in comparison.scores
-        ]
+        sections = []
+        for score in comparison.scores:
+            rows = []
+            for group in comparison.having(score):
+                figures = [comparison.figures[group, score, pair] for pair in columns.values()]
+                cells = [f"{percent(each['auroc'].mean)} / {percent(each['fpr95'].mean)}" for each in figures]
+                rows.append([group.label, *cells])
+            sections.append(section(score, rows))
         return Table(title, ["Score", "Group", *columns], sections, 2, key=key)
 
     found = []
@@ -155,13 +135,4 @@ def _by_set(comparison: Comparison, group: Group, score: str, metric: str) -> li
 
 
 def _cell(comparison: Comparison, group: Group, score: str, metric: str) -> str:
-    return across_sets(_by_set(comparison, group, score, metric)) if score in group.scores else MISSING
-
-
-def _auroc_and_fpr(comparison: Comparison, group: Group, score: str, pair: Pair) -> str:
-    figures = comparison.figures[group, score, pair]
-    return f"{percent(figures['auroc'].mean)} / {percent(figures['fpr95'].mean)}"
-
-
-def _angles(group: Group, sets: list[str]) -> Angles:
-    return Angles.averaged([run.metrics.separability[name] for run in group.results for name in sets])
+    return population_text(_by_set(comparison, group, score, metric)) if score in group.scores else MISSING

@@ -34,6 +34,9 @@ KINDS = {
     SEMANTIC_OOD: ("Semantic OOD", "#e69f00"),
     TRUE_OOD: ("True OOD", "#b5367f"),
 }
+BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.85}  # Behind a label.
+DOT: dict[str, Any] = {"marker": "o", "markersize": 5, "linestyle": "none"}
+DIAMOND = DOT | {"marker": "D", "markerfacecolor": "white"}
 ROC_POINTS = 200
 SCATTER_POINTS = 1000
 LOG_RANGE = 20  # A setting whose values span this factor gets a logarithmic axis.
@@ -66,8 +69,9 @@ def styled(for_paper: bool = False) -> Iterator[None]:
         yield
 
 
-def line_style(comparison: Comparison, group: Group) -> tuple[str, str]:
-    return _nth_style(comparison.groups.index(group))
+def line_styles(comparison: Comparison) -> dict[str, tuple[str, str]]:
+    """A colour and dashes for each group's label."""
+    return {group.label: _nth_style(at) for at, group in enumerate(comparison.groups)}
 
 
 def forest(rows: Mapping[str, tuple[Figure, str]], axis: str, differences: bool = False) -> bytes:
@@ -77,7 +81,7 @@ def forest(rows: Mapping[str, tuple[Figure, str]], axis: str, differences: bool 
     for at, (name, (figure, colour)) in enumerate(rows.items()):
         span = figure.difference if differences else figure.interval
         value = f"{100 * span.centre:{'+' if differences else ''}.1f}" if span else "baseline"
-        place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "bbox": _backing(), "zorder": 1.9}
+        place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "bbox": BACKING, "zorder": 1.9}
         axes.text(0, at - 0.2, _shortened(name), **place)
         axes.text(1, at - 0.2, value, ha="right", **place)
         axes.axhline(at, color="#d5dae3", linewidth=0.6, zorder=0)
@@ -89,10 +93,9 @@ def forest(rows: Mapping[str, tuple[Figure, str]], axis: str, differences: bool 
             axes.plot(100 * np.array(figure.values), [at] * len(figure.values), "|", color=INK, zorder=1)
     if differences:
         axes.axvline(0, color=INK, linewidth=0.8, zorder=0)
-    axes.set(xlabel=printable(axis), yticks=[], ylim=(len(rows) - 0.6, -0.65))
+    axes.set(xlabel=printable(axis), yticks=[], ylim=(len(rows) - 0.6, -0.65), axisbelow=True)
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x", color="#eef0f4")
-    axes.set_axisbelow(True)
     return _drawn(axes)
 
 
@@ -100,19 +103,18 @@ def roc(comparison: Comparison, pair: Pair, scores: Mapping[Result, np.ndarray])
     """Each group's curves, averaged over its seeds at each false-positive rate. Novel is positive."""
     axes, grid = _axes(2.9, 2.7), np.linspace(0, 1, ROC_POINTS) ** 2  # Finest where a curve is steepest.
     axes.plot([0, 100], [0, 100], color=FAINT, linewidth=0.6, linestyle="dashed")
-    for group in comparison.having(comparison.score):
+    groups, styles = comparison.having(comparison.score), line_styles(comparison)
+    for group in groups:
         curves = []
         for run in group.results:
             known, novel = (scores[run][run.members[side]] for side in pair)
             curves.append(np.interp(grid, *roc_curve(known, novel)))
-        colour, dashes = line_style(comparison, group)
+        colour, dashes = styles[group.label]
         heights = 100 * np.append(0, np.mean(curves, 0))
         axes.plot(100 * np.append(0, grid), heights, color=colour, linestyle=dashes, linewidth=1.4)
     across, up = KINDS[pair[0]][0], "Novel" if pair[0] == ID else KINDS[pair[1]][0]
     if _is_for_paper():  # A page has one key for all its curves.
-        _key_below(
-            axes, {each.label: line_style(comparison, each) for each in comparison.having(comparison.score)}
-        )
+        _key_below(axes, {group.label: styles[group.label] for group in groups})
     axes.set(xlabel=f"{across} flagged, %", ylabel=f"{up} flagged, %", xlim=(-2, 102), ylim=(-2, 102))
     return _drawn(axes)
 
@@ -138,10 +140,8 @@ def curves(varied: Curves, figures: Mapping[Group, Figure], axis: str) -> bytes:
             axes.plot([x, x], ends, linewidth=1, **look)
             axes.update_datalim([(x, y) for y in ends])
     for at, group in enumerate(varied.levels, len(styles)):
-        span, (colour, _) = (
-            figures[group].interval,
-            styles.setdefault(group.label, (_nth_style(at)[0], "dashed")),
-        )
+        span, colour = figures[group].interval, _nth_style(at)[0]
+        colour, _ = styles.setdefault(group.label, (colour, "dashed"))
         assert span is not None
         axes.axhspan(100 * span.low, 100 * span.high, color=colour, alpha=0.1, linewidth=0)
         axes.axhline(100 * span.centre, color=colour, linestyle="dashed", linewidth=1)
@@ -169,7 +169,7 @@ def histograms(result: Result, score: str, cuts: Mapping[str, float]) -> bytes:
     for at, (name, cut) in enumerate(cuts.items()):
         axes.axvline(cut, color=INK, linewidth=0.9, linestyle="dashed")
         side = "right" if cut > (low + high) / 2 else "left"
-        place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "bbox": _backing()}
+        place: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "bbox": BACKING}
         axes.text(cut, 0.86 + 0.08 * at, f"\xa0{name} {cut:.4g}\xa0", ha=side, zorder=1.9, **place)
     # Softmax scores pile up in the last bin, which would flatten the rest on a linear scale.
     axes.set_yscale("function", functions=(lambda share: np.sqrt(np.abs(share)), np.square))
@@ -188,7 +188,7 @@ def margins(result: Result) -> bytes:
         axes.plot(
             lengths[shown], angles[shown], ".", color=colour, markersize=3, mew=0, alpha=0.5, rasterized=True
         )
-        axes.plot([], [], "o", color=colour, markersize=5, label=name)
+        axes.plot([], [], color=colour, label=name, **DOT)
     axes.set(xlabel="l2 margin", ylabel="Angular margin, radians")
     _legend(axes)
     return _drawn(axes)
@@ -201,26 +201,21 @@ def score_means(means: Mapping[str, Mapping[str, float]], colours: Mapping[str, 
     for at, (label, values) in enumerate(means.items()):
         for row, score in enumerate(scores):
             place = row + 0.7 * ((at + 0.5) / len(means) - 0.5)
-            faces = {score: colours[label], score + PLUS_COS: "white"}
-            ends = {name: 100 * values[name] for name in faces if name in values}
+            ends = {name: 100 * values[name] for name in (score, score + PLUS_COS) if name in values}
             axes.plot(list(ends.values()), [place] * len(ends), color=colours[label], linewidth=1)
             for name, value in ends.items():
-                marker = "o" if name == score else "D"
-                axes.plot(
-                    value, place, marker, color=colours[label], markerfacecolor=faces[name], markersize=5
-                )
+                axes.plot(value, place, color=colours[label], **(DOT if name == score else DIAMOND))
     for row in range(1, len(scores)):
         axes.axhline(row - 0.5, color="#d5dae3", linewidth=0.6)
     if any(name.endswith(PLUS_COS) for each in means.values() for name in each):
-        axes.plot([], [], "o", color=INK, markersize=5, label="Alone")
-        axes.plot([], [], "D", color=INK, markerfacecolor="white", markersize=5, label="Plus cos")
+        axes.plot([], [], color=INK, label="Alone", **DOT)
+        axes.plot([], [], color=INK, label="Plus cos", **DIAMOND)
         _legend(axes)
     if _is_for_paper():
         _key_below(axes, {label: (colour, "solid") for label, colour in colours.items()})
     axes.set_yticks(range(len(scores)), list(map(printable, scores)))
-    axes.set(xlabel="Mean AUROC, %", ylim=(len(scores) - 0.5, -0.5))
+    axes.set(xlabel="Mean AUROC, %", ylim=(len(scores) - 0.5, -0.5), axisbelow=True)
     axes.grid(axis="x", color="#eef0f4")
-    axes.set_axisbelow(True)
     return _drawn(axes)
 
 
@@ -264,10 +259,6 @@ def _key_below(axes: Axes, styles: Mapping[str, tuple[str, Any]]) -> None:
 
 def _kinds(result: Result) -> list[tuple[str, str, np.ndarray]]:
     return [(*look, result.members[kind]) for kind, look in KINDS.items() if kind in result.members]
-
-
-def _backing() -> dict[str, Any]:
-    return {"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.85}
 
 
 def _axes(width: float, height: float, left: float = 0.58, bottom: float = 0.48, top: float = 0.08) -> Axes:

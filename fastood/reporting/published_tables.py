@@ -6,20 +6,10 @@ from statistics import fmean
 from fastood.analysis.intervals import Figure
 from fastood.analysis.paper_studies import PAPERS_WAY
 from fastood.analysis.published import ACCURACY, Published
-from fastood.analysis.reproduction import (
-    HOLDS,
-    KNOWN_IMAGES,
-    MEAN_COLUMN,
-    NOISE,
-    OPPOSITE,
-    SEPARABILITY,
-    Evidence,
-    Reproduction,
-)
+from fastood.analysis.reproduction import KNOWN_IMAGES, MEAN_COLUMN, SEPARABILITY, Evidence, Reproduction
 from fastood.metrics.ood import METRICS
 from fastood.reporting.table import MISSING, Best, Table, section, spread_text
 
-SHORT_VERDICTS = {HOLDS: "holds", OPPOSITE: "opposite", NOISE: "within noise", None: "no verdict"}
 INTERVALS_NOTE = (
     "Each is paired by seed. Its 95% interval is Student's t over the seeds: it is for these test images, "
     "and does not cover fresh ones. Within noise means that it holds zero, not that the two are equal. "
@@ -27,8 +17,7 @@ INTERVALS_NOTE = (
 )
 
 
-def reproduction_blocks(found: Reproduction, compact: bool = False) -> Iterator[Table | str]:
-    """With `compact`, a claim takes one line. That is too wide for a terminal."""
+def reproduction_blocks(found: Reproduction) -> Iterator[Table | str]:
     study, evidence = found.study, found.evidence()
     if study.caveat:
         yield study.caveat
@@ -40,7 +29,7 @@ def reproduction_blocks(found: Reproduction, compact: bool = False) -> Iterator[
     if any(claim.metric == SEPARABILITY for claim in study.claims):
         yield _separability_table(found)
     if evidence:
-        yield _claims_grid(found, evidence) if compact else _claims_table(found, evidence)
+        yield _claims_table(found, evidence)
     if untested := len(study.claims) - len(evidence):
         yield f"Of the study's {len(study.claims)} claims, these runs leave {untested} untested."
     if found.departures:
@@ -58,23 +47,12 @@ def _there(found: Reproduction) -> str:
     return f", {found.study.other_data}" if found.study.other_data else ""
 
 
-def _figure_text(figure: Published | Figure | None, digits: int = 2) -> str:
-    """As it is, where `spread_text` turns a fraction into percent."""
-    if figure is None:
-        return MISSING
-    return f"{figure.mean:.{digits}f}" + ("" if figure.spread is None else f" ± {figure.spread:.{digits}f}")
-
-
 def _accuracy_table(found: Reproduction) -> Table:
-    rows = [
-        [
-            runs.label,
-            _figure_text(found.published(ACCURACY, runs.method, "", KNOWN_IMAGES)),
-            spread_text(runs.figure(ACCURACY, "", KNOWN_IMAGES)),
-            str(min(map(len, runs.splits))),
-        ]
-        for runs in found.methods
-    ]
+    rows = []
+    for runs in found.methods:
+        theirs = spread_text(found.published(ACCURACY, runs.method, "", KNOWN_IMAGES), scale=1)
+        ours = spread_text(runs.figure(ACCURACY, "", KNOWN_IMAGES))
+        rows.append([runs.label, theirs, ours, str(min(map(len, runs.splits)))])
     header = ["Method", f"Published{_there(found)}", "Ours", "Our seeds"]
     return Table(f"Accuracy {_beside(found)}", header, [rows])
 
@@ -86,11 +64,8 @@ def _detection_table(found: Reproduction, metric: str) -> Table | None:
             if (line_metric, method) != (metric, runs.method.removesuffix(PAPERS_WAY)):
                 continue
             if any(ours := [runs.figure(metric, score, column) for column in columns]):
-                theirs = [found.published(metric, method, score, column) for column in columns]
-                rows = [
-                    [f"published{_there(found)}", *map(_figure_text, theirs)],
-                    ["ours", *map(spread_text, ours)],
-                ]
+                theirs = [spread_text(found.published(metric, method, score, each), 1) for each in columns]
+                rows = [[f"published{_there(found)}", *theirs], ["ours", *map(spread_text, ours)]]
                 sections.append(section(f"{runs.label} / {score}", rows))
     if not sections:
         return None
@@ -100,14 +75,11 @@ def _detection_table(found: Reproduction, metric: str) -> Table | None:
 
 
 def _separability_table(found: Reproduction) -> Table:
-    rows = [
-        [
-            runs.label,
-            *(_figure_text(runs.figure(SEPARABILITY, "", each), 3) for each in found.columns),
-            _figure_text(found.published(SEPARABILITY, runs.method, "", found.columns[-1]), 3),
-        ]
-        for runs in found.methods
-    ]
+    rows = []
+    for runs in found.methods:
+        ours = [runs.figure(SEPARABILITY, "", column) for column in found.columns]
+        theirs = found.published(SEPARABILITY, runs.method, "", found.columns[-1])
+        rows.append([runs.label, *(spread_text(each, scale=1, digits=3) for each in (*ours, theirs))])
     header = ["Method", *(column.name for column in found.columns), "published"]
     note = (
         "The paper's statistic is that of the angles and spreads averaged over the sets, and its published "
@@ -139,62 +111,24 @@ def _notes(found: Reproduction) -> Iterator[str]:
 def _claims_table(found: Reproduction, evidence: Sequence[Sequence[Evidence]]) -> Table:
     sections = [section(each[0].claim.text, list(map(_evidence_cells, each))) for each in evidence]
     header = ["Claim", "Set", f"Published{_there(found)}", "Ours", "95% interval", "Seeds", "Verdict"]
-    return Table(
-        _claims_title(found), header, sections, 2, _claims_note(found, evidence), "claims", panels=True
-    )
-
-
-def _claims_grid(found: Reproduction, evidence: Sequence[Sequence[Evidence]]) -> Table:
-    cells = [{line.column: _verdict_cell(line) for line in lines} for lines in evidence]
-    names = [each.name for each in (*found.columns, KNOWN_IMAGES) if any(each.name in row for row in cells)]
-    rows = [
-        [lines[0].claim.text, str(len(lines[0].gaps)), *(row.get(name, "") for name in names)]
-        for lines, row in zip(evidence, cells, strict=True)
-    ]
-    header = ["Claim", "Seeds", *names]
-    return Table(_claims_title(found), header, [rows], len(header), _claims_note(found, evidence), "claims")
-
-
-def _claims_title(found: Reproduction) -> str:
-    return f"The claims of {found.study.paper.name}, with {found.study.title} known"
-
-
-def _claims_note(found: Reproduction, evidence: Sequence[Sequence[Evidence]]) -> str:
     units = "in points of AUROC or accuracy"
     if any(each[0].claim.metric == SEPARABILITY for each in evidence):
         units += ", or in units of separability"
     note = f"Figures are differences {units}. {INTERVALS_NOTE}{_mean_note(found)}"
     if any(part.verdict is None for each in evidence for part in each):
         note += " One seed gives no interval, and so no verdict."
-    return note
-
-
-def _verdict_cell(evidence: Evidence) -> str:
-    cell = f"{SHORT_VERDICTS[evidence.verdict]}: {_gap_text(evidence, fmean(evidence.gaps))}"
-    if evidence.interval:
-        cell += f" {_interval_text(evidence)}"
-    return Best(cell) if evidence.verdict in (HOLDS, OPPOSITE) else cell
-
-
-def _gap_text(evidence: Evidence, gap: float) -> str:
-    return f"{gap:+.3f}" if evidence.claim.metric == SEPARABILITY else f"{gap:+.2f}"
-
-
-def _interval_text(evidence: Evidence) -> str:
-    interval = evidence.interval
-    return (
-        f"[{_gap_text(evidence, interval.low)}, {_gap_text(evidence, interval.high)}]"
-        if interval
-        else MISSING
-    )
+    title = f"The claims of {found.study.paper.name}, with {found.study.title} known"
+    return Table(title, header, sections, 2, note, "claims", panels=True)
 
 
 def _evidence_cells(evidence: Evidence) -> list[str]:
+    form = "+.3f" if evidence.claim.metric == SEPARABILITY else "+.2f"
+    interval = evidence.interval
     return [
         evidence.column,
-        MISSING if evidence.published is None else _gap_text(evidence, evidence.published),
-        _gap_text(evidence, fmean(evidence.gaps)),
-        _interval_text(evidence),
+        MISSING if evidence.published is None else f"{evidence.published:{form}}",
+        f"{fmean(evidence.gaps):{form}}",
+        f"[{interval.low:{form}}, {interval.high:{form}}]" if interval else MISSING,
         str(len(evidence.gaps)),
         evidence.verdict or MISSING,
     ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from fastood.analysis.intervals import Figure, Interval
+from fastood.analysis.published import Published
 from fastood.system.terminal import printable
 
 MISSING = "-"
@@ -52,10 +53,17 @@ def percent(fraction: float | None, sign: str = "") -> str:
     return MISSING if fraction is None else f"{100 * fraction:{sign}.2f}"
 
 
-def spread_text(figure: Figure | None) -> str:
+def spread_text(figure: Figure | Published | None, scale: float = 100, digits: int = 2) -> str:
+    """By default, a fraction is written in percent."""
     if figure is None:
         return MISSING
-    return percent(figure.mean) + ("" if figure.spread is None else f" ± {percent(figure.spread)}")
+    spread = "" if figure.spread is None else f" ± {scale * figure.spread:.{digits}f}"
+    return f"{scale * figure.mean:.{digits}f}{spread}"
+
+
+def population_text(values: Sequence[float]) -> str:
+    """The variance divides by the number of values, as in OpenOOD and in the intra-class mixup paper."""
+    return spread_text(Figure(tuple(values), population=True))
 
 
 def range_text(interval: Interval, sign: str = "") -> str:

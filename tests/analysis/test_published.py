@@ -8,7 +8,7 @@ from fastood.analysis.paper_studies import STUDIES, departure_warning, study_wit
 from fastood.analysis.published import leaderboard
 from fastood.cli.studies import StudyName
 from fastood.recipe import Recipe
-from fastood.reporting.paper_layouts import across_sets
+from fastood.reporting.table import population_text
 from fastood.reporting.summary import angle_cells
 from fastood.runs.metrics import Angles
 
@@ -50,7 +50,7 @@ def test_the_recipes_sets_give_the_papers_averages(known, score):
         if average is None:
             assert not figures
         else:
-            cell = across_sets([figures[name].mean / 100 for name in sets])
+            cell = population_text([figures[name].mean / 100 for name in sets])
             assert list(map(float, cell.split(" ± "))) == pytest.approx(average, abs=0.031)
 
 

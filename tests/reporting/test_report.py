@@ -21,7 +21,8 @@ from fastood.analysis.judged_images import JudgedImages
 from fastood.analysis.results import Result
 from fastood.analysis.study import load_study
 from fastood.recipe import Recipe
-from fastood.reporting.page import write_run_page, write_study_page
+from fastood.reporting.formats import write_study
+from fastood.reporting.page import write_run_page
 from fastood.reporting.paper_layouts import held_out_table, intra_class_tables, mean_aurocs, ternary_tables
 from fastood.reporting.thumbnails import novel_galleries
 from fastood.runs.folder import Run
@@ -183,10 +184,8 @@ def test_runs_on_other_test_data_are_not_compared(cli, study, tmp_path):
     )
     assert labels(study, other) == [["erm", "oe"], ["erm"]]
     assert "different test data (in 'dark')" in cli("report", study, other).out
-    assert (
-        "Test data 2 of 2"
-        in Page(write_study_page([runs_of(study, "oe")[0], other], tmp_path / "a.html")).text
-    )
+    write_study(load_study([runs_of(study, "oe")[0], other]), tmp_path / "a.html")
+    assert "Test data 2 of 2" in Page(tmp_path / "a.html").text
 
 
 def test_faults_end_as_short_messages(cli, study, tmp_path):
@@ -234,7 +233,8 @@ def test_the_papers_tables_and_the_held_out_classes(study):
 
 
 def test_the_page_stands_alone_and_opens_with_the_result(study, tmp_path):
-    page = Page(write_study_page([study], tmp_path / "a.html"))
+    write_study(load_study([study]), tmp_path / "a.html")
+    page = Page(tmp_path / "a.html")
     means = {m: np.mean([metric(run, s) for run in runs_of(study, m) for s in SETS]) for m in ("erm", "oe")}
     best = max(means, key=means.get)
     assert (
