@@ -71,13 +71,7 @@ def group_results(results: Sequence[Result]) -> tuple[list[Group], list[str]]:
         Group(label, sorted(members, key=lambda result: result.seed), own)
         for label, (own, members) in zip(labels, parts, strict=True)
     ]
-    groups.sort(
-        key=lambda group: (
-            group.results[0].recipe.model.zero_shot,
-            _rank(group.results[0].recipe.method.name),
-            _natural(group.label),
-        )
-    )
+    groups.sort(key=_order)
     notes += [
         f"The runs of {group.label} began from different commits of their pretrained model, or from before "
         "and after format 3, which pools some models' features otherwise. They count as seeds of one setting."
@@ -112,11 +106,11 @@ def _has(key: str, mark: Mark) -> bool:
 
 def _sources(results: Sequence[Result]) -> dict[Result, str]:
     """Of the imported runs: each file's path, without the beginning and the end that all of them share."""
-    paths = {
-        run: _without_seed(run.imported, run.seed).split("/")
-        for run in results
-        if run.imported and not run.recipe.model.zero_shot
-    }
+    paths = {}
+    for run in results:
+        if run.imported and not run.recipe.model.zero_shot:
+            # So that a/s0/best.ckpt and a/s1/best.ckpt are both a/best.ckpt.
+            paths[run] = re.sub(rf"[/_-](s|seed[-_]?){run.seed}(?=[/._-])", "", run.imported).split("/")
     for end in (0, -1):
         while len({path[end] for path in paths.values()}) == 1 and min(map(len, paths.values())) > 1:
             for path in paths.values():
@@ -124,32 +118,22 @@ def _sources(results: Sequence[Result]) -> dict[Result, str]:
     return {run: "/".join(path) for run, path in paths.items()}
 
 
-def _without_seed(source: str, seed: int) -> str:
-    """So that a/s0/best.ckpt and a/s1/best.ckpt are both a/best.ckpt."""
-    return re.sub(rf"[/_-](s|seed[-_]?){seed}(?=[/._-])", "", source)
-
-
-def _rank(method: str) -> int:
-    """Plug-ins' methods come last, whether or not their code is loaded."""
+def _order(group: Group) -> tuple[bool, int, list[tuple[str, float, str]]]:
+    """Plug-ins' methods follow the built-in ones, whether or not their code is loaded."""
+    recipe, words = group.results[0].recipe, []
     built_in = [name for name, each in METHODS.items() if origin(each).startswith("fastood.")]
-    return built_in.index(method) if method in built_in else len(built_in)
+    rank = built_in.index(recipe.method.name) if recipe.method.name in built_in else len(built_in)
+    for word in group.label.split():
+        key, _, value = word.partition("=")
+        try:
+            words.append((key, float(value), ""))  # So that alpha=2 comes before alpha=10.
+        except ValueError:
+            words.append((key, 0.0, value))
+    return recipe.model.zero_shot, rank, words
 
 
 def _within(run: Path, folder: Path) -> bool:
     return run.resolve().is_relative_to(folder)
-
-
-def _natural(label: str) -> list[tuple[str, float, str]]:
-    """So that alpha=2 comes before alpha=10."""
-
-    def place(word: str) -> tuple[str, float, str]:
-        key, _, value = word.partition("=")
-        try:
-            return key, float(value), ""
-        except ValueError:
-            return key, 0.0, value
-
-    return list(map(place, label.split()))
 
 
 def _settings(results: Sequence[Result]) -> dict[Result, dict[str, str]]:

@@ -176,13 +176,10 @@ def study_with(recipe: Recipe) -> PaperStudy | None:
 
 def departure_warning(study: PaperStudy, recipes: Sequence[Recipe]) -> str | None:
     """How these runs differ from the study's setting, as the shipped recipes have it."""
-    found = [
-        f"{key} is {ours}, not {theirs}"
-        for recipe in recipes
-        for key, (ours, theirs) in study.changed_keys(
-            deciding_settings(recipe), study.split_of(recipe)
-        ).items()
-    ]
+    found = []
+    for recipe in recipes:
+        changes = study.changed_keys(deciding_settings(recipe), study.split_of(recipe))
+        found += [f"{key} is {ours}, not {theirs}" for key, (ours, theirs) in changes.items()]
     if (seeds := len({recipe.seed for recipe in recipes})) < study.seeds:
         found.append(f"the number of seeds is {seeds}, not {study.seeds}")
     found += other_images(study, recipes[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import isnan, nan
 from statistics import fmean
 
 from fastood.analysis.grouping import Group, partition
@@ -55,14 +56,9 @@ class MethodRuns:
 
     def _values(self, metric: str, score: str, column: Column) -> list[dict[int, float]]:
         """Empty if any run lacks the figure."""
-        found: list[dict[int, float]] = []
-        for split in self.splits:
-            found.append({})
-            for seed, run in split.items():
-                if (value := _value(run, metric, score, list(column.parts.values()))) is None:
-                    return []
-                found[-1][seed] = value
-        return found
+        pairs = list(column.parts.values())
+        found = [{seed: _value(run, metric, score, pairs) for seed, run in of.items()} for of in self.splits]
+        return [] if any(isnan(value) for split in found for value in split.values()) else found
 
 
 @dataclass(frozen=True)
@@ -170,23 +166,21 @@ def _reproduction(paper: PaperStudy, comparisons: Sequence[Comparison]) -> Repro
     }
     # The settings in a label would only widen the table, where each method is there once.
     once = len(set(shared.values())) == len(shared)
-    methods = [
-        MethodRuns(
-            method if once else label,
-            method,
-            [{run.seed: run.metrics for run in split[label].results} for split in splits],
-        )
-        for label, method in shared.items()
-    ]
+    methods = []
+    for label, method in shared.items():
+        runs = [{run.seed: run.metrics for run in split[label].results} for split in splits]
+        methods.append(MethodRuns(method if once else label, method, runs))
     recipes = [run.recipe for split in splits for group in split.values() for run in group.results]
     return Reproduction(paper, methods, departure_warning(paper, recipes))
 
 
-def _value(run: Metrics, metric: str, score: str, pairs: Sequence[Pair]) -> float | None:
+def _value(run: Metrics, metric: str, score: str, pairs: Sequence[Pair]) -> float:
+    """NaN if the run lacks it."""
     if metric == ACCURACY:
         return run.accuracy
     if metric == SEPARABILITY:  # Over several sets it is that of the mean angles, as in the paper.
-        return Angles.averaged([run.separability[novel] for _, novel in pairs]).separability
+        separability = Angles.averaged([run.separability[novel] for _, novel in pairs]).separability
+        return nan if separability is None else separability
     if any((score, pair) not in run.detections for pair in pairs):
-        return None
+        return nan
     return fmean(run.detections[score, pair].figure(metric) for pair in pairs)

@@ -17,6 +17,7 @@ from fastood.system.errors import InputError, listing, suggestion
 
 # The unweighted mean over the novel sets. No set can have the empty name.
 MEAN: Pair = ID, ""
+OTHER_METRICS = [metric for metric in METRICS if metric != "auroc"]  # These have no interval.
 
 
 class Comparison:
@@ -31,6 +32,7 @@ class Comparison:
         population: bool,
     ) -> None:
         self.groups, self.baseline, self.population = groups, baseline, population
+        self.results = [run for group in groups for run in group.results]
         self.example = example = baseline.results[0]
         self.scores = list(dict.fromkeys(name for group in groups for name in group.scores))
         shared = [name for name in self.scores if all(name in group.scores for group in groups)]
@@ -40,7 +42,9 @@ class Comparison:
         self.own_scores: dict[Group, str] = {}  # For the main table, where they are not the leading one.
         self.paper = paper or (None if example.imported else study_with(example.recipe))
         self.averaged = self.paper_sets if paper else example.metrics.novel_sets
+        self.headline: Pair = (ID, self.averaged[0]) if len(self.averaged) == 1 else MEAN
         self.ood_groups = _ood_groups([example, *self.results])
+        self.group_pairs = [(ID, name) for name in self.ood_groups]  # Their names are never a set's.
         self.pairs = example.metrics.pairs
         self.accuracy = self._figures({group: [run.accuracy() for run in group.results] for group in groups})
         self.figures: dict[tuple[Group, str, Pair], dict[str, Figure]] = {}  # Then by metric.
@@ -48,23 +52,10 @@ class Comparison:
             self._add_score(name)
 
     @property
-    def results(self) -> list[Result]:
-        return [run for group in self.groups for run in group.results]
-
-    @property
     def paper_sets(self) -> list[str]:
         """The novel sets, without those that the paper of this study leaves out of its means."""
         names = self.example.metrics.novel_sets
         return self.paper.averaged(names) if self.paper else names
-
-    @property
-    def group_pairs(self) -> list[Pair]:
-        """Of data.ood_groups, whose names are never a set's."""
-        return [(ID, name) for name in self.ood_groups]
-
-    @property
-    def headline(self) -> Pair:
-        return (ID, self.averaged[0]) if len(self.averaged) == 1 else MEAN
 
     @property
     def distinct_pairs(self) -> list[Pair]:
@@ -85,26 +76,19 @@ class Comparison:
             }
             for group, figure in self._figures(measures).items():
                 rows = [[run.metrics.detections[score, part] for part in parts] for run in group.results]
-                self.figures[group, score, pair] = {
-                    metric: Figure(
-                        tuple(float(np.mean([row.figure(metric) for row in run])) for run in rows),
-                        population=self.population,
-                    )
-                    for metric in METRICS
-                } | {"auroc": figure}
+                figures = self.figures[group, score, pair] = {"auroc": figure}
+                for metric in OTHER_METRICS:
+                    values = tuple(float(np.mean([row.figure(metric) for row in run])) for run in rows)
+                    figures[metric] = Figure(values, population=self.population)
 
     def _figures(self, measures: Mapping[Group, list[Measure]]) -> dict[Group, Figure]:
         by_seed = {group: dict(zip(group.seeds, runs, strict=True)) for group, runs in measures.items()}
         base = by_seed.get(self.baseline)
-        return {
-            group: Figure(
-                tuple(run.value for run in runs),
-                interval(runs),
-                difference(by_seed[group], base) if base and group is not self.baseline else None,
-                self.population,
-            )
-            for group, runs in measures.items()
-        }
+        figures = {}
+        for group, runs in measures.items():
+            gap = difference(by_seed[group], base) if base and group is not self.baseline else None
+            figures[group] = Figure(tuple(run.value for run in runs), interval(runs), gap, self.population)
+        return figures
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from fastood.cli import convert, detector, imported, studies
 from fastood.cli.arguments import Overrides, RecipeName, TrustCode, overrides_like
 from fastood.cli.exits import short_errors
 from fastood.cli.imports import importing
+from fastood.system.errors import InputError
 from fastood.system.linux import own_process
 from fastood.system.sharing import ask_for_short_turns, brief_spinning
 
@@ -58,7 +59,6 @@ def inspect(
     """Show a beton's classes, counts, hierarchy and sizes."""
     from fastood.beton.reader import Beton
     from fastood.reporting.inspection import print_beton
-    from fastood.system.errors import InputError
 
     beton = Beton(file)
     if verify and beton.version is None:

@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
+from fastood.analysis.study import load_study
 from fastood.beton.pictures import stored_image
 from fastood.cli.demo_data import write_demo_data
 from fastood.detector.detector import Detector
 from fastood.recipe import Recipe
 from fastood.recipe.reading import shipped_recipes
-from fastood.analysis.study import load_study
 from fastood.reporting.formats import write_study
 from fastood.reporting.summary import right_share
 from fastood.reporting.table import Table, percent, section

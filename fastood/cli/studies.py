@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from fastood.cli.arguments import overrides_like
 from fastood.cli.imports import importing
 from fastood.system.errors import InputError, TrainingError, counted, listing
+from fastood.system.extras import needing_extra
 
 if TYPE_CHECKING:
     from fastood.studies.state import SweepProgress
@@ -72,7 +74,8 @@ def sweep(
         overrides = [word for word in overrides if word not in slurm]
     recipes = plan_sweep(names, [] if seeds is None else parse_seeds(seeds), overrides, vary or [])
     if slurm:
-        from fastood.studies.slurm import submit_missing
+        with needing_extra("slurm", "--slurm"):
+            from fastood.studies.slurm import submit_missing
 
         submit_missing(trainings_of(recipes), slurm, jobs)
     elif jobs and jobs > 1:
@@ -153,10 +156,7 @@ def reproduce(
             "TernaryMixOE: groceries, aircraft, ships.",
         ),
     ],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as data.root=DIR."),
-    ] = None,
+    overrides: Annotated[list[str] | None, overrides_like("data.root=DIR")] = None,
     seeds: Annotated[
         str | None,
         typer.Option(metavar="0,1,2", help="The seeds.  [default: five, or three for cifar10-fast]"),

@@ -13,7 +13,15 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from fastood.analysis.published import ACCURACY
-from fastood.analysis.reproduction import HOLDS, KNOWN_IMAGES, NOISE, OPPOSITE, SEPARABILITY, Evidence, Reproduction
+from fastood.analysis.reproduction import (
+    HOLDS,
+    KNOWN_IMAGES,
+    NOISE,
+    OPPOSITE,
+    SEPARABILITY,
+    Evidence,
+    Reproduction,
+)
 from fastood.reporting.plots import COLOURS, DOT, INK
 from fastood.system.terminal import printable
 
@@ -27,8 +35,8 @@ VERDICTS: dict[str | None, dict[str, Any]] = {
 }
 UNITS = {SEPARABILITY: "separability", "auroc": "AUROC, points", ACCURACY: "accuracy, points"}
 CLAIMED_SIDE = "#e8f1f8"
-PUBLISHED = DOT | {"color": INK, "marker": "x"}
-SEED = DOT | {"color": COLOURS[0], "alpha": 0.6}
+PUBLISHED: dict[str, Any] = DOT | {"color": INK, "marker": "x"}
+SEED: dict[str, Any] = DOT | {"color": COLOURS[0], "alpha": 0.6}
 WIDTH = 9.6
 TITLE_LETTERS = 48  # In a line above a panel.
 

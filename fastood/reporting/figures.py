@@ -67,10 +67,9 @@ def forests(comparison: Comparison) -> Iterator[Plot]:
 
 
 def curves(comparison: Comparison) -> Iterator[Plot]:
-    metrics = (
-        {"auroc": (f"AUROC of {comparison.score}, %", headlines(comparison))} if comparison.figures else {}
-    )
-    metrics["accuracy"] = "Accuracy, %", comparison.accuracy
+    metrics = {"accuracy": ("Accuracy, %", comparison.accuracy)}
+    if comparison.figures:
+        metrics = {"auroc": (f"AUROC of {comparison.score}, %", headlines(comparison)), **metrics}
     for metric, (axis, figures) in metrics.items():
         for each in curves_of(list(figures)):
             if metric == "auroc" or not each.key.startswith("eval."):

@@ -5,9 +5,8 @@ import io
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fastood.analysis.intervals import Figure
 from fastood.analysis.reproduction import reproductions
-from fastood.analysis.study import MEAN, Comparison, Study
+from fastood.analysis.study import MEAN, Study
 from fastood.metrics.ood import ID
 from fastood.reporting.latex import latex
 from fastood.reporting.layouts import part_title, reading_notes, tables
@@ -18,7 +17,7 @@ from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_text import run_blocks
 from fastood.reporting.table import Block, Table, csv_text
 from fastood.reporting.terminal import print_block, print_blocks
-from fastood.system.errors import InputError, listing
+from fastood.system.errors import InputError
 from fastood.system.files import write_bytes
 
 CSV_COLUMNS = (

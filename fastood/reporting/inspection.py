@@ -16,14 +16,13 @@ def print_beton(beton: Beton, verified: bool) -> None:
     catalog, screen = beton.catalog, console()
     unlabelled = len(beton) - len(catalog.buckets.members)
     quality = f", quality {catalog.jpeg_quality}" if catalog.jpeg_quality else ""
+    jpeg = f"JPEG{quality}; {beton.decoded_bytes / 1e6:,.1f} MB decoded"
     metadata = {
         "File": f"{beton.path}, {len(beton.content) / 1e6:,.1f} MB",
         "Catalog": f"format {beton.version}" if beton.version else "none; a label's digits are its name",
         "Images": f"{len(beton):,}" + (f", of which {unlabelled:,} unlabelled" if unlabelled else ""),
         "Size": beton.describe_sizes() + _resizing(catalog),
-        "Stored as": f"JPEG{quality}; {beton.decoded_bytes / 1e6:,.1f} MB decoded"
-        if beton.has_jpeg
-        else "raw",
+        "Stored as": jpeg if beton.has_jpeg else "raw",
         "Classes": f"{len(catalog.classes):,}",
     }
     if catalog.classes:
@@ -33,10 +32,8 @@ def print_beton(beton: Beton, verified: bool) -> None:
             f"{level} ({len({path[: depth + 1] for path in catalog.paths}):,})"
             for depth, level in enumerate(catalog.levels)
         )
-    if catalog.preparation.range:
-        metadata["Range"] = (
-            f"values of over 8 bits were scaled as by {range_option(catalog.preparation.range)}"
-        )
+    if value_range := catalog.preparation.range:
+        metadata["Range"] = f"values of over 8 bits were scaled as by {range_option(value_range)}"
     if catalog.groups is not None:
         metadata["Groups"] = f"{len(set(catalog.groups.tolist())):,}, which no split parts"
     if verified:

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fastood.analysis.grouping import Group, partition
+from fastood.analysis.grouping import Group
 from fastood.analysis.intervals import Figure
-from fastood.analysis.results import Result
-from fastood.analysis.study import MEAN, Comparison, Study
+from fastood.analysis.study import MEAN, OTHER_METRICS, Comparison, Study
 from fastood.metrics.ood import ID, METRICS, SEMANTIC_OOD, TRUE_OOD
 from fastood.reporting.summary import NO_NOVEL_SET, comparison_name, settings_text
 from fastood.reporting.table import MISSING, Table, percent, range_text, section, spread_text
 from fastood.runs.metrics import Pair
 
-OTHER_METRICS = [metric for metric in METRICS if metric != "auroc"]
 POOLS = {
     SEMANTIC_OOD: f"{SEMANTIC_OOD}, the pool of the levels",
     TRUE_OOD: f"{TRUE_OOD}, the pool of data.ood",

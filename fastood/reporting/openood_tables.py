@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from fastood.analysis.intervals import Figure
 from fastood.metrics.ood import ID
 from fastood.reporting.table import MISSING, Table, population_text
 from fastood.runs.metrics import Metrics
@@ -15,7 +14,7 @@ COLUMNS = {
     "ACC": "accuracy",
 }
 NEAR, FAR = "nearood", "farood"
-Published = tuple[float, float, float] | None  # Near-OOD AUROC, far-OOD AUROC and accuracy.
+Published = tuple[float, float, float]  # Near-OOD AUROC, far-OOD AUROC and accuracy.
 
 
 def csv_text(runs: Sequence[Metrics], score: str) -> str:
@@ -37,24 +36,23 @@ def summary_table(
     runs: Sequence[Metrics], scores: Mapping[str, str], published: Mapping[str, Published]
 ) -> Table:
     """`published` goes by our names, and is empty where nothing can be compared."""
-    groups = {group: at for at, group in enumerate((NEAR, FAR)) if group in runs[0].ood_groups}
-    columns = {"Score": list(scores)}
+    ours = scores.values()
+    header, columns = ["Score"], [list(scores)]
     if any(run.tuned for run in runs):
-        columns["Chosen on validation"] = [_chosen(runs, score) for score in scores.values()]
-    header, cells = list(columns), list(columns.values())
-    for group, at in groups.items():
-        header.append(f"{group} AUROC")
-        cells.append([_cell(runs, score, group, "auroc") for score in scores.values()])
-        if published:
-            header.append("published")
-            cells.append(
-                [f"{each[at]:.2f}" if each else MISSING for each in map(published.get, scores.values())]
-            )
-    accuracy = population_text([run.accuracy for run in runs])
-    if theirs := next((each for each in published.values() if each), None):
-        accuracy += f"; published, {theirs[2]:.2f}"
-    rows = [list(row) for row in zip(*cells, strict=True)]
-    return Table(f"The table in short. The accuracy is {accuracy}", header, [rows], len(columns))
+        header.append("Chosen on validation")
+        columns.append([_chosen(runs, score) for score in ours])
+    labels = len(header)
+    for at, group in enumerate((NEAR, FAR)):
+        if group in runs[0].ood_groups:
+            header.append(f"{group} AUROC")
+            columns.append([_cell(runs, score, group, "auroc") for score in ours])
+            if published:
+                header.append("published")
+                columns.append([f"{published[s][at]:.2f}" if s in published else MISSING for s in ours])
+    title = f"The table in short. The accuracy is {population_text([run.accuracy for run in runs])}"
+    if theirs := next(iter(published.values()), None):
+        title += f"; published, {theirs[2]:.2f}"
+    return Table(title, header, [[list(row) for row in zip(*columns, strict=True)]], labels)
 
 
 def _rows(runs: Sequence[Metrics]) -> list[str]:

@@ -1,6 +1,5 @@
 """One self-contained HTML page, for a run or for a study."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,13 @@ from fastood.analysis.intervals import Interval
 from fastood.analysis.judged_images import JudgedImages
 from fastood.analysis.reproduction import Reproduction, reproductions
 from fastood.analysis.results import Result
-from fastood.analysis.study import MEAN, Comparison, Study, load_study, study_of
+from fastood.analysis.study import MEAN, Comparison, Study, study_of
 from fastood.reporting import figures, layouts, paper_layouts, paper_tables, plots, run_tables
 from fastood.reporting.claim_plots import study_plot
 from fastood.reporting.expectations import classes_table
 from fastood.reporting.findings import advice
 from fastood.reporting.html import render
-from fastood.reporting.layouts import headline_name, part_title, sets_name
+from fastood.reporting.layouts import headline_name, sets_name
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.run_lead import run_lead
 from fastood.reporting.summary import verdicts_table
@@ -112,9 +111,8 @@ def _findings(comparison: Comparison) -> list[str]:
     metric = "accuracy"
     if comparison.figures:
         metric = "mean AUROC" if comparison.headline == MEAN else "AUROC"
-    which = (
-        f"the highest {metric}," if len(leads) > 1 else f"{'an' if metric[0] in 'aA' else 'a'} {metric} of"
-    )
+    article = "an" if metric[0] in "aA" else "a"
+    which = f"the highest {metric}," if len(leads) > 1 else f"{article} {metric} of"
     who = "The imported network" if best.label == IMPORTED else best.label
     lead = f"{who} has {which} {100 * figure.mean:.1f}%."
     if gap:

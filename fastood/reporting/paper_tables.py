@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from fastood.analysis.grouping import IMPORTED, Group
-from fastood.analysis.intervals import Figure
 from fastood.analysis.study import MEAN, Comparison, Study
 from fastood.metrics.ood import ID
 from fastood.reporting.layouts import headline_name, ood_groups_note

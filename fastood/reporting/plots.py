@@ -36,7 +36,7 @@ KINDS = {
 }
 BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5, "alpha": 0.85}  # Behind a label.
 DOT: dict[str, Any] = {"marker": "o", "markersize": 5, "linestyle": "none"}
-DIAMOND = DOT | {"marker": "D", "markerfacecolor": "white"}
+DIAMOND: dict[str, Any] = DOT | {"marker": "D", "markerfacecolor": "white"}
 ROC_POINTS = 200
 SCATTER_POINTS = 1000
 LOG_RANGE = 20  # A setting whose values span this factor gets a logarithmic axis.

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from fastood.analysis.intervals import Figure
 from fastood.analysis.paper_studies import PAPERS_WAY
-from fastood.analysis.published import ACCURACY, Published
+from fastood.analysis.published import ACCURACY
 from fastood.analysis.reproduction import KNOWN_IMAGES, MEAN_COLUMN, SEPARABILITY, Evidence, Reproduction
 from fastood.metrics.ood import METRICS
-from fastood.reporting.table import MISSING, Best, Table, section, spread_text
+from fastood.reporting.table import MISSING, Table, section, spread_text
 
 INTERVALS_NOTE = (
     "Each is paired by seed. Its 95% interval is Student's t over the seeds: it is for these test images, "

@@ -20,9 +20,8 @@ def novel_tables(judged: JudgedImages, most: int = MOST_CLASSES) -> list[Table]:
         cut = f"Of {len(held_out):,} held-out classes, these are the {most} {which}."
     verdicts, classes = [], []
     for kind in kinds:
-        name = (
-            f"{kind.name} ({kind.set_name})" if kind.set_name in judged.result.metrics.levels else kind.name
-        )
+        is_held_out = kind.set_name in judged.result.metrics.levels
+        name = f"{kind.name} ({kind.set_name})" if is_held_out else kind.name
         if has_verdicts:
             verdicts.append([name, *verdict_cells(kind.set_name, judged.verdict_counts(kind.rows))])
         given = judged.classes_given(kind.rows)

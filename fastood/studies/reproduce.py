@@ -18,7 +18,7 @@ from fastood.reporting.formats import write_study
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.terminal import print_blocks
 from fastood.studies.plan import plan_sweep
-from fastood.studies.state import SweepProgress
+from fastood.studies.state import SweepProgress, missing_files
 from fastood.studies.sweep import run_sweep
 from fastood.system.errors import InputError
 from fastood.system.settings import as_list
@@ -56,13 +56,8 @@ def reproduce_study(
 
 def _complete_data(recipes: Sequence[Recipe]) -> None:
     """Make the noise sets that are missing, once the sets that must be converted are known to be there."""
-    data = recipes[0].data
-    # The baseline has no outliers.
-    outliers = next((each.data.outliers for each in recipes if each.data.outliers), None)
-    needed = {"data.train": data.train, "data.test": data.test, "data.outliers": outliers}
-    needed |= {f"data.ood.{name}": path for name, path in data.ood.items() if name not in NOISES}
-    files = [(key, path) for key, paths in needed.items() for path in as_list(paths)]
-    if missing := [(key, path) for key, path in files if not path.exists()]:
+    data, made = recipes[0].data, [f"data.ood.{kind}" for kind in NOISES]
+    if missing := [(key, path) for path, key in missing_files(recipes).items() if key not in made]:
         remedy = "Make them with `fastood convert`, as docs/datasets.md shows, or pass data.root=DIR."
         if sets := [f"{key}=null" for key, _ in missing if key.startswith("data.ood.")]:
             remedy += f" To go on without the OOD sets, pass {' '.join(sets)}"
@@ -70,5 +65,5 @@ def _complete_data(recipes: Sequence[Recipe]) -> None:
         raise InputError("\n".join(["The study needs these files:", *lines, remedy]))
     for kind in NOISES:
         if kind in data.ood and not data.ood[kind].exists():
-            side = int(Beton(files[0][1]).shapes[0, 0])
+            side = int(Beton(as_list(data.train)[0]).shapes[0, 0])
             write_beton(noise_images(kind, side, NOISE_IMAGES), data.ood[kind])

@@ -9,16 +9,19 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from submitit import SlurmExecutor
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+from submitit.helpers import Checkpointable, clean_env
 
 from fastood.runs.folder import Run
 from fastood.studies.state import Training
 from fastood.studies.sweep import FAILED, Sweeper
 from fastood.system.errors import InputError, TrainingError, counted, first_line
-from fastood.system.extras import needing_extra
 from fastood.system.files import FORMAT, read_versioned, write_json
 from fastood.system.linux import own_process
 from fastood.system.terminal import console, note, printable
@@ -50,7 +53,10 @@ def submit_missing(trainings: Sequence[Training], settings: Sequence[str], most_
     """Prints each run's state. It does not wait for the jobs."""
     _preempt_signal()
     parameters = _parameters(settings, most_at_once)
-    executor = _executor(_log_folder(trainings), parameters)
+    if lacking := [name for name in ("sbatch", "squeue", "srun") if not shutil.which(name)]:
+        raise InputError(f"This machine has no {lacking[0]}. Run this on a login node, or use --jobs.")
+    executor = SlurmExecutor(_log_folder(trainings), MOST_TIMEOUTS)
+    executor.update_parameters(**parameters)
     flags = parameters["additional_parameters"]
     runs = [Run(folder) for each in trainings for folder in each.folders]
     tickets = {run.folder: _ticket(run, flags.get("clusters")) for run in runs}
@@ -64,18 +70,16 @@ def submit_missing(trainings: Sequence[Training], settings: Sequence[str], most_
     missing = [each for each in trainings if any(states[at][0] in ("new", "failed") for at in each.folders)]
     for folder, (state, detail) in states.items():
         console().print(printable(f"{state:<9}{folder}  {detail}".rstrip()), soft_wrap=True)
-    note(
-        ", ".join(f"{count:,} {state}" for state, count in Counter(s for s, _ in states.values()).items())
-        + "."
-    )
+    counts = Counter(state for state, _ in states.values())
+    note(", ".join(f"{count:,} {state}" for state, count in counts.items()) + ".")
     if not missing:
         return note("Nothing was submitted.")
     _submit_arrays(executor, missing, flags)
     note(f"Submitted {counted(len(missing), 'job')}, with logs in {executor.folder}. Run this again to look.")
 
 
-class Job:
-    """What a node runs."""
+class Job(Checkpointable):
+    """What a node runs. submitit queues it again as it is, since the run's folder says where it resumes."""
 
     def __call__(self, training: Training) -> None:
         warning = _preempt_signal()
@@ -106,12 +110,6 @@ class Job:
             raise
         if failed:
             sys.exit(1)
-
-    def checkpoint(self, training: Training) -> Any:
-        """submitit queues this again. The run's own folder says where it resumes."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self, training)
 
 
 def _preempt_signal() -> signal.Signals:
@@ -163,18 +161,7 @@ def _log_folder(trainings: Sequence[Training]) -> Path:
     return next(each for each in (common, *common.parents) if "%" not in str(each)) / "slurm"  # Slurm's sign.
 
 
-def _executor(folder: Path, parameters: dict[str, Any]) -> Any:
-    with needing_extra("slurm", "--slurm"):
-        from submitit import SlurmExecutor
-
-    if lacking := [name for name in ("sbatch", "squeue", "srun") if not shutil.which(name)]:
-        raise InputError(f"This machine has no {lacking[0]}. Run this on a login node, or use --jobs.")
-    executor = SlurmExecutor(folder, MOST_TIMEOUTS)
-    executor.update_parameters(**parameters)
-    return executor
-
-
-def _submit_arrays(executor: Any, trainings: Sequence[Training], flags: dict[str, Any]) -> None:
+def _submit_arrays(executor: SlurmExecutor, trainings: Sequence[Training], flags: dict[str, Any]) -> None:
     """Each array waits for the one before it, since Slurm limits the running jobs of one array only."""
     for start in range(0, len(trainings), MAX_ARRAY_SIZE):
         some = trainings[start : start + MAX_ARRAY_SIZE]
@@ -187,12 +174,13 @@ def _submit_arrays(executor: Any, trainings: Sequence[Training], flags: dict[str
         executor.update_parameters(additional_parameters=flags | {"dependency": f"afterany:{array}"})
 
 
-def _submit(executor: Any, trainings: Sequence[Training], earlier: int) -> list[Any]:
+def _submit(executor: SlurmExecutor, trainings: Sequence[Training], earlier: int) -> list[Any]:
     """`earlier` is the number of jobs that this command has submitted already."""
-    from submitit.core.utils import FailedJobError, FailedSubmissionError
-
+    kept = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
     try:
-        with _clean_environment():
+        # Jobs that are submitted from within a job would inherit its cores, its memory and its rank.
+        with clean_env():
+            os.environ.update(kept)
             return executor.map_array(Job(), trainings)
     except FailedJobError as error:
         which = f"all but the first {earlier:,} jobs" if earlier else "the jobs"
@@ -204,17 +192,6 @@ def _submit(executor: Any, trainings: Sequence[Training], earlier: int) -> list[
             "sbatch named no job, so any that it queued will fail. Leave out the --slurm settings that "
             f"change what it prints, such as quiet, parsable and test-only.\n{first_line(error)}"
         ) from None
-
-
-@contextmanager
-def _clean_environment() -> Iterator[None]:
-    """Jobs that are submitted from within a job would inherit its cores, its memory and its rank."""
-    from submitit.helpers import clean_env
-
-    kept = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
-    with clean_env():
-        os.environ.update(kept)
-        yield
 
 
 def _queue(clusters: str | None) -> dict[str, str]:

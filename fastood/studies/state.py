@@ -1,7 +1,7 @@
 """What a sweep has to do and has done. It needs no torch, so a process that hands out runs is light."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -47,7 +47,11 @@ class Training:
 
 def trainings_of(recipes: Sequence[Recipe]) -> list[Training]:
     """Runs that differ only in how they are evaluated go together. Any missing file is named first."""
-    _check_files_exist(recipes)
+    # A finished run that lacks a file must not hold up the others.
+    if missing := missing_files(recipe for recipe in recipes if not Run(recipe.output).intact):
+        lines = [f"  {key}: {path}" for path, key in missing.items()]
+        remedy = "Make them with `fastood convert`, or correct the paths. Nothing was run."
+        raise InputError("\n".join(["The sweep needs these files, which do not exist:", *lines, remedy]))
     alike: dict[str, list[Recipe]] = {}
     for recipe in recipes:
         # Where a score chooses the epoch, its keys are part of the training.
@@ -62,15 +66,13 @@ def trainings_of(recipes: Sequence[Recipe]) -> list[Training]:
     return found
 
 
-def _check_files_exist(recipes: Sequence[Recipe]) -> None:
+def missing_files(recipes: Iterable[Recipe]) -> dict[str, str]:
+    """The key that names each."""
     needed = {
         path: key
         for recipe in recipes
-        if not Run(recipe.output).intact  # A finished run that lacks a file must not hold up the others.
         for key, paths in dotted(recipe).items()
         if Mark.FILE in marks_of(Recipe, key)
         for path in as_list(paths)
     }
-    if missing := [f"  {key}: {path}" for path, key in needed.items() if not Path(path).is_file()]:
-        remedy = "Make them with `fastood convert`, or correct the paths. Nothing was run."
-        raise InputError("\n".join(["The sweep needs these files, which do not exist:", *missing, remedy]))
+    return {path: key for path, key in needed.items() if not Path(path).is_file()}

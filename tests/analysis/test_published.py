@@ -8,8 +8,8 @@ from fastood.analysis.paper_studies import STUDIES, departure_warning, study_wit
 from fastood.analysis.published import leaderboard
 from fastood.cli.studies import StudyName
 from fastood.recipe import Recipe
-from fastood.reporting.table import population_text
 from fastood.reporting.summary import angle_cells
+from fastood.reporting.table import population_text
 from fastood.runs.metrics import Angles
 
 # The Average rows of the intra-class paper's appendix, which its Tables 3 and 4 repeat.

@@ -15,7 +15,8 @@ from fastood.recipe.keys import flattened
 from fastood.recipe.reading import apply_overrides
 from fastood.recipe.schema import Recipe, import_plugins, used_scores
 from fastood.reporting import openood_tables
-from fastood.reporting.formats import print_block, write_paper_tables, write_study
+from fastood.reporting.formats import write_paper_tables, write_study
+from fastood.reporting.terminal import print_block
 from fastood.runs.folder import Run
 from fastood.runs.metrics import Metrics
 from fastood.runs.start import card_for, open_splits
@@ -51,14 +52,11 @@ def run_openood(
     check_overrides(overrides)
     import_plugins(apply_overrides({}, overrides))
     checkpoints = find_checkpoints(source, benchmark, trust_code)
-    folder_of_betons = betons
+    remedy = f"To convert nothing again, pass --betons {betons}"
     if transform := checkpoints[0].transform:
         benchmark, betons = benchmark.prepared_by(*transform), betons / "-".join(map(str, transform))
-        note(
-            "As in OpenOOD, these weights get their own resize, crop and filter: {}, {}, {}.".format(
-                *transform
-            )
-        )
+        steps = ", ".join(map(str, transform))
+        note(f"As in OpenOOD, these weights get their own resize, crop and filter: {steps}.")
     method = flattened(apply_overrides(checkpoints[0].keys, overrides)).get("method.name", "")
     protocol = choose_protocol(benchmark, scores, method, left_out(benchmark, without), full_spectrum)
     networks = []
@@ -66,13 +64,10 @@ def run_openood(
         own = checkpoint.keys | {"seed": checkpoint.seed, "output": str(output / f"s{checkpoint.seed}")}
         recipe = _without_dice_search(protocol.recipe(betons, own, overrides))
         network = _network(checkpoint, recipe, benchmark, key)
-        network.check_may_use(
-            Run(recipe.output), f"To convert nothing again, pass --betons {folder_of_betons}"
-        )
+        network.check_may_use(Run(recipe.output), remedy)
         networks.append((recipe, network))
-    convert(
-        plan_conversion(data, benchmark, protocol.lists, betons, features=partial(_feature_bytes, networks))
-    )
+    room = partial(_feature_bytes, networks)
+    convert(plan_conversion(data, benchmark, protocol.lists, betons, features=room))
 
     runs = []
     for number, (recipe, network) in enumerate(networks, 1):
@@ -82,15 +77,14 @@ def run_openood(
         runs.append(Metrics.of(save_imported(recipe, splits, network, best_device(), anew=True)))
 
     set_old_tables_aside(output, [network.digest for _, network in networks])
-    if others := sorted(
-        {each.parent for each in output.glob("s*/run.json")} - {r.output for r, _ in networks}
-    ):
+    folders = [recipe.output for recipe, _ in networks]
+    if others := sorted({each.parent for each in output.glob("s*/run.json")} - set(folders)):
         note(f"Warning: the tables leave out the earlier runs in {listing(others)}.")
     folder = output / ("fsood" if full_spectrum else "ood")
     for typed, score in protocol.scores.items():
         write_bytes(folder / f"{typed}.csv", openood_tables.csv_text(runs, score).encode())
     _print_tables(protocol, runs, None if full_spectrum else networks[0][0])
-    study = study_of([Result(recipe.output) for recipe, _ in networks], population=True)
+    study = study_of(list(map(Result, folders)), population=True)
     write_paper_tables(study, output / f"{folder.name}.tex")
     write_study(study, output / f"{folder.name}.html")
     note(f"Saved in {output}: {folder.name}/<score>.csv, {folder.name}.tex and {folder.name}.html.")
@@ -133,15 +127,14 @@ def _feature_bytes(networks: list[tuple[Recipe, Imported]], images: int) -> dict
 def _print_tables(protocol: Protocol, runs: list[Metrics], compared: Recipe | None) -> None:
     """The leaderboard's figures are those of the method that `compared` names."""
     scores, name = protocol.scores, protocol.benchmark.name
-    theirs = (
-        {score: leaderboard(name, compared.method.name, score) for score in scores.values()}
-        if compared
-        else {}
-    )
+    theirs = {}
+    for score in scores.values():
+        if compared and (figures := leaderboard(name, compared.method.name, score)):
+            theirs[score] = figures
     for metric in ("FPR@95", "AUROC"):
         print_block(openood_tables.table_by_set(runs, scores, metric))
-    print_block(openood_tables.summary_table(runs, scores, theirs if any(theirs.values()) else {}))
-    if compared and any(theirs.values()):
+    print_block(openood_tables.summary_table(runs, scores, theirs))
+    if compared and theirs:
         print_block(
             f"Published figures are those of OpenOOD's leaderboard for {name}, from its own "
             f"{protocol.benchmark.network} trained as method.name={compared.method.name}."

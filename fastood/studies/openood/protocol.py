@@ -100,18 +100,15 @@ def choose_protocol(
     """`method` is the one that the networks were trained with."""
     lacking = {each.role: each.name for each in without if not each.whole}
     scores = _scores(typed, method)
-    fitted = needs_training_images(scores.values())
-    for name, score in list(scores.items()):
-        role: Role | None = (
-            "train" if needs_training_images([score]) else "val" if fitted_on([score], "validation") else None
-        )
-        if role in lacking and typed:
-            raise InputError(f"The score {name} is fitted on {lacking[role]}. Take it out of --scores.")
-        if role in lacking:
-            del scores[name]
     roles = {"val", "test", "val_ood", *GROUPS}
-    roles |= {"train"} if fitted else set()
+    roles |= {"train"} if needs_training_images(scores.values()) else set()
     roles |= {"shifted"} if full_spectrum else set()
+    for name, score in list(scores.items()):
+        role: Role = "train" if needs_training_images([score]) else "val"
+        if role in lacking and (role == "train" or fitted_on([score], "validation")):
+            if typed:
+                raise InputError(f"The score {name} is fitted on {lacking[role]}. Take it out of --scores.")
+            del scores[name]
     wanted = [each for each in benchmark.lists if each.role in roles and not each.whole]
     lists = [each for each in wanted if each not in without]
     present = {each.role for each in lists}
