@@ -62,7 +62,7 @@ def spread_text(figure: Figure | Published | None, scale: float = 100, digits: i
 
 
 def population_text(values: Sequence[float]) -> str:
-    """The variance divides by the number of values, as in OpenOOD and in the intra-class mixup paper."""
+    """The variance divides by the number of values, as in OpenOOD and the intra-class paper's averages."""
     return spread_text(Figure(tuple(values), population=True))
 
 
