@@ -22,7 +22,7 @@ from fastood.analysis.reproduction import (
     Evidence,
     Reproduction,
 )
-from fastood.reporting.plots import COLOURS, INK
+from fastood.reporting.plots import COLOURS, DOT, INK
 from fastood.system.terminal import printable
 
 SCORE = "msp"  # The one that both papers give for every method.
@@ -35,14 +35,8 @@ VERDICTS: dict[str | None, dict[str, Any]] = {
 }
 UNITS = {SEPARABILITY: "separability", "auroc": "AUROC, points", ACCURACY: "accuracy, points"}
 CLAIMED_SIDE = "#e8f1f8"
-PUBLISHED: dict[str, Any] = {"color": INK, "marker": "x", "markersize": 5, "linestyle": "none"}
-SEED: dict[str, Any] = {
-    "color": COLOURS[0],
-    "marker": "o",
-    "markersize": 5,
-    "linestyle": "none",
-    "alpha": 0.6,
-}
+PUBLISHED: dict[str, Any] = DOT | {"color": INK, "marker": "x"}
+SEED: dict[str, Any] = DOT | {"color": COLOURS[0], "alpha": 0.6}
 WIDTH = 9.6
 TITLE_LETTERS = 48  # In a line above a panel.
 
