@@ -13,7 +13,7 @@ from torch import Tensor
 from fastood.data.augmenter import Augmenter
 from fastood.data.feed import feed
 from fastood.data.plan import Plan, centred_plan
-from fastood.data.sampler import TRAINER_BATCHING, Batching, Sampler
+from fastood.data.sampler import TRAINER_BATCHING, Batching, RunLength, Sampler
 from fastood.data.sources import Source, Sources, Streamed
 from fastood.data.splits import Splits
 from fastood.data.subset import Subset
@@ -92,13 +92,13 @@ class TrainingBatches:
         sources: Sources,
         ranks: Ranks,
         batching: Batching = TRAINER_BATCHING,
-        epochs: int = 1,
+        length: RunLength | None = None,
     ) -> None:
-        """Only an input that grows needs the run's `epochs`."""
+        """`length` is as in `Sampler`."""
         data, device, self.rank = splits.data, sources.device, ranks.rank
-        self.sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size, batching, epochs)
+        self.sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size, batching, length)
         self._is_soft = any(view.mixing or view.outliers for view in views)
-        shapes, on_host = self.sampler.input_sizes.shapes, data.augment.has_operations
+        shapes, on_host = sorted(set(self.sampler.shapes)), data.augment.has_operations
         self.transform = None
         if data.augment.transform:
             self.transform = UserTransform(data, views, splits.seed, device)
@@ -118,7 +118,7 @@ class TrainingBatches:
         if augment.has_operations:
             return Mixer(shape, mean, std, classes, False, device, resizes=False)
         jitter = bool(augment.brightness or augment.saturation)
-        is_shrunk = shape != self.sampler.input_sizes.last
+        is_shrunk = shape != self.sampler.shapes[-1]
         resizes = splits.frames.resizes or augment.resized_crop is not None or is_shrunk
         return Mixer(shape, mean, std, classes, jitter, device, resizes, data.interpolation == "bicubic")
 
@@ -128,7 +128,7 @@ class TrainingBatches:
     def epoch(self, number: int, start: int = 0) -> Generator[Batch, None, None]:
         plan = self.sampler.plan(number).from_step(start)
         anchors = _indices_and_labels(plan)
-        shape = self.sampler.input_sizes.of(number)
+        shape = self.sampler.shape(number)
         run = self._augmenters[shape].feed if self._augmenters else feed
         with closing(run(plan, self.sources, self._mixers[shape])) as steps:
             for step, (images, targets) in enumerate(steps, start):

@@ -170,12 +170,10 @@ def order_in_pairs(
             label = labels[shuffled[cursor]]
             size = min(offsets[label + 1] - heads[label], end - filled, 2)
             for image in shuffled[cursor : cursor + LOOKAHEAD]:
+                if placed[image]:
+                    continue
                 candidate = labels[image]
-                fitting = (
-                    0
-                    if placed[image]
-                    else _group_size(offsets[candidate + 1] - heads[candidate], end - filled)
-                )
+                fitting = _group_size(offsets[candidate + 1] - heads[candidate], end - filled)
                 if fitting:
                     label, size = candidate, fitting
                     break

@@ -1,5 +1,6 @@
 """The betons that a recipe names."""
 
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -85,18 +86,13 @@ class DataFiles:
         # Outliers that choose a setting may set the lower threshold too.
         tuning = ["detector.calibration", *(f"data.val_ood.{name}" for name in self.val_ood)]
         for group in (tuning, ["data.val"]):
-            for key in group:
-                if key in self.by_key and (other := self._same_file(key, but=group)):
+            for key, (other, file) in product(group, self._parts_by_key()):
+                own = self.by_key.get(key)
+                if own is not None and other not in group and file.fingerprint == own.fingerprint:
                     raise InputError(
                         f"{key} is the same file as {other}. Thresholds and settings are never fitted on "
                         "test or training images: name another set."
                     )
-
-    def _same_file(self, key: str, but: list[str]) -> str | None:
-        for other, file in self._parts_by_key():
-            if other not in but and file.fingerprint == self.by_key[key].fingerprint:
-                return other
-        return None
 
     def _parts_by_key(self) -> list[tuple[str, Beton]]:
         return [(key, part) for key, file in self.by_key.items() for part in file.parts]

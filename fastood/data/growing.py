@@ -13,38 +13,27 @@ MOST_SIZES = 4  # Each is compiled, and recorded as CUDA graphs, anew.
 MULTIPLES = 32, 16, 8, 4, 1
 
 
-class InputSizes:
-    """The epochs are shared evenly among a few sizes, from `first_crop` to `crop`.
+def input_shapes(splits: Splits, epochs: int) -> list[Shape]:
+    """Returns the shape of each epoch. The last is always `crop`, and holds for any further epochs.
 
-    Where `first_crop` is a list, it has the sizes of the first epochs. The last epoch always has `crop`.
+    The epochs are shared evenly among a few sizes, from `first_crop` to `crop`. Where `first_crop` is a list,
+    it has the sizes of the first epochs.
     """
-
-    def __init__(self, splits: Splits, epochs: int) -> None:
-        augment, self._epochs = splits.data.augment, epochs
-        self.last = (
-            training_shape(splits.data, splits.files.train) if augment.test_crop else splits.input_shape
+    augment = splits.data.augment
+    last = training_shape(splits.data, splits.files.train) if augment.test_crop else splits.input_shape
+    if augment.first_crop is None:
+        return [last]
+    if last[0] != last[1]:
+        raise InputError("data.augment.first_crop needs a square input. Set data.augment.crop.")
+    if (largest := np.max(augment.first_crop)) > last[0]:
+        raise InputError(
+            f"data.augment.first_crop is {largest}, but the input ends at {last[0]}. "
+            "Lower it, or raise data.augment.crop."
         )
-        self.shapes = [self.last]
-        self._listed: list[Shape] = []
-        if augment.first_crop is None:
-            return
-        if self.last[0] != self.last[1]:
-            raise InputError("data.augment.first_crop needs a square input. Set data.augment.crop.")
-        if (largest := np.max(augment.first_crop)) > self.last[0]:
-            raise InputError(
-                f"data.augment.first_crop is {largest}, but the input ends at {self.last[0]}. "
-                "Lower it, or raise data.augment.crop."
-            )
-        if isinstance(augment.first_crop, int):
-            self.shapes = [(side, side) for side in _sides(augment.first_crop, self.last[0], epochs)]
-        else:
-            self._listed = [*((side, side) for side in augment.first_crop[: epochs - 1]), self.last]
-            self.shapes = sorted(set(self._listed))
-
-    def of(self, epoch: int) -> Shape:
-        if self._listed:
-            return self._listed[min(epoch, len(self._listed) - 1)]
-        return self.shapes[min(epoch * len(self.shapes) // self._epochs, len(self.shapes) - 1)]
+    if isinstance(augment.first_crop, int):
+        shapes = [(side, side) for side in _sides(augment.first_crop, last[0], epochs)]
+        return [shapes[epoch * len(shapes) // epochs] for epoch in range(epochs)]
+    return [(side, side) for side in augment.first_crop[: epochs - 1]] + [last]
 
 
 def _sides(first: int, last: int, epochs: int) -> list[int]:

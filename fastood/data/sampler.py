@@ -1,16 +1,16 @@
 """Draws every random choice of an epoch ahead, for the global batch, and hands each rank its slice."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
 from fastood.beton.catalog import Buckets
-from fastood.beton.reader import Beton
 from fastood.data import draws
-from fastood.data.growing import InputSizes, shrunk_frames
+from fastood.data.framing import centre_corners
+from fastood.data.growing import input_shapes, shrunk_frames
 from fastood.data.plan import Plan, centred_plan, leave_unmixed
 from fastood.data.splits import Splits
 from fastood.data.views import Mixing, View, view_names
@@ -38,6 +38,7 @@ class Batching:
     shuffle: bool = True
     drop_last: bool = False
     min_rows: int = MIN_ROWS  # For each rank in each step.
+    centred: bool = False  # Whether each image gets its central crop in place of a random one.
 
     def bounds(self, count: int, batch_size: int, world_size: int) -> np.ndarray:
         """Step `s` has the images `bounds[s]` to `bounds[s + 1]` of the epoch's order, over all ranks.
@@ -57,6 +58,8 @@ class Batching:
 
 
 TRAINER_BATCHING = Batching()
+# From the batches of an epoch to the steps and the epochs of the run, as `OptimSettings.length`.
+RunLength = Callable[[int], tuple[int, int]]
 
 
 class Sampler:
@@ -68,28 +71,29 @@ class Sampler:
         rank: int = 0,
         world_size: int = 1,
         batching: Batching = TRAINER_BATCHING,
-        epochs: int = 1,
+        length: RunLength | None = None,
     ) -> None:
-        """Only an input that grows needs the run's `epochs`."""
-        self.input_sizes = InputSizes(splits, epochs)
+        """Only an input that grows needs the run's `length`. Without it, the input has its full size."""
         self.splits, self.views, self.seed = splits, tuple(views), splits.seed
         self.names = view_names(self.views)
         self.labels = splits.targets(splits.train)
-        self.shuffle = batching.shuffle
-        if not 0 <= rank < world_size:
-            raise InputError(f"rank is {rank}, but should be from 0 to world_size - 1 = {world_size - 1}.")
+        self.batching = batching
         self.bounds = batching.bounds(len(self.labels), batch_size, world_size)
         self.epoch_size = int(self.bounds[-1])
         sizes = np.diff(self.bounds)
         self.own_starts = self.bounds[:-1] + sizes * rank // world_size
         self.own_sizes = sizes * (rank + 1) // world_size - sizes * rank // world_size
+        self.shapes = input_shapes(splits, length(len(sizes))[1] if length else 1)
+
+    def shape(self, epoch: int) -> Shape:
+        return self.shapes[min(epoch, len(self.shapes) - 1)]
 
     def plan(self, epoch: int) -> Plan:
         """This rank's rows: a pure function of the recipe, the seed and the epoch."""
         anchors = self._order(epoch)[: self.epoch_size]
-        shape = self.input_sizes.of(epoch)
+        shape = self.shape(epoch)
         anchor_draws = np.empty((len(anchors), col.DRAW), np.int32)
-        self._draw_known(generator(self.seed, Stream.ANCHORS, epoch), shape, anchors, anchor_draws)
+        self._draw(generator(self.seed, Stream.ANCHORS, epoch), shape, col.KNOWN, anchors, anchor_draws)
         if self.splits.data.augment.flip == "alternate":
             self._alternate_flips(epoch, anchors, anchor_draws)
         outliers, tables = self._outliers(epoch), []
@@ -97,18 +101,21 @@ class Sampler:
         for number, view in enumerate(self.views):
             random = generator(self.seed, Stream.VIEW, epoch, number)
             rows = np.empty((len(anchors) * view.rows_per_image, col.ROW), np.int32)
-            own_outliers, outliers = (
-                outliers[:, : view.outliers_per_image],
-                outliers[:, view.outliers_per_image :],
-            )
+            own_outliers, outliers = np.hsplit(outliers, [view.outliers_per_image])
             if view.outliers:
-                self._draw_outliers(random, shape, own_outliers.ravel(), rows[:, : col.DRAW])
+                self._draw(random, shape, col.OUTLIER, own_outliers.ravel(), rows[:, : col.DRAW])
             elif view in plain[1:]:  # With the shared crop, it would be a copy of the first.
-                self._draw_known(random, shape, anchors, rows[:, : col.DRAW])
+                self._draw(random, shape, col.KNOWN, anchors, rows[:, : col.DRAW])
             else:
                 rows[:, : col.DRAW] = anchor_draws  # As in the papers' code, the views share one crop.
-            if view.mixing:
-                self._mix(random, shape, view.mixing, anchors, own_outliers.ravel(), rows)
+            if mixing := view.mixing:
+                partner_draws = rows[:, col.PARTNER : col.PARTNER + col.DRAW]
+                if mixing.partner == "outlier":
+                    self._draw(random, shape, col.OUTLIER, own_outliers.ravel(), partner_draws)
+                else:
+                    partners = self._partners(random, mixing, anchors)
+                    self._draw(random, shape, col.KNOWN, partners, partner_draws)
+                self._mix(random, shape, mixing, rows)
             else:
                 leave_unmixed(rows)
             tables.append(rows)
@@ -131,7 +138,7 @@ class Sampler:
         return slices
 
     def _order(self, epoch: int) -> np.ndarray:
-        if not self.shuffle:
+        if not self.batching.shuffle:
             return np.arange(len(self.labels))
         order = generator(self.seed, Stream.ORDER, epoch).permutation(len(self.labels))
         mixings = [view.mixing for view in self.views if view.mixing]
@@ -154,74 +161,50 @@ class Sampler:
         pool, count = self.splits.outliers.indices, per_image * self.epoch_size
         first, skip = divmod(epoch * count, len(pool))
         cycles = range(first, first + math.ceil((skip + count) / len(pool)))
-        run = np.concatenate(
-            [generator(self.seed, Stream.OUTLIER_CYCLE, n).permutation(pool) for n in cycles]
-        )
-        return run[skip : skip + count].reshape(-1, per_image)
+        shuffled = [generator(self.seed, Stream.OUTLIER_CYCLE, cycle).permutation(pool) for cycle in cycles]
+        return np.concatenate(shuffled)[skip : skip + count].reshape(-1, per_image)
 
-    def _mix(
-        self,
-        random: Generator,
-        shape: Shape,
-        mixing: Mixing,
-        anchors: np.ndarray,
-        outliers: np.ndarray,
-        rows: np.ndarray,
-    ) -> None:
-        partner_draws = rows[:, col.PARTNER : col.PARTNER + col.DRAW]
-        if mixing.partner == "outlier":
-            self._draw_outliers(random, shape, outliers, partner_draws)
-        else:
-            groups, buckets = self.labels, self.splits.train_buckets
-            if mixing.partner == "any_class":
-                groups = np.zeros_like(self.labels)
-                buckets = Buckets.of(groups, 1)
-            partners = draws.independent_partners(random, anchors, groups, buckets.offsets, buckets.members)
-            if mixing.partners == "batch":
-                draws.batch_partners(anchors, groups, self.bounds, partners)
-            self._draw_known(random, shape, partners, partner_draws)
+    def _partners(self, random: Generator, mixing: Mixing, anchors: np.ndarray) -> np.ndarray:
+        groups, buckets = self.labels, self.splits.train_buckets
+        if mixing.partner == "any_class":
+            groups = np.zeros_like(self.labels)
+            buckets = Buckets.of(groups, 1)
+        partners = draws.independent_partners(random, anchors, groups, buckets.offsets, buckets.members)
+        if mixing.partners == "batch":
+            draws.batch_partners(anchors, groups, self.bounds, partners)
+        return partners
+
+    def _mix(self, random: Generator, shape: Shape, mixing: Mixing, rows: np.ndarray) -> None:
         runs = self.bounds if mixing.lambda_per == "batch" else np.arange(len(rows) + 1)
-        alphas = (
-            max(float(mixing.alpha), LEAST_ALPHA),
-            max(float(mixing.partner_alpha or mixing.alpha), LEAST_ALPHA),
-        )
-        draws.draw_mixes(random, runs, alphas, CUT_PROBABILITIES[mixing.mix], shape, rows)
+        alpha = max(float(mixing.alpha), LEAST_ALPHA)
+        partner_alpha = max(float(mixing.partner_alpha or alpha), LEAST_ALPHA)
+        draws.draw_mixes(random, runs, (alpha, partner_alpha), CUT_PROBABILITIES[mixing.mix], shape, rows)
 
-    def _draw_known(self, random: Generator, shape: Shape, positions: np.ndarray, out: np.ndarray) -> None:
-        self._draw(
-            random, shape, col.KNOWN, self.splits.train.indices[positions], self.labels[positions], out
-        )
-
-    def _draw_outliers(self, random: Generator, shape: Shape, indices: np.ndarray, out: np.ndarray) -> None:
-        splits = self.splits
-        if splits.data.augment.outliers:
-            self._draw(random, shape, col.OUTLIER, indices, np.full(len(indices), col.UNIFORM), out)
+    def _draw(self, random: Generator, shape: Shape, source: int, which: np.ndarray, out: np.ndarray) -> None:
+        """`which` has positions in the training split or, for that `source`, the indices of outliers."""
+        splits, augment = self.splits, self.splits.data.augment
+        if source == col.KNOWN:
+            file, indices, labels = splits.files.train, splits.train.indices[which], self.labels[which]
         else:
             assert splits.files.outliers is not None
-            frames = self._frames(splits.files.outliers, shape)[indices]
-            out[:] = centred_plan(indices, frames, shape, len(indices)).rows[:, : col.DRAW]
+            file, indices, labels = splits.files.outliers, which, np.full(len(which), col.UNIFORM)
+        frames = splits.frames.of(file)
+        if shape != self.shapes[-1]:
+            frames = shrunk_frames(frames, shape[0], self.shapes[-1][0])
+        if source == col.OUTLIER and not augment.outliers:
+            out[:] = centred_plan(indices, frames[indices], shape, len(indices)).rows[:, : col.DRAW]
             out[:, col.SOURCE] = col.OUTLIER
-
-    def _draw(
-        self,
-        random: Generator,
-        shape: Shape,
-        source: int,
-        indices: np.ndarray,
-        labels: np.ndarray,
-        out: np.ndarray,
-    ) -> None:
-        splits, augment = self.splits, self.splits.data.augment
-        file = splits.files.train if source == col.KNOWN else splits.files.outliers
-        assert file is not None
-        frames = self._frames(file, shape)
-        pad = augment.pad * shape[0] // self.input_sizes.last[0]
+            return
+        pad = augment.pad * shape[0] // self.shapes[-1][0]
         jitter = (0.0, 0.0) if augment.has_operations else (augment.brightness, augment.saturation)
         draws.draw_images(
             random, source, indices, labels, frames, shape, pad, bool(augment.flip), jitter, out
         )
         if resized := augment.resized_crop:
             draws.draw_resized_crops(random, file.shapes, resized.scale, resized.ratio, shape, out)
+        if self.batching.centred:
+            resized_shapes = out[:, col.RESIZED_HEIGHT : col.RESIZED_WIDTH + 1]
+            out[:, col.TOP : col.LEFT + 1] = centre_corners(resized_shapes, self.splits.input_shape)
         if augment.reflect:
             out[:, col.FLIP] |= col.REFLECTED
         if augment.quarter_turns:
@@ -230,10 +213,6 @@ class Sampler:
             out[:, col.FLIP] ^= random.choice([0, col.UPSIDE_DOWN], len(out))
         if augment.has_operations:
             out[:, col.SEED] = random.integers(1, 2**31, len(out))
-
-    def _frames(self, file: Beton, shape: Shape) -> np.ndarray:
-        frames, last = self.splits.frames.of(file), self.input_sizes.last
-        return frames if shape == last else shrunk_frames(frames, shape[0], last[0])
 
     def _own_slice(self, tables: list[np.ndarray]) -> Plan:
         widths = [view.rows_per_image for view in self.views]

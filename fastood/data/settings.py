@@ -167,7 +167,7 @@ class AugmentSettings(Settings):
         return POLICY_KEYS[key][1] if value is None else value
 
     @model_validator(mode="after")
-    def _check_policy_keys(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         for key, (policy, default) in POLICY_KEYS.items():
             # Another policy lets the default pass, so that a sweep can change the policy alone.
             unused = (None, default) if self.policy else (None,)
@@ -176,10 +176,6 @@ class AugmentSettings(Settings):
                     f"data.augment.{key} applies only to data.augment.policy={policy}. Set that, or set "
                     f"data.augment.{key}=null."
                 )
-        return self
-
-    @model_validator(mode="after")
-    def _check_one_crop(self) -> Self:
         if self.resized_crop and self.pad:
             raise ValueError("data.augment.pad does not apply to a resized crop. Set it to 0.")
         return self
@@ -252,7 +248,7 @@ class DataSettings(Settings):
         return sets
 
     @model_validator(mode="after")
-    def _check_test_images(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if self.test is None and self.test_fraction is None:
             raise ValueError(
                 "data.test is required. Add it to the recipe, or pass data.test=VALUE. To test on a share of "
@@ -260,10 +256,6 @@ class DataSettings(Settings):
             )
         if self.test is None and self.train is None:
             raise ValueError("data.test_fraction is a share of data.train. Set that.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_groups(self) -> Self:
         for group, members in self.ood_groups.items():
             key = f"data.ood_groups.{group}"
             if group in self.ood:

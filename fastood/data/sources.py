@@ -2,7 +2,6 @@
 
 import threading
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -24,20 +23,6 @@ KEPT_SETS = 2  # What one run trains on: its known images and its outliers.
 HOST = torch.device("cpu")
 
 
-class Source(Protocol):
-    beton: Beton
-
-    def serve(self, indices: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, Steps]:
-        """Step `s` needs the images `indices[bounds[s]:bounds[s + 1]]`.
-
-        Returns where each of them lies in its step's pack, and those packs step by step. Each is valid
-        until the next is asked for.
-        """
-
-    def gather(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where these images lie in a pack on the host, and that pack, until this thread asks again."""
-
-
 class Streamed:
     """Threads decode each distinct image of a step once, some steps ahead."""
 
@@ -46,6 +31,11 @@ class Streamed:
         self._own = threading.local()
 
     def serve(self, indices: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, Steps]:
+        """Step `s` needs the images `indices[bounds[s]:bounds[s + 1]]`.
+
+        Returns where each of them lies in its step's pack, and those packs step by step. Each is valid
+        until the next is asked for.
+        """
         step = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         keys, positions = np.unique(step * len(self.beton) + indices, return_inverse=True)
         starts = np.searchsorted(keys, np.arange(len(bounds)) * len(self.beton))
@@ -57,6 +47,7 @@ class Streamed:
         return read_ahead(sizes, lambda step, pack: self._fill(steps[step], pack), self.device)
 
     def gather(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where these images lie in a pack on the host, and that pack, until this thread asks again."""
         distinct, places = np.unique(indices, return_inverse=True)
         size = pack_bytes(self.beton.shapes[distinct])
         if len(getattr(self._own, "memory", ())) < size:
@@ -71,7 +62,7 @@ class Streamed:
 
 
 class Resident:
-    """The whole set sits decoded on the device."""
+    """The whole set sits decoded on the device. It serves and gathers as `Streamed` does."""
 
     def __init__(self, beton: Beton, device: torch.device) -> None:
         self.beton = beton
@@ -103,6 +94,9 @@ class HostResident(Resident):
 
     def serve(self, indices: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, Steps]:
         return self._streamed.serve(indices, bounds)
+
+
+Source = Streamed | Resident
 
 
 class Sources:

@@ -17,6 +17,7 @@ from fastood.system.user_code import import_callable
 
 KEY = "data.augment.transform"
 OFFERED = "views", "labels", "targets", "epoch"
+Position = tuple[int, int, int]  # The epoch, the step and the rank.
 
 
 class UserTransform:
@@ -44,36 +45,25 @@ class UserTransform:
         self(images, targets, torch.zeros(len(images), dtype=torch.int64), views, (0, 0, 0))
 
     def __call__(
-        self,
-        images: Tensor,
-        targets: Tensor,
-        labels: Tensor,
-        views: dict[str, slice],
-        position: tuple[int, int, int],
+        self, images: Tensor, targets: Tensor, labels: Tensor, views: dict[str, slice], position: Position
     ) -> Tensor:
-        """Its random numbers follow from the seed and from `position`: the epoch, the step and the rank."""
+        """Its random numbers follow from the seed and from `position`."""
         if self._clamps:
             images.clamp_(0, 1)
         if len(self._shown) == len(views):
-            return self._normalise(self._transformed(images, targets, labels, views, position))
+            return self._normalise(self._transformed([images, targets, labels], views, position))
         if self._shown:
             own, start = {}, 0
             for name in self._shown:
                 own[name] = slice(start, start := start + views[name].stop - views[name].start)
-            parts = (torch.cat([each[views[name]] for name in own]) for each in (images, targets, labels))
-            result = self._transformed(next(parts), next(parts), next(parts), own, position)
+            parts = [torch.cat([each[views[name]] for name in own]) for each in (images, targets, labels)]
+            result = self._transformed(parts, own, position)
             for name, rows in own.items():
                 images[views[name]] = result[rows]
         return self._normalise(images)
 
-    def _transformed(
-        self,
-        images: Tensor,
-        targets: Tensor,
-        labels: Tensor,
-        views: dict[str, slice],
-        position: tuple[int, int, int],
-    ) -> Tensor:
+    def _transformed(self, tensors: list[Tensor], views: dict[str, slice], position: Position) -> Tensor:
+        images, targets, labels = tensors
         if "labels" in self._wanted:
             labels = labels.to(self.device, non_blocking=True)
         offered = dict(zip(OFFERED, (dict(views), labels, targets, position[0]), strict=True))

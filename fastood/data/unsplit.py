@@ -9,13 +9,9 @@ from fastood.beton.catalog import MAX_CLASSES, TRAIN
 from fastood.beton.reader import Beton
 from fastood.data.assignment import Assignment, Seen
 from fastood.data.files import DataFiles
-from fastood.data.framing import centre_corners
-from fastood.data.plan import Plan
-from fastood.data.sampler import Sampler
 from fastood.data.settings import DataSettings
 from fastood.data.splits import Splits
 from fastood.data.subset import Subset
-from fastood.kernels import rows as col
 from fastood.system.errors import InputError, listing
 
 NO_CLASS = ""  # The kernels write at least one column of targets, also for a file without labels.
@@ -66,15 +62,3 @@ def _own_classes(file: Beton) -> list[str]:
     if file.version is None and classes and int(classes[-1]) < MAX_CLASSES:
         return [str(number) for number in range(int(classes[-1]) + 1)]
     return classes
-
-
-class CentredSampler(Sampler):
-    """Takes the central crop of each image in place of a random one."""
-
-    def plan(self, epoch: int) -> Plan:
-        plan = super().plan(epoch)
-        for first in (col.ANCHOR, col.PARTNER):
-            draws = plan.rows[:, first : first + col.DRAW]
-            shapes = draws[:, col.RESIZED_HEIGHT : col.RESIZED_WIDTH + 1]
-            draws[:, col.TOP : col.LEFT + 1] = centre_corners(shapes, self.splits.input_shape)
-        return plan

@@ -16,8 +16,7 @@ from numba import carray, njit, prange
 from fastood.kernels import rows as col
 from fastood.kernels.pack import ENTRY_BYTES
 from fastood.kernels.resampling import OVERRUN, resample
-from fastood.kernels.vectors import RUN, helper, move_run, normalise_run, pointer, prefetch
-from fastood.system.jit import cached_jit
+from fastood.kernels.vectors import RUN, helper, move_run, normalise_run, pointer, prefetch, threaded
 
 BAND_BYTES = 3072
 CACHE_LINE = 64
@@ -282,7 +281,7 @@ def _make_target(row: Any, lam: Any, out: Any) -> None:
         out[partner] += ONE - lam
 
 
-@cached_jit(parallel=True, nogil=True, error_model="numpy")
+@threaded
 def mix_rows(
     rows: np.ndarray,
     known: int,

@@ -1,5 +1,7 @@
 """Allocates a step's tensors and launches the kernel of their device."""
 
+import weakref
+from collections import deque
 from collections.abc import Sequence
 
 import numba
@@ -8,7 +10,6 @@ import torch
 from torch import Tensor
 
 from fastood.kernels import cpu
-from fastood.kernels.recycling import Recycler
 
 
 def kernel_threads() -> int:
@@ -19,6 +20,22 @@ def kernel_threads() -> int:
     if torch.get_num_threads() != share:  # As numba starts its OpenMP threads, it sets torch's count.
         torch.set_num_threads(share)
     return threads
+
+
+class Recycler:
+    """Reuses the memory of a batch that nobody holds any more, since fresh pages are slow to touch."""
+
+    def __init__(self) -> None:
+        self._released: deque[np.ndarray] = deque(maxlen=2)
+
+    def images(self, count: int, shape: tuple[int, ...]) -> np.ndarray:
+        """float32 [count, H, W, 3]."""
+        memory = self._released.pop() if self._released else None
+        if memory is None or len(memory) < count or memory.shape[1:3] != shape:
+            memory = np.empty((count, *shape, 3), np.float32)
+        images = memory[:count]  # Every tensor made from this view keeps it alive.
+        weakref.finalize(images, self._released.append, memory).atexit = False
+        return images
 
 
 class Mixer:

@@ -7,9 +7,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from fastood.kernels.mixer import kernel_threads
-from fastood.kernels.recycling import Recycler
-from fastood.system.jit import cached_jit
+from fastood.kernels.mixer import Recycler, kernel_threads
+from fastood.kernels.vectors import threaded
 
 
 class Normaliser:
@@ -32,7 +31,7 @@ class Normaliser:
         return torch.from_numpy(out).permute(0, 3, 1, 2)
 
 
-@cached_jit(parallel=True, nogil=True, error_model="numpy")
+@threaded
 def _normalise_lines(lines: np.ndarray, mean: np.ndarray, std: np.ndarray, out: np.ndarray) -> None:
     for line in prange(len(lines)):
         for at in range(len(mean)):

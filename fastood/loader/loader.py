@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -18,7 +19,7 @@ from fastood.data.settings import AugmentSettings, SourceChoice
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
 from fastood.data.subset import Subset
-from fastood.data.unsplit import NO_CLASS, CentredSampler, Unsplit
+from fastood.data.unsplit import NO_CLASS, Unsplit
 from fastood.data.views import needs_outliers
 from fastood.kernels.rows import UNIFORM
 from fastood.loader.keywords import is_recipe, naming_keywords, recipe_for
@@ -150,7 +151,7 @@ class Loader:
         # Nothing moves until the first batch is asked for, since Lightning makes iterators that it drops.
         self._place = place = self._place.for_next_pass(len(self))
         if place.step < len(self):
-            with closing(self._epoch(place.epoch, place.step)) as batches:
+            with closing(self._on_device(self._batches.epoch(place.epoch, place.step))) as batches:
                 for batch in batches:
                     place.step += 1
                     yield batch
@@ -190,7 +191,7 @@ class Loader:
         Example:
             >>> torch.save({"model": model.state_dict(), "loader": loader.state_dict()}, "last.pt")
         """
-        return self._place.saved(self._layout())
+        return {"epoch": self._place.epoch, "step": self._place.step, **self._layout()}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the next pass go on from a saved place. No earlier batch is loaded again.
@@ -217,7 +218,7 @@ class Loader:
         """
         if number < 0:
             raise InputError(f"The epoch is {number}, but epochs are numbered from 0.")
-        return self._epoch(number, 0)
+        return self._on_device(self._batches.epoch(number))
 
     def validation(self) -> Generator[Batch, None, None]:
         """Give a recipe's validation images.
@@ -312,6 +313,7 @@ class Loader:
         return self._batching.bounds(len(train), step_size, ranks.size)
 
     def _layout(self) -> dict[str, int]:
+        """Returns the settings that decide which images a step has."""
         return {
             "images": len(self._splits.train),
             "images_per_step": self._step_size(self._ranks),
@@ -330,11 +332,8 @@ class Loader:
     def _build(self, ranks: Ranks) -> TrainingBatches:
         self._built = None  # Its images must not take up the memory that the new ones need.
         splits, views, size = self._splits, list(self._recipe.method.views()), self._step_size(ranks)
-        epoch_batches = len(self._batching.bounds(len(splits.train), size, ranks.size)) - 1
-        sources, (_, epochs) = Sources(self._device, keep=0), self._recipe.optim.length(epoch_batches)
-        batches = TrainingBatches(splits, views, size, sources, ranks, self._batching, epochs)
-        if self._is_centred():
-            batches.sampler = CentredSampler(splits, views, size, ranks.rank, ranks.size, self._batching)
+        sources, batching = Sources(self._device, keep=0), replace(self._batching, centred=self._is_centred())
+        batches = TrainingBatches(splits, views, size, sources, ranks, batching, self._recipe.optim.length)
         self._built = ranks, batches
         return batches
 
@@ -345,9 +344,6 @@ class Loader:
             return False
         has_slack = (splits.frames.of(splits.files.train)[:, 2:] != splits.input_shape).any()
         return bool(has_slack) and _only_crops(augment)
-
-    def _epoch(self, number: int, start: int) -> Generator[Batch, None, None]:
-        return self._on_device(self._batches.epoch(number, start))
 
     def _on_device(self, batches: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
         """The labels and indices come from the plan, which is on the host."""

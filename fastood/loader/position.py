@@ -1,4 +1,4 @@
-"""Where a loader stands among its epochs, and how that is saved."""
+"""Where a loader stands among its epochs, and whether a saved place fits it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,12 +25,9 @@ class Place:
         is_resuming = epoch == self.epoch and not self.is_taken
         return Place(epoch, self.step if is_resuming else 0, is_named=True)
 
-    def saved(self, layout: Mapping[str, int]) -> dict[str, int]:
-        """`layout` has the settings that decide which images a step has."""
-        return {"epoch": self.epoch, "step": self.step, **layout}
-
     @classmethod
     def loaded(cls, state: Any, layout: Mapping[str, int]) -> Self:
+        """`layout` has the settings that decide which images a step has."""
         keys = ["epoch", "step", *layout]
         is_sound = isinstance(state, Mapping) and all(isinstance(state.get(key), int) for key in keys)
         if not is_sound or min(state["epoch"], state["step"]) < 0:

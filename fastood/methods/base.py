@@ -8,9 +8,8 @@ Recipes import the methods to check their keys, so no module here imports torch 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any
 
 from pydantic import PositiveFloat
 
@@ -22,9 +21,6 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
 CLEAN = View("clean")
-
-# The starting model's logits of a sample of the known training images, or of the outliers.
-StartingLogits = Callable[[Literal["known", "outliers"]], "Tensor"]
 
 
 def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -146,13 +142,6 @@ class Method(Settings):
             Their length, or None to leave them as they are.
         """
         return None
-
-    def measured_keys(self) -> list[str]:
-        """The keys that `measure` is to set from a trained model."""
-        return []
-
-    def measure(self, logits_of: StartingLogits) -> Self:
-        return self
 
 
 class MixingMethod(Method):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from fastood.data.views import LambdaPer, Mix, Mixing, Partners, Passes, View
-from fastood.methods.base import CLEAN, Method, MixingMethod, StartingLogits, cross_entropy
+from fastood.methods.base import CLEAN, Method, MixingMethod, cross_entropy
 from fastood.methods.registry import register_method
 from fastood.system.settings import without_nulls
 
@@ -53,16 +53,6 @@ class Energy(OutlierExposure):
     m_out: float | Literal["auto"] = -7.0
     """The outliers' margin, in the same way."""
 
-    def measured_keys(self) -> list[str]:
-        return [key for key in ("m_in", "m_out") if getattr(self, key) == "auto"]
-
-    def measure(self, logits_of: StartingLogits) -> Self:
-        margins = {
-            key: energy(logits_of("known" if key == "m_in" else "outliers")).mean().item()
-            for key in self.measured_keys()
-        }
-        return self.model_copy(update=margins)
-
     def terms(self, logits: dict[str, Tensor], targets: dict[str, Tensor]) -> dict[str, Tensor]:
         assert self.m_in != "auto" and self.m_out != "auto", "the trainer estimates the margins first"
         return {
@@ -70,6 +60,11 @@ class Energy(OutlierExposure):
             "energy_in": self.beta * (energy(logits["clean"]) - self.m_in).relu().square().mean(),
             "energy_out": self.beta * (self.m_out - energy(logits["outlier"])).relu().square().mean(),
         }
+
+
+def measured_keys(method: Method) -> list[str]:
+    """Returns the margins that are yet to be measured on a trained model."""
+    return [key for key in ("m_in", "m_out") if isinstance(method, Energy) and getattr(method, key) == "auto"]
 
 
 @register_method

@@ -4,12 +4,13 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from fastood.models.fast_cnn import fast_cnn
-from fastood.models.hub_files import cached_commit, fetching
+from fastood.models.hub_files import fetching
 from fastood.system.errors import InputError, first_line, listing, suggestion
 from fastood.system.preparation import Shape
 
@@ -71,17 +72,6 @@ def taking_options(name: str, options: Options) -> Iterator[None]:
         ) from error
 
 
-def named_backbone(
-    name: str, shape: Shape, pretrained: bool, revision: str | None, options: Options
-) -> nn.Module:
-    if name not in BACKBONES:
-        return timm_network(name, 0, shape, options, pretrained, revision)
-    if pretrained:
-        raise InputError(f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
-    with taking_options(name, options):
-        return BACKBONES[name](**options)
-
-
 def torchvision_network(name: str, classes: int, options: Options, pretrained: bool = False) -> nn.Module:
     """With its head. Beyond the ResNets, torchvision's layers and keys are not timm's."""
     from torchvision import models
@@ -118,11 +108,13 @@ def pretrained_weights(name: str, revision: str | None) -> dict[str, Tensor]:
 
 def timm_commit(name: str, revision: str | None) -> str | None:
     """Of the weights that timm has just fetched, if they came from the hub."""
+    from huggingface_hub import try_to_load_from_cache
+
     if (config := pretrained_config(name)) is None or not config.hf_hub_id:
         return None
     for file in ("model.safetensors", "open_clip_model.safetensors", "pytorch_model.bin"):
-        if commit := cached_commit(config.hf_hub_id, file, revision):
-            return commit
+        if isinstance(cached := try_to_load_from_cache(config.hf_hub_id, file, revision=revision), str):
+            return Path(cached).parent.name
     return None
 
 

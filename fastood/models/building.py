@@ -1,7 +1,7 @@
 """A classifier from a backbone's name, from a user's function, or from any module."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,8 @@ from fastood.models.backbones import (
     BACKBONES,
     TORCHVISION,
     Options,
-    named_backbone,
+    taking_options,
+    timm_network,
     torchvision_network,
 )
 from fastood.models.classifier import Classifier, trial_images
@@ -51,7 +52,13 @@ def build_classifier(
         raise InputError(f"model.layers is for transformers' models, whose names begin with {HUB}")
     if name.startswith(TORCHVISION):
         return split_at_head(torchvision_network(name, classes, options, pretrained), classes, shape)
-    network = named_backbone(name, shape, pretrained, origin.revision, options)
+    if name not in BACKBONES:
+        network = timm_network(name, 0, shape, options, pretrained, origin.revision)
+    elif pretrained:
+        raise InputError(f"{name} has no pretrained weights. Name a timm model, such as resnet18.a1_in1k.")
+    else:
+        with taking_options(name, options):
+            network = BACKBONES[name](**options)
     classifier = with_head(network, f"model.name {name}", classes, shape)
     classifier.replayable = name in BACKBONES or (name.startswith("resnet") and not options)
     return classifier
@@ -99,10 +106,8 @@ def split_at_head(network: nn.Module, classes: int | None, shape: Shape) -> Clas
         # Without that layer, two heads' outputs no longer fit together, or the network misses its weight.
         with suppress(InputError, AttributeError), torch.no_grad():
             features, mode = probe(backbone, images, "The model"), head.training
-            fits = features.shape[1] == head.in_features and torch.allclose(
-                head.eval()(features), logits, atol=1e-5
-            )
-            if fits:
+            fits = features.shape[1] == head.in_features
+            if fits and torch.allclose(head.eval()(features), logits, atol=1e-5):
                 classifier = with_layout(Classifier(backbone, head.train(mode)), shape)
                 classifier.may_skip_layers, classifier.cut_at = True, shape
                 return classifier
@@ -133,6 +138,20 @@ def check_trainable(classifier: Classifier) -> None:
             "model.factory: the network uses weights that are not part of its copy, as a patched forward or "
             "a hook may, and those would never be trained. Write a subclass that owns them, or freeze them."
         )
+
+
+def check_input_sizes(classifier: Classifier, shapes: Iterable[Shape], evaluated: Shape) -> None:
+    """Refuses the sizes of training that a network does not take. It was built for evaluation's."""
+    for shape in sorted(set(shapes) - {evaluated}):
+        try:
+            with torch.no_grad():
+                copy_of(classifier).cpu().eval()(torch.zeros(2, 3, *shape))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"The model takes {evaluated[1]}x{evaluated[0]} images, but not {shape[1]}x{shape[0]}: "
+                f"{first_line(error)} Change data.augment.first_crop and data.augment.test_crop, or leave "
+                "them out if it takes only one size."
+            ) from error
 
 
 def _reaches_a_parameter(output: Tensor) -> bool:

@@ -22,13 +22,6 @@ def commit_of(source: str, revision: str | None) -> str | None:
     return Path(hf_hub_download(source, "config.json", revision=revision)).parent.name
 
 
-def cached_commit(repository: str, name: str, revision: str | None) -> str | None:
-    from huggingface_hub import try_to_load_from_cache
-
-    found = try_to_load_from_cache(repository, name, revision=revision)
-    return Path(found).parent.name if isinstance(found, str) else None
-
-
 def hub_file(source: str, name: str, revision: str | None) -> Path | None:
     """None if the model has no such file."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache

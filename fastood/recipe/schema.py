@@ -21,10 +21,11 @@ from fastood.data.views import View, needs_outliers
 from fastood.methods.base import Method
 from fastood.methods.mixup import Erm
 from fastood.methods.norms import LogitNorm
+from fastood.methods.outliers import measured_keys
 from fastood.methods.registry import METHODS, AbsentMethod
 from fastood.metrics.settings import DetectorSettings
 from fastood.models.settings import ModelSettings
-from fastood.recipe.keys import make_movable, plain
+from fastood.recipe.keys import make_movable
 from fastood.recipe.messages import explain
 from fastood.recipe.reading import Tree, apply_overrides, read_recipe
 from fastood.recipe.training import CheckpointSettings, OptimSettings, RuntimeSettings
@@ -104,7 +105,7 @@ class Recipe(Settings):
         Example:
             >>> print(recipe.to_yaml())
         """
-        return yaml.safe_dump(plain(self.model_dump()), sort_keys=False, allow_unicode=True)
+        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
     @classmethod
     def _checked(cls, tree: Tree, absent: Collection[str] | None = None) -> Self:
@@ -150,9 +151,8 @@ class Recipe(Settings):
         _check_scores("detector.domain_score", {detector.domain_score} - {detector.score}, info)
         if detector.calibration is None or "data" not in info.data:
             return detector
-        return detector.model_copy(
-            update={"calibration": absolute(detector.calibration, info.data["data"].root)}
-        )
+        calibration = absolute(detector.calibration, info.data["data"].root)
+        return detector.model_copy(update={"calibration": calibration})
 
     @field_validator("eval", mode="before")
     @classmethod
@@ -160,12 +160,9 @@ class Recipe(Settings):
         if not isinstance(values, dict | EvalSettings):
             return values
         gates = info.data["detector"].named_scores() if "detector" in info.data else []
-        given = (
-            values
-            if isinstance(values, dict)
-            else {key: getattr(values, key) for key in values.model_fields_set}
-        )
-        settings = eval_settings(given, gates, info.context or ())
+        if isinstance(values, EvalSettings):
+            values = {key: getattr(values, key) for key in values.model_fields_set}
+        settings = eval_settings(values, gates, info.context or ())
         _check_scores("eval.scores", settings.scores, info)
         return settings
 
@@ -186,7 +183,7 @@ class Recipe(Settings):
                 f"The method {name} trains on outliers. Set data.outliers to a beton of "
                 "images that are in none of your classes."
             )
-        if (measured := self.method.measured_keys()) and self.model.init is None:
+        if (measured := measured_keys(self.method)) and self.model.init is None:
             raise ValueError(
                 f"method.{measured[0]} is `auto`, which is measured on a trained model. Set model.init to a "
                 "run, or give a number."

@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from fastood.system.settings import Mark, Names, OneOrMany, PositiveUnit, Settings, Share, Unit
 
+STEP_DECAY = 0.1
+
 
 class OptimSettings(Settings):
     name: Literal["sgd", "adamw", "muon"] = "sgd"
@@ -70,20 +72,25 @@ class OptimSettings(Settings):
         steps = min(self.epochs * epoch_steps, self.max_steps or self.epochs * epoch_steps)
         return steps, math.ceil(steps / epoch_steps)
 
+    def learning_rate(self, step: int, total_steps: int) -> float:
+        """A function of the step alone: nothing to save, and the same for any number of ranks."""
+        warmup_steps = round(self.warmup * total_steps)
+        if step < warmup_steps:
+            return self.lr * (step + 1) / warmup_steps
+        fall, falling_steps = self.lr - self.final_lr, total_steps - warmup_steps
+        if self.schedule == "linear":
+            return self.final_lr + fall * (total_steps - step) / falling_steps
+        if self.schedule == "cosine":
+            return self.final_lr + fall * (1 + math.cos(math.pi * (step - warmup_steps) / falling_steps)) / 2
+        falls = sum(step >= round(share * total_steps) for share in self.milestones)
+        return max(self.lr * STEP_DECAY**falls, self.final_lr)
+
     @model_validator(mode="after")
-    def _check_final_lr(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if self.final_lr > self.lr:
             raise ValueError(f"optim.final_lr is above optim.lr, which is {self.lr}. Lower it.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_nesterov(self) -> Self:
         if self.nesterov and (self.name == "adamw" or not self.momentum):
             raise ValueError("optim.nesterov needs optim.name=sgd or muon, and an optim.momentum above 0.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_sgd_lr(self) -> Self:
         if self.sgd_lr and self.name != "muon":
             raise ValueError("optim.sgd_lr is for optim.name=muon. Set it to null; SGD alone takes optim.lr.")
         return self

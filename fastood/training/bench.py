@@ -11,6 +11,7 @@ import torch
 from fastood.data.batches import Batch, TrainingBatches
 from fastood.data.reading_ahead import MAX_DECODERS
 from fastood.data.sources import Sources, Streamed
+from fastood.models.building import check_input_sizes
 from fastood.recipe import Recipe
 from fastood.reporting.table import Table
 from fastood.reporting.terminal import print_block
@@ -22,9 +23,8 @@ from fastood.system.ranks import Ranks
 from fastood.system.terminal import console, note, progress_bar
 from fastood.training.arithmetic import Arithmetic
 from fastood.training.frozen import trains_on_features
-from fastood.training.input_sizes import check_input_sizes
 from fastood.training.launch import start_accelerator
-from fastood.training.margins import measured_method
+from fastood.training.starting import measured_method
 from fastood.training.step import Stepper
 
 WARM_UP_STEPS = 3  # CUDA graphs are recorded at the second and third.
@@ -40,19 +40,16 @@ class Workbench:
 
     def __init__(self, recipe: Recipe) -> None:
         splits, (accelerator, _) = open_splits(recipe), start_accelerator()
+        self._accelerator = accelerator
         self.recipe, self.device, sources = recipe, accelerator.device, Sources(accelerator.device)
         self._classifier = starting_network(recipe, splits).classifier
         views = list(recipe.method.views())
-        # With one epoch, an input that grows is timed at its full size.
-        self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks(), epochs=1)
-        check_input_sizes(self._classifier, self.batches.sampler.input_sizes.shapes, splits.input_shape)
+        # Without the run's length, an input that grows is timed at its full size.
+        self.batches = TrainingBatches(splits, views, recipe.optim.batch_size, sources, Ranks())
+        check_input_sizes(self._classifier, self.batches.sampler.shapes, splits.input_shape)
         self._method = measured_method(recipe, splits, self._classifier, sources)
-        settings, total = (
-            (recipe.optim, recipe.runtime),
-            len(self.batches) * recipe.optim.length(len(self.batches))[1],
-        )
         self.stepper = Stepper(
-            self._classifier, self._method, *settings, accelerator, total, self.batches.sampler.counts
+            self._classifier, self._method, recipe.optim, recipe.runtime, accelerator, self.batches.sampler
         )
         # It must not refer to `self`, or its decoding threads would outlive this object.
         self._stream = (batch for epoch in map(self.batches.epoch, count()) for batch in epoch)
@@ -77,10 +74,8 @@ class Workbench:
     def variant(self, **changes: object) -> Callable[[], int]:
         """The ceiling under other `runtime` keys."""
         runtime = self.recipe.runtime.model_copy(update=changes)
-        network, accelerator = copy_of(self._classifier), self.stepper.accelerator
-        stepper = Stepper(
-            network, self._method, self.recipe.optim, runtime, accelerator, 0, self.batches.sampler.counts
-        )
+        network, sampler = copy_of(self._classifier), self.batches.sampler
+        stepper = Stepper(network, self._method, self.recipe.optim, runtime, self._accelerator, sampler)
         return partial(self._train_on, self._cached, stepper)
 
     def _train_on(self, batch: Batch, stepper: Stepper | None = None) -> int:

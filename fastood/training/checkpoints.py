@@ -35,9 +35,7 @@ class Checkpoints:
         while paths:
             try:
                 tensors, metadata = read_tensors(path := paths.pop())
-                best = metadata.get("best", {})
-                head_trained = metadata.get("head_trained", True)
-                return Checkpoint(tensors, metadata["step"], metadata["seconds"], best, head_trained)
+                return Checkpoint(tensors, **metadata)
             except InputError as error:
                 if not paths:
                     raise InputError(
@@ -76,8 +74,7 @@ class Checkpoints:
             copied.synchronize()
         if broken := [name for name, each in checkpoint.tensors.items() if _has_diverged(name, each)]:
             raise diverged(f"{broken[0]} is not finite after step {checkpoint.step}", self.folder)
-        metadata = {"step": checkpoint.step, "seconds": checkpoint.seconds, "best": checkpoint.best}
-        metadata |= {"head_trained": checkpoint.head_trained, "card": checkpoint.card}
+        metadata = {key: value for key, value in vars(checkpoint).items() if key != "tensors"}
         path = self.folder / f"step-{checkpoint.step:010}.safetensors"
         write_tensors(path, checkpoint.tensors, metadata)
         # Only now that the new one is whole.

@@ -11,7 +11,7 @@ from accelerate import Accelerator
 
 from fastood.data.batches import TrainingBatches
 from fastood.data.files import DataFiles
-from fastood.data.sampler import TRAINER_BATCHING, Sampler
+from fastood.data.sampler import Sampler
 from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
@@ -23,6 +23,7 @@ from fastood.evaluation.linear_probe import fit_linear_probe
 from fastood.evaluation.results import scoring_store, without_mirror
 from fastood.methods.base import Method
 from fastood.methods.state import state_module
+from fastood.models.building import check_input_sizes
 from fastood.models.classifier import Classifier
 from fastood.models.weights import save_model
 from fastood.recipe import Recipe
@@ -39,11 +40,10 @@ from fastood.system.terminal import note
 from fastood.training.batch_norm import needs_sync
 from fastood.training.code_changes import changed_file, check_same_code, training_code
 from fastood.training.frozen import FeatureBatches, head_of, trains_on_features
-from fastood.training.input_sizes import check_input_sizes
 from fastood.training.launch import start_accelerator
 from fastood.training.loop import Trainer
-from fastood.training.margins import measured_method
 from fastood.training.shared_training import take_training
+from fastood.training.starting import measured_method
 from fastood.training.step import Stepper
 from fastood.training.stopping import StopRequest
 from fastood.training.trackers import Trackers, find_trackers
@@ -197,17 +197,14 @@ def _training_parts(
     """The batches are put off, since a frozen backbone's features go into the run's folder."""
     views, batch_size = list(method.views()), recipe.optim.batch_size
     if not trains_on_features(recipe):
-        epoch_batches = len(TRAINER_BATCHING.bounds(len(splits.train), batch_size, ranks.size)) - 1
-        steps, epochs = recipe.optim.length(epoch_batches)
-        batches = TrainingBatches(splits, views, batch_size, sources, ranks, epochs=epochs)
-        check_input_sizes(classifier, batches.sampler.input_sizes.shapes, splits.input_shape)
-        total, counts = min(steps * recipe.optim.accumulate, epochs * epoch_batches), batches.sampler.counts
-        stepper = Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator, total, counts)
+        batches = TrainingBatches(splits, views, batch_size, sources, ranks, length=recipe.optim.length)
+        check_input_sizes(classifier, batches.sampler.shapes, splits.input_shape)
+        stepper = Stepper(classifier, method, recipe.optim, recipe.runtime, accelerator, batches.sampler)
         return lambda: batches, stepper
     sampler = Sampler(splits, views, batch_size, ranks.rank, ranks.size)
     store = scoring_store(without_mirror(recipe), splits, classifier, sources, ranks, Run(recipe.output))
     runtime = recipe.runtime.model_copy(update={"compile": False})  # It would take longer than the training.
-    stepper = Stepper(head_of(classifier), method, recipe.optim, runtime, accelerator, 0, sampler.counts)
+    stepper = Stepper(head_of(classifier), method, recipe.optim, runtime, accelerator, sampler)
     return partial(FeatureBatches, store, sampler), stepper
 
 
@@ -242,7 +239,7 @@ def _train(trainer: Trainer, network: StartingNetwork, method: Method, sources: 
     """Train to the end and save the weights. Returns the number of steps."""
     seconds = trainer.train()
     recipe, run, stepper = trainer.recipe, trainer.run, trainer.stepper
-    if best := trainer.best.metadata:
+    if best := trainer.best:
         figure = "auroc" if "auroc" in best else "accuracy"
         name = f"AUROC with {best['score']}" if "auroc" in best else "accuracy"
         note(f"Keeping epoch {best['epoch']}, whose validation {name} is {best[figure]:.3f}.")

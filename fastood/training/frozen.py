@@ -15,7 +15,7 @@ from fastood.evaluation.features import FeatureStore
 from fastood.kernels import rows as col
 from fastood.models.classifier import Classifier
 from fastood.recipe import Recipe
-from fastood.training.input_grid import GRID_COLUMNS
+from fastood.training.trackers import GRID_COLUMNS
 
 
 def trains_on_features(recipe: Recipe) -> bool:
@@ -67,12 +67,8 @@ class FeatureBatches:
     def pictured(self, batch: Batch) -> Batch:
         train = self.store.splits.train
         spread = train.indices[:: max(1, len(train) // GRID_COLUMNS)][:GRID_COLUMNS]
-        images = torch.cat(
-            [
-                each.images
-                for each in self.store.crops.batches(Streamed(train.beton, self.store.device), spread)
-            ]
-        )
+        batches = self.store.crops.batches(Streamed(train.beton, self.store.device), spread)
+        images = torch.cat([each.images for each in batches])
         return Batch(images, batch.targets, dict.fromkeys(batch.views, slice(None)))
 
     def _features(self, title: str, subset: Subset) -> Tensor:

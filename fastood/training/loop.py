@@ -25,13 +25,11 @@ from fastood.system.tensor_files import below_prefix, with_prefix
 from fastood.system.terminal import note, progress_bar
 from fastood.training.checkpoints import Checkpoint, Checkpoints, diverged
 from fastood.training.frozen import FeatureBatches
-from fastood.training.input_grid import input_grid
-from fastood.training.schedule import learning_rate
+from fastood.training.starting import fit_whitening
 from fastood.training.step import Stepper
 from fastood.training.stopping import OUT_OF_TIME, StopRequest, stop_for
-from fastood.training.trackers import Trackers
-from fastood.training.validation import BestEpoch, Validation, Validator
-from fastood.training.whitening import fit_whitening
+from fastood.training.trackers import Trackers, input_grid
+from fastood.training.validation import Validation, Validator
 
 # Steps between two reads of the loss, each of which waits for the device.
 LOG_STEPS = 50
@@ -58,7 +56,8 @@ class Trainer:
         )
         self.validator = Validator(recipe, batches, stepper)
         self.checkpoints = Checkpoints(self.run.checkpoints, recipe.checkpoint.keep)
-        self.best = BestEpoch()
+        self.best: dict[str, Any] = {}  # The best epoch's number and figures.
+        self._best_tensors: dict[str, Tensor] = {}
         self.step = 0
         self.status: dict[str, str] = {}
         self._unread: list[tuple[int, list[str], Tensor]] = []  # Each batch's step, and its terms.
@@ -71,6 +70,7 @@ class Trainer:
         """
         self._origin = perf_counter()
         self._resume()
+        first_step = self.step
         fit_whitening(self.stepper.classifier, self.batches.sampler.splits, self.ranks)
         self.ranks.on_first(lambda: self.trackers.start(self.run.tensorboard, self.step, dotted(self.recipe)))
         with (
@@ -84,28 +84,24 @@ class Trainer:
             while self.step < self.total_steps:
                 self._epoch(bar)
             self.ranks.on_first(self.checkpoints.wait)
-        if reason := max(self.ranks.gather(self.stop.reason)):  # It came after the last step's check.
-            self._stop_after_training(reason)
+        reason = max(self.ranks.gather(self.stop.reason))  # It came after the last step's check.
+        # A deadline lets a sitting that took no step go on to evaluate, so that each gets somewhere.
+        if reason and (reason != OUT_OF_TIME or first_step < self.total_steps):
+            stop_for(reason)
         self.stepper.share_buffers()
-        final = self.best.tensors or self._result()
+        final = self._best_tensors or self._result()
         self.stepper.classifier.load_state_dict(below_prefix("model", final))
         load_state(self.stepper.method_state, below_prefix("method", final))
         return perf_counter() - self._origin
-
-    def _stop_after_training(self, reason: int) -> None:
-        """A deadline lets a sitting that took no step go on to evaluate, so that each gets somewhere."""
-        if reason != OUT_OF_TIME or self._first_step < self.total_steps:
-            stop_for(reason)
 
     def _resume(self) -> None:
         if checkpoint := self.ranks.on_first(self.checkpoints.latest):
             tensors = as_built(self.stepper.classifier, checkpoint.tensors)
             self.stepper.restore(tensors)
             self.stepper.head_monitor.reset(checkpoint.head_trained)
-            self.best.tensors, self.best.metadata = below_prefix("best", tensors), checkpoint.best
+            self._best_tensors, self.best = below_prefix("best", tensors), checkpoint.best
             self.step, self._origin = checkpoint.step, self._origin - checkpoint.seconds
             note(f"Resuming at step {self.step:,} of {self.total_steps:,}.")
-        self._first_step = self.step
 
     def _epoch(self, bar: Progress) -> None:
         epoch, start = divmod(self.step, self.epoch_steps)
@@ -153,7 +149,7 @@ class Trainer:
             names, terms = self.stepper.backward(batch, usual_size, weight, last=position == positions[-1])
             self._unread.append((self.step + 1, names, terms))
             self._rows += len(batch.images) * self.ranks.size
-        self._rate = learning_rate(optim, self.step, self.total_steps)
+        self._rate = optim.learning_rate(self.step, self.total_steps)
         self.step += 1
         self.stepper.update(self._rate, self.step)
 
@@ -197,7 +193,7 @@ class Trainer:
             if self.recipe.optim.keep != "last":
                 self._keep_if_best(found, epoch)
             if epoch == self.epochs:
-                self._log_kept(self.best.metadata or {"accuracy": found.accuracy, "auroc": found.auroc})
+                self._log_kept(self.best or {"accuracy": found.accuracy, "auroc": found.auroc})
         if not bar.console.is_terminal:  # A log file gets no live bar.
             note(f"Epoch {epoch}/{self.epochs}  " + "  ".join(self.status.values()))
 
@@ -209,11 +205,13 @@ class Trainer:
             metadata |= {"auroc": found.auroc, "score": score, "head_trained": head_trained}
             reads_head = not needs_state([score])
         # Only the last epoch says whether the head is fitted afterwards, so the kept one must be like it.
-        if head_trained != self.best.metadata.get("head_trained", True):
-            self.best = BestEpoch()
+        if head_trained != self.best.get("head_trained", True):
+            self._best_tensors, self.best = {}, {}
         # Where the features have moved on without the head, what is read from it says nothing of them.
-        if metadata[figure] is not None and (head_trained or not reads_head):
-            self.best.offer(self._result(), metadata, figure)
+        counts = metadata[figure] is not None and (head_trained or not reads_head)
+        if counts and metadata[figure] >= self.best.get(figure, 0):  # The later wins a tie, as in OpenOOD.
+            self._best_tensors = {name: each.detach().clone() for name, each in self._result().items()}
+            self.best = metadata
 
     def _log_kept(self, metadata: dict[str, Any]) -> None:
         """The curves end with the last epoch, which may not be the one that is kept."""
@@ -225,12 +223,12 @@ class Trainer:
         return with_prefix("model", model) | with_prefix("method", method)
 
     def _save(self) -> None:
-        tensors = self.stepper.state() | with_prefix("best", self.best.tensors)
+        tensors = self.stepper.state() | with_prefix("best", self._best_tensors)
         tensors = as_stored(self.stepper.classifier, tensors)
         seconds = perf_counter() - self._origin
         head_trained = self.stepper.head_monitor.trained
         self.checkpoints.save(
-            Checkpoint(tensors, self.step, seconds, self.best.metadata, head_trained, self.card.to_json())
+            Checkpoint(tensors, self.step, seconds, self.best, head_trained, self.card.to_json())
         )
 
     def _show_inputs(self, batch: Batch) -> None:

@@ -1,6 +1,7 @@
-"""A batch's loss terms."""
+"""A batch's loss terms, and whether they train the head."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import accumulate
 
 import torch
@@ -10,6 +11,7 @@ from fastood.methods.base import Forward, Method, network_passes
 from fastood.methods.state import state_module
 from fastood.models.classifier import Classifier
 from fastood.system.errors import InputError
+from fastood.system.registry import is_built_in
 from fastood.training.arithmetic import Arithmetic
 from fastood.training.batch_norm import SharedBatchNorm
 from fastood.training.compiling import Compiled
@@ -51,9 +53,8 @@ class Objective(nn.Module):
     ) -> dict[str, Tensor]:
         bounds = tuple((name, rows.start, rows.stop) for name, rows in views.items())
         was_training = self.classifier.training
-        terms = (self.compiled if compiled and self.compiled else self.terms)(
-            images, targets, bounds, indices
-        )
+        compute = self.compiled if compiled and self.compiled else self.terms
+        terms = compute(images, targets, bounds, indices)
         if self.classifier.training != was_training:  # A loss that runs the network may have switched it.
             self.classifier.train(was_training)
         if not isinstance(terms, dict) or not terms or not all(map(_is_scalar, terms.values())):
@@ -93,3 +94,34 @@ class Objective(nn.Module):
 
 def _is_scalar(term: object) -> bool:
     return isinstance(term, Tensor) and term.ndim == 0
+
+
+class HeadMonitor:
+    """Notes whether a loss has given the head a gradient, or has written into it.
+
+    A plug-in's loss may leave the head alone, as a contrastive one does. It is then fitted afterwards.
+    """
+
+    def __init__(self, classifier: Classifier, method: Method) -> None:
+        # Built-in losses always train the head, and a head that its factory froze is meant to stay.
+        trainable = [each for each in classifier.head.parameters() if each.requires_grad]
+        self._parameters = [] if is_built_in(type(method)) else trainable
+        self._trained = torch.zeros((), dtype=torch.bool, device=classifier.device)
+
+    @property
+    def trained(self) -> bool:
+        """Whether it has since the last reset. For a plug-in's loss, this waits for the device."""
+        return not self._parameters or bool(self._trained)
+
+    def reset(self, trained: bool = False) -> None:
+        self._trained.fill_(trained)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Goes around a batch's forward and backward passes."""
+        before = [each.detach().clone() for each in self._parameters]
+        yield
+        for parameter, old in zip(self._parameters, before, strict=True):
+            self._trained |= (parameter != old).any()
+            if parameter.grad is not None:
+                self._trained |= parameter.grad.any()

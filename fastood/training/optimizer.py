@@ -1,4 +1,4 @@
-"""The optimiser: its groups of parameters, its update, and its part of a checkpoint."""
+"""The optimiser: its groups of parameters, its update, its part of a checkpoint, and the moving average."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fastood.models.blocks import depths
 from fastood.models.classifier import Classifier
 from fastood.recipe.training import OptimSettings
+from fastood.system.copying import copy_of
 from fastood.training.muon import Muon
 
 # What torch calls each piece of state, and what a checkpoint does.
@@ -69,12 +70,30 @@ class Optimizer:
             for kind, prefix in SAVED_AS.items():
                 if (saved := tensors.get(f"{prefix}.{name}")) is not None:
                     # The fused optimisers walk raw memory, so the layouts must match.
-                    place = (
-                        saved.to(parameter.device, copy=True)
-                        if kind == "step"
-                        else torch.empty_like(parameter)
-                    )
+                    place = torch.empty_like(saved if kind == "step" else parameter, device=parameter.device)
                     self._states[parameter][parameter][kind] = place.copy_(saved)
+
+
+class ModelEma:
+    """The weights after each step so far, the one of n steps ago weighing decay^n.
+
+    The starting weights have no share, so a short run is not dragged back to them. BatchNorm's running
+    statistics are averaged too.
+    """
+
+    def __init__(self, classifier: Classifier, decay: float) -> None:
+        self.classifier, self.decay = copy_of(classifier).eval().requires_grad_(False), decay
+        self._followed = classifier
+
+    @torch.no_grad()
+    def update(self, steps_done: int) -> None:
+        # Listed afresh, since a module may replace a buffer where it could write into it.
+        ours, theirs = ([*each.parameters(), *each.buffers()] for each in (self.classifier, self._followed))
+        pairs = list(zip(ours, theirs, strict=True))
+        if counts := [pair for pair in pairs if not pair[0].is_floating_point()]:
+            torch._foreach_copy_([own for own, _ in counts], [other for _, other in counts])
+        averaged, latest = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
+        torch._foreach_lerp_(averaged, latest, (1 - self.decay) / (1 - self.decay**steps_done))
 
 
 def _is_for_muon(name: str, parameter: Tensor, settings: OptimSettings) -> bool:

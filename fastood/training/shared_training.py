@@ -31,11 +31,8 @@ def take_training(
                 recipe.model_copy(update={key: getattr(own, key) for key in AFTER_TRAINING}), data
             )
             note(f"Taking the training of {other.folder}.")
-            for file in (
-                *other.features.glob("*.safetensors"),
-                *other.folder.glob(other.inputs_file.name),
-                *last,
-            ):
+            features = other.features.glob("*.safetensors")
+            for file in (*features, *other.folder.glob(other.inputs_file.name), *last):
                 with file.open("rb") as old, atomic_write(run.folder / file.relative_to(other.folder)) as new:
                     shutil.copyfileobj(old, new)
             return

@@ -1,7 +1,6 @@
 """One optimiser step. Nothing in it waits for the device."""
 
-from contextlib import ExitStack
-from functools import partial
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from fastood.data.batches import Batch
+from fastood.data.sampler import Sampler
 from fastood.methods.base import Method
 from fastood.methods.state import load_state
 from fastood.models.building import check_trainable
@@ -21,10 +21,8 @@ from fastood.system.tensor_files import below_prefix, with_prefix
 from fastood.system.warning_filters import ignoring_warnings
 from fastood.training.arithmetic import Arithmetic
 from fastood.training.compiling import Compiled
-from fastood.training.ema import ModelEma
-from fastood.training.head import HeadMonitor
-from fastood.training.objective import Objective
-from fastood.training.optimizer import Optimizer
+from fastood.training.objective import HeadMonitor, Objective
+from fastood.training.optimizer import ModelEma, Optimizer
 from fastood.training.replaying import Replays, runs_user_code
 
 # Batches. On an H200, compiling ResNet-18 takes 12 s even from the cache, and gains 0.5 ms a batch.
@@ -41,10 +39,9 @@ class Stepper:
         optim: OptimSettings,
         runtime: RuntimeSettings,
         accelerator: Accelerator,
-        batches: int = 0,
-        counts: dict[str, int] | None = None,
+        sampler: Sampler | None = None,
     ) -> None:
-        """`batches` are those of the whole run. `counts` are as in `Forward`."""
+        """`sampler` tells the length of the run, and the `counts` of `Forward`."""
         check_trainable(classifier)
         self.accelerator, self.device = accelerator, accelerator.device
         self.ranks = Ranks(accelerator.process_index, accelerator.num_processes)
@@ -52,6 +49,7 @@ class Stepper:
         on_gpu, alone = self.device.type == "cuda", self.ranks.size == 1
         self.arithmetic = Arithmetic.chosen(runtime.precision, self.device)
         shared = runtime.sync_batch_norm and not alone
+        counts = sampler.counts if sampler else {}
         objective = Objective(self.classifier, method, self.arithmetic, optim.label_smoothing, shared, counts)
         self.method_state = objective.method.to(self.device)
         self._is_plug_in = not is_built_in(type(method))
@@ -65,7 +63,7 @@ class Stepper:
         whole = graphs and alone and ours
         self.replays = Replays(self.device) if whole else None
         self.compiled = None
-        if on_gpu and batches >= WORTH_COMPILING if runtime.compile is None else runtime.compile:
+        if on_gpu and _is_long(optim, sampler) if runtime.compile is None else runtime.compile:
             self.compiled = objective.compiled = Compiled(objective.terms, graphs and not whole)
         self.optimizer = Optimizer(self.classifier, self.method_state, optim, self.arithmetic.bfloat16)
         if accelerator.ddp_handler:  # A user's code may skip a parameter; looking for one slows each step.
@@ -88,37 +86,27 @@ class Stepper:
         indices = None
         if self._is_plug_in and batch.indices is not None:  # No built-in loss reads them.
             indices = batch.indices.to(self.device, non_blocking=True)
-        passes = partial(self._passes, batch.views, indices, usual_size, weight, last)
+
+        def passes(images: Tensor, targets: Tensor) -> tuple[list[str], Tensor]:
+            # A short last batch is not worth a second compilation, unless the compiler makes CUDA graphs:
+            # they share their memory with each other, and an eager pass would need as much again.
+            compiled = self.compiled if self.compiled and (usual_size or self.compiled.cuda_graphs) else None
+            with (
+                compiled.step(tuple(images.shape)) if compiled else nullcontext(),
+                nullcontext() if last else self.accelerator.no_sync(self.objective),
+            ):
+                named = self.objective(images, targets, batch.views, compiled is not None, indices)
+                terms = torch.stack(list(named.values())) * weight
+                terms.sum().backward()
+            self.ranks.copy_from_first(self.method_state.buffers())  # The loss may read them at any step.
+            return list(named), terms.detach()
+
         if not self.replays:
             with self.head_monitor.watching():
                 return passes(batch.images, batch.targets)
         self._shape = tuple(batch.images.shape)
         names, terms = self.replays(("passes", self._shape), passes, batch.images, batch.targets)
         return names, terms.clone()
-
-    def _passes(
-        self,
-        views: dict[str, slice],
-        indices: Tensor | None,
-        usual_size: bool,
-        weight: float,
-        last: bool,
-        images: Tensor,
-        targets: Tensor,
-    ) -> tuple[list[str], Tensor]:
-        with ExitStack() as context:
-            # A short last batch is not worth a second compilation, unless the compiler makes CUDA graphs:
-            # they share their memory with each other, and an eager pass would need as much again.
-            compiled = self.compiled if self.compiled and (usual_size or self.compiled.cuda_graphs) else None
-            if compiled:
-                context.enter_context(compiled.step(tuple(images.shape)))
-            if not last:
-                context.enter_context(self.accelerator.no_sync(self.objective))
-            named = self.objective(images, targets, views, compiled is not None, indices)
-            terms = torch.stack(list(named.values())) * weight
-            terms.sum().backward()
-        self.ranks.copy_from_first(self.method_state.buffers())  # The loss may read them at any step.
-        return list(named), terms.detach()
 
     def update(self, rate: float, steps_done: int) -> None:
         """`steps_done` counts this one."""
@@ -165,3 +153,9 @@ class Stepper:
     def _modules(self) -> dict[str, torch.nn.Module]:
         average = {"average": self.average.classifier} if self.average else {}
         return {"model": self.classifier, "method": self.method_state, **average}
+
+
+def _is_long(optim: OptimSettings, sampler: Sampler | None) -> bool:
+    epoch_batches = len(sampler.own_sizes) if sampler else 0
+    steps, epochs = optim.length(epoch_batches)
+    return min(steps * optim.accumulate, epochs * epoch_batches) >= WORTH_COMPILING

@@ -1,4 +1,4 @@
-"""What is measured on the validation images after an epoch, and the best epoch so far."""
+"""What is measured on the validation images after an epoch."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -145,17 +145,3 @@ class Validator:
                 metrics = detection_metrics(known[score], novel[score])
                 figures |= {f"{metric}/{name}/{score}": metrics[metric] for metric in ("auroc", "fpr95")}
         return {tag: value for tag, value in figures.items() if value is not None}
-
-
-class BestEpoch:
-    """The weights with the highest figure; the later ones on a tie, as in OpenOOD."""
-
-    def __init__(self) -> None:
-        self.tensors: dict[str, Tensor] = {}
-        self.metadata: dict[str, Any] = {}
-
-    def offer(self, tensors: dict[str, Tensor], metadata: dict[str, Any], figure: str) -> None:
-        """`figure` names the entry of `metadata` that decides."""
-        if metadata[figure] >= self.metadata.get(figure, 0):
-            self.tensors = {name: each.detach().clone() for name, each in tensors.items()}
-            self.metadata = metadata

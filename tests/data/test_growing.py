@@ -6,8 +6,9 @@ from torch import nn
 from torchvision.transforms.v2 import functional as tv
 
 import fastood
-from fastood.data.growing import InputSizes
+from fastood.data.sampler import Sampler
 from fastood.data.splits import Splits
+from fastood.methods.base import CLEAN
 from fastood.training.loop import Trainer
 from fastood.training.replaying import Replays
 from tests.simulated_gpu import simulated_gpu
@@ -41,8 +42,8 @@ def one_size_only(classes):
 )
 def test_the_epochs_are_shared_among_a_few_sizes(data, first, last, sides):
     splits = splits_for(data, f"data={{resize: 256, augment: {{first_crop: {first}, crop: {last}}}}}")
-    sizes = InputSizes(splits, len(sides))
-    assert [sizes.of(epoch) for epoch in range(len(sides))] == [(side, side) for side in sides]
+    sampler = Sampler(splits, [CLEAN], 16, length=lambda batches: (batches * len(sides), len(sides)))
+    assert [sampler.shape(epoch) for epoch in range(len(sides))] == [(side, side) for side in sides]
 
 
 def test_a_smaller_input_shows_the_same_view(data):
