@@ -43,11 +43,8 @@ def order_warnings(classes: Sequence[str], labels: np.ndarray, given: np.ndarray
     if gain < LEAST_GAIN * len(now) or gain <= 3 * np.sqrt((then != now).sum()):
         return []
     names = [classes[at] for at in order]
-    hint = (
-        " It ignores capitals, as timm does."
-        if names == sorted(names, key=str.lower) != sorted(names)
-        else ""
-    )
+    ignores_capitals = names == sorted(names, key=str.lower) != sorted(names)
+    hint = " It ignores capitals, as timm does." if ignores_capitals else ""
     return [
         f"Another order of the classes would raise the accuracy from {now.mean():.0%} to {then.mean():.0%}: "
         f"{listing(names, 12)}.{hint} If the network was trained so, list them for --classes."

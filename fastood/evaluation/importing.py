@@ -193,8 +193,6 @@ def save_imported(
                 "outliers": False,
                 **environment(device, 1),
                 **origin_record(card),
-            }
-            metadata |= {
                 "imported": {"source": network.source, "digest": network.digest},
                 "warnings": network.warnings,
             }

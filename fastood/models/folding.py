@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import fx, nn
 
 from fastood.models.classifier import Classifier, trial_images
 from fastood.models.fast_cnn import PooledConvolution, Whitening
@@ -65,10 +65,7 @@ def _folded(backbone: nn.Module, shape: Shape, device: torch.device) -> nn.Modul
         with _tracing:
             traced = fx.GraphModule(copy, _OwnThreadTracer().trace(copy))
         folded = fuse(traced, inplace=True, no_trace=True).eval().requires_grad_(False)
-        if _same(folded(probe), backbone(probe)):
+        new, old = folded(probe), backbone(probe)
+        if (new - old).abs().max() <= TOLERANCE[device.type] * old.abs().max():
             return folded
     return backbone
-
-
-def _same(new: Tensor, old: Tensor) -> bool:
-    return bool((new - old).abs().max() <= TOLERANCE[old.device.type] * old.abs().max())

@@ -44,25 +44,21 @@ def _metadata(path: Path, *_version: int) -> Metadata:
 def _content(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Name a .pt, .pth, .ckpt or .safetensors checkpoint.")
+    # On leaving, torch forgets all that it was given, even what the program had allowed before.
+    allowed = set(_harmless_types()) - set(torch.serialization.get_safe_globals())
     try:
-        return (
-            safetensors.torch.load_file(path) if path.suffix.lower() == ".safetensors" else _unpickled(path)
-        )
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(path)
+        # torch warns of TorchScript and of pickle protocols, ahead of the error itself.
+        with (
+            torch.serialization.safe_globals(list(allowed)),
+            ignoring_warnings(".*(TorchScript|pickle protocol)"),
+        ):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except Exception as error:  # The readers report a broken file with many exception types.
         raise InputError(_refusal(path, error)) from None
-
-
-def _unpickled(path: Path) -> Any:
-    # On leaving, torch forgets all that it was given, even what the program had allowed before.
-    allowed = set(_harmless_types()) - set(torch.serialization.get_safe_globals())
-    # torch warns of TorchScript and of pickle protocols, ahead of the error itself.
-    with (
-        torch.serialization.safe_globals(list(allowed)),
-        ignoring_warnings(".*(TorchScript|pickle protocol)"),
-    ):
-        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def _harmless_types() -> list[Any]:

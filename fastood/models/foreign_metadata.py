@@ -39,10 +39,8 @@ def metadata_in(content: Any) -> Metadata:
 def tau_key(weights: Mapping[Any, Any]) -> str | None:
     """OpenOOD's T2FNorm network keeps it as a buffer, beside a head named new_fc."""
     for key in weights:
-        if (
-            str(key).endswith("new_fc.weight")
-            and (name := key.removesuffix("new_fc.weight") + "tau") in weights
-        ):
+        name = str(key).removesuffix("new_fc.weight") + "tau"
+        if str(key).endswith("new_fc.weight") and name in weights:
             return name
     return None
 

@@ -92,9 +92,8 @@ def hub_backbone(
     with using_transformers(name):
         origin = origin if origin.config else _fetched(name, pretrained, origin)
         config = _safe(origin.config or {})
-        if config.get("model_type") not in transformers.CONFIG_MAPPING or config["model_type"].startswith(
-            "timm"
-        ):
+        model_type = config.get("model_type", "")
+        if model_type not in transformers.CONFIG_MAPPING or model_type.startswith("timm"):
             raise InputError(
                 f"model.name: {name} is no model that transformers has the code of. Name another."
             )
@@ -102,7 +101,7 @@ def hub_backbone(
             config = _changed(config, changes, _safe(hub_settings(config).to_dict()), "model.options")
         settings = hub_settings(config)
         options: dict[str, Any] = {"config": settings, "trust_remote_code": False, "dtype": torch.float32}
-        if not origin.legacy_pooling and config["model_type"] == "data2vec-vision":
+        if not origin.legacy_pooling and model_type == "data2vec-vision":
             options["add_pooling_layer"] = True  # It pools as BEiT does, but only when asked.
         if pretrained:
             model, missing = with_weights(name.removeprefix(HUB), revision=origin.revision, **options)

@@ -1,6 +1,5 @@
 """A classifier's weights under the keys of the library that its network comes from."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -36,17 +35,11 @@ def _library_weights(classifier: Classifier, card: ModelCard) -> dict[str, Tenso
     if isinstance(backbone := classifier.backbone, TransformersBackbone):
         network = _transformers_classifier(card)
         own = with_prefix(network.base_model_prefix, backbone.network.state_dict())
-        _load(
-            network,
-            own,
-            classifier,
-            card,
-            lambda images: network(pixel_values=images, **backbone.options).logits,
-        )
+        _load(network, own, classifier, card)
         return to_hub_names(network.state_dict(), hub_names(network))
     if (network := _whole_network(card)) is None or isinstance(network, Classifier):
         return classifier.state_dict()
-    _load(network, backbone.state_dict(), classifier, card, network)
+    _load(network, backbone.state_dict(), classifier, card)
     return network.state_dict()
 
 
@@ -77,13 +70,7 @@ def _transformers_classifier(card: ModelCard) -> Any:
         return AutoModelForImageClassification.from_config(settings, dtype=torch.float32)
 
 
-def _load(
-    network: nn.Module,
-    backbone: dict[str, Tensor],
-    classifier: Classifier,
-    card: ModelCard,
-    logits_of: Callable[[Tensor], Tensor],
-) -> None:
+def _load(network: nn.Module, backbone: dict[str, Tensor], classifier: Classifier, card: ModelCard) -> None:
     """Whatever `network` has beyond the backbone is taken for its head, and the logits must then agree."""
     head, weights = classifier.head.state_dict(), network.state_dict()
     for name, own in weights.items():
@@ -100,7 +87,10 @@ def _load(
     ours = classifier.head(classifier.features(images.clone()))
     try:
         network.eval().load_state_dict(weights)
-        theirs = logits_of(images)
+        if isinstance(classifier.backbone, TransformersBackbone):
+            theirs = network(pixel_values=images, **classifier.backbone.options).logits
+        else:
+            theirs = network(images)
     except RuntimeError:
         raise _no_such_classifier(card) from None
     if not (ours - theirs).abs().max() <= TOLERANCE * ours.abs().max():

@@ -28,10 +28,8 @@ def published_weights(source: str) -> Published | None:
     if not (path := Path(source)).is_file():
         if (config := pretrained_config(source)) is None or config.tag not in TIMM_TAGS:
             return None
-        crop, share = (
-            (config.test_input_size or config.input_size)[1],
-            config.test_crop_pct or config.crop_pct,
-        )
+        crop = (config.test_input_size or config.input_size)[1]
+        share = config.test_crop_pct or config.crop_pct
         return Published(source, Transform(int(crop / share), crop, config.interpolation))
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()

@@ -65,13 +65,9 @@ class ModelSettings(Settings):
     """For `model.zero_shot`, the sentences around a class's name. The embeddings of several are averaged."""
 
     @model_validator(mode="after")
-    def _check_zero_shot(self) -> Self:
+    def _check_keys_agree(self) -> Self:
         if self.zero_shot and (keys := [key for key in ("factory", "layers", "init") if getattr(self, key)]):
             raise ValueError(f"model.{keys[0]} does not apply to model.zero_shot. Set it to null.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_freezing(self) -> Self:
         if self.freeze and self.train_last:
             raise ValueError("model.freeze trains the head alone. Set it to false, or model.train_last=null.")
         return self

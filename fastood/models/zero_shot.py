@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from fastood.models.hub import Origin, with_weights
+from fastood.models.hub import Origin, hub_settings, with_weights
 from fastood.models.hub_files import HUB, hub_file, using_transformers
 from fastood.models.settings import ModelSettings
 from fastood.system.errors import InputError, listing
@@ -19,8 +19,6 @@ BATCH = 64
 
 def input_side(name: str, revision: str | None) -> int:
     """That it was trained at. It refuses any other kind of model, before the weights are fetched."""
-    from transformers import CONFIG_MAPPING
-
     with using_transformers(name):
         file = hub_file(name.removeprefix(HUB), "config.json", revision) if name.startswith(HUB) else None
         config = json.loads(file.read_bytes()) if file else {}
@@ -29,21 +27,21 @@ def input_side(name: str, revision: str | None) -> int:
                 f"model.zero_shot needs a CLIP or SigLIP model, and {name} is none. "
                 f"Name one, such as {HUB}google/siglip-base-patch16-224."
             )
-        return int(CONFIG_MAPPING[config["model_type"]].from_dict(config).vision_config.image_size)
+        return int(hub_settings(config).vision_config.image_size)
 
 
 def embed_classes(
     head: nn.Linear, name: str, origin: Origin, classes: Sequence[str], prompts: Sequence[str]
 ) -> None:
     """With one prompt, `head` then gives the model's own logits from an image's embedding of length 1."""
-    from transformers import CONFIG_MAPPING, AutoTokenizer
+    from transformers import AutoTokenizer
 
     assert origin.config is not None
     texts = class_prompts(classes, prompts)
-    source, config = name.removeprefix(HUB), CONFIG_MAPPING[origin.config["model_type"]]
+    source = name.removeprefix(HUB)
     options: dict[str, Any] = {"revision": origin.revision, "trust_remote_code": False}
     with using_transformers(name):
-        settings = config.from_dict(json.loads(json.dumps(origin.config)))
+        settings = hub_settings(origin.config)
         model, missing = with_weights(source, config=settings, dtype=torch.float32, **options)
         tokenizer = AutoTokenizer.from_pretrained(source, **options)
     if missing:

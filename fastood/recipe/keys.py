@@ -1,7 +1,6 @@
 """Recipes by their dotted keys: their values, their marks, and where two differ."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -24,7 +23,7 @@ def marks_of(schema: type[BaseModel], key: str) -> Mark:
 
 def dotted(settings: BaseModel) -> dict[str, Any]:
     """Every setting, by its dotted key."""
-    return flattened(plain(settings.model_dump()))
+    return flattened(settings.model_dump(mode="json"))
 
 
 def flattened(tree: Tree) -> dict[str, Any]:
@@ -52,15 +51,6 @@ def _relative(path: Any, root: str) -> Any:
     if isinstance(path, list):
         return [_relative(each, root) for each in path]
     return "./" + path.removeprefix(root) if isinstance(path, str) and path.startswith(root) else path
-
-
-def plain(value: Any) -> Any:
-    """With lists for tuples and text for paths, as YAML and JSON hold them."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        return [plain(item) for item in value]
-    return str(value) if isinstance(value, Path) else value
 
 
 def _leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Tree, str]]:

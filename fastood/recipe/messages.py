@@ -47,11 +47,9 @@ def _sentence(key: str, finding: Any, keys: list[str]) -> str:
         "tuple_type": "should be a list, such as [a, b]",
         "path_type": "should be a path",
     }.get(kind, finding["msg"].removeprefix("Input ").partition(", unable")[0])
-    return (
-        f"{key} is {repr(given)[:80]}, but {expected}."
-        if expected.startswith("should")
-        else f"{key}: {expected}."
-    )
+    if expected.startswith("should"):
+        return f"{key} is {repr(given)[:80]}, but {expected}."
+    return f"{key}: {expected}."
 
 
 def _dotted_keys(schema: type[BaseModel], prefix: str = "") -> list[str]:

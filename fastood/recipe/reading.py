@@ -16,7 +16,7 @@ import yaml
 from fastood.data.settings import DataSettings
 from fastood.system.errors import InputError, suggestion
 from fastood.system.files import read_text
-from fastood.system.settings import NULLS
+from fastood.system.settings import NULLS, as_list
 
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 16
@@ -77,9 +77,8 @@ def merge(base: Tree, changes: Tree) -> Tree:
     if old and new and old != new:  # One method's beta or alpha would mistune another.
         base = {**base, "method": {}}
     networks = [_value(changes, "model", key) for key in ("name", "factory")]
-    if _value(base, "model", "name") == "fast-cnn" and any(
-        each not in (*NULLS, "fast-cnn") for each in networks
-    ):
+    is_another = any(each not in (*NULLS, "fast-cnn") for each in networks)
+    if is_another and _value(base, "model", "name") == "fast-cnn":
         # No other network has its options, while one of timm's may share its relatives'.
         base = _merge_groups(base, {"model": {"options": {}}})
     return _merge_groups(base, changes)
@@ -127,8 +126,7 @@ def _layers(path: Path, opened: list[Path]) -> Iterator[Tree]:
     tree = _parse(read_text(path), str(path))
     if not isinstance(tree, dict):
         raise InputError(f"{path} is not a recipe. Expected lines of `key: value`, such as `output: runs/a`.")
-    parents = tree.pop("extends", "")
-    for parent in parents if isinstance(parents, list) else [parents]:
+    for parent in as_list(tree.pop("extends", None)):
         if not isinstance(parent, str):
             raise InputError(f"{path}: `extends` takes a recipe's path, or a list of them.")
         if parent not in NULLS:
@@ -162,22 +160,18 @@ def _parse(text: str, origin: str) -> Any:
         group: Tree = {}
         merged: Tree = {}
         for key, value in node.value:
+            place = f"{origin}, line {key.start_mark.line + 1}"
             if not isinstance(key, yaml.ScalarNode):
-                raise InputError(f"{origin}, line {key.start_mark.line + 1}: a key must be plain text.")
+                raise InputError(f"{place}: a key must be plain text.")
             if key.value == "<<" and not key.style:
-                others = found if isinstance(found := plain(value, depth), list) else [found]
-                if not all(isinstance(each, dict) for each in others):
-                    raise InputError(
-                        f"{origin}, line {key.start_mark.line + 1}: `<<` takes a group, as in `<<: *name`."
-                    )
-                for other in others:  # As YAML has it, the earlier one wins.
-                    merged = other | merged
-                continue
-            if key.value in group:
-                raise InputError(
-                    f"{origin}, line {key.start_mark.line + 1}: {key.value!r} is given twice. Keep one."
-                )
-            group[_checked_text(key, origin)] = plain(value, depth + 1, key.value)
+                for other in as_list(plain(value, depth)):
+                    if not isinstance(other, dict):
+                        raise InputError(f"{place}: `<<` takes a group, as in `<<: *name`.")
+                    merged = other | merged  # As YAML has it, the earlier one wins.
+            elif key.value in group:
+                raise InputError(f"{place}: {key.value!r} is given twice. Keep one.")
+            else:
+                group[_checked_text(key, origin)] = plain(value, depth + 1, key.value)
         return merged | group
 
     try:

@@ -208,24 +208,20 @@ def _gaussians(
     import torch
 
     moments = statistics.moments(unit)
-    means, covariance = (
-        (moments.mean[None], moments.total) if pooled else (moments.class_means, moments.within)
-    )
+    means = moments.mean[None] if pooled else moments.class_means
+    covariance = moments.total if pooled else moments.within
     if inverse == "pseudo":
         variances, axes = torch.linalg.eigh(covariance.nan_to_num(0, 0, 0))
-        shown = (
-            variances > len(variances) * torch.finfo(variances.dtype).eps * variances[-1]
-        )  # SciPy's cut-off.
-        whitening = axes * variances.rsqrt().where(shown, 0.0)
-        return moments.mean, whitening, (means - moments.mean) @ whitening
-    identity = torch.eye(len(covariance)).to(covariance)
-    # Both covariances get the same ridge, so that a dead feature cancels in `rmds`.
-    ridge = (FEW_IMAGES_RIDGE if "too_few" in statistics.tensors else RIDGE) * (
-        moments.total.diagonal().mean().item() or 1.0
-    )
-    # Features that have overflowed give scores that are not finite, which the caller reports.
-    root = torch.linalg.cholesky_ex(covariance + ridge * identity).L
-    whitening = torch.linalg.solve_triangular(root, identity, upper=False).T
+        cut_off = len(variances) * torch.finfo(variances.dtype).eps * variances[-1]  # SciPy's.
+        whitening = axes * variances.rsqrt().where(variances > cut_off, 0.0)
+    else:
+        identity = torch.eye(len(covariance)).to(covariance)
+        # Both covariances get the same ridge, so that a dead feature cancels in `rmds`.
+        share = FEW_IMAGES_RIDGE if "too_few" in statistics.tensors else RIDGE
+        ridge = share * (moments.total.diagonal().mean().item() or 1.0)
+        # Features that have overflowed give scores that are not finite, which the caller reports.
+        root = torch.linalg.cholesky_ex(covariance + ridge * identity).L
+        whitening = torch.linalg.solve_triangular(root, identity, upper=False).T
     return moments.mean, whitening, (means - moments.mean) @ whitening
 
 

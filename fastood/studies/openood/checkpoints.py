@@ -12,7 +12,6 @@ from fastood.models.backbones import TORCHVISION
 from fastood.models.hub_files import HUB
 from fastood.models.published import Transform, published_weights
 from fastood.models.weights import read_model
-from fastood.recipe.keys import plain
 from fastood.recipe.reading import Tree
 from fastood.runs.folder import Run
 from fastood.runs.resolving import stated_by
@@ -105,7 +104,7 @@ def _of_run(result: Result, benchmark: Benchmark, trust_code: bool) -> Checkpoin
         "eval": {"t2fnorm_tau": result.recipe.eval.t2fnorm_tau},
     }
     if method.name in METHODS:  # It labels the runs in a report.
-        keys["method"] = result.record.get("method") or plain(method.model_dump())
+        keys["method"] = result.record.get("method") or method.model_dump(mode="json")
     # Classes with names are in the lists' order, which is alphabetical as a folder's is.
     classes = card.classes if set(card.classes) == set(numbers) else numbers
     return Checkpoint(str(run.model_file), result.seed, classes, keys, card.feature_length)
