@@ -17,7 +17,8 @@ import numpy as np
 import torch
 
 import fastood
-from fastood.detector.building.build import Folders, build_run
+from fastood.detector.building.build import build_run
+from fastood.detector.building.options import Options
 from fastood.images.finding import find_images
 from fastood.models.hub import TransformersBackbone
 from fastood.system.files import write_json
@@ -83,7 +84,9 @@ def building(images: Mapping[str, Sequence[Path]], size: int, overrides: Sequenc
         patch("fastood.detector.calibrate.write_run_page"),
     ):
         photos = gathered(images, Path(scratch, "photos"))
-        metrics = build_run(Folders(photos), Path(scratch, "run"), size, overrides, False)
+        metrics = build_run(
+            Options(photos=photos, output=Path(scratch, "run"), size=size, overrides=overrides)
+        )
         yield Built(fastood.Detector.load(Path(scratch, "run")), metrics)
 
 

@@ -50,7 +50,9 @@ def near_duplicates(change: Change, classes: Images, random: np.random.Generator
         fresh = [file for files in drawn.values() for file in files[ORIGINALS:][:FRESH]]
         # A whole image would be of another scale than the crops.
         fresh = list(map(version, fresh)) if change is _cropped else fresh
-        accepted = float(np.mean(built.answers(fresh)["verdict"] == "known"))
+        answers = built.answers(fresh)
+    accepted = float(np.mean(answers["verdict"] == "known"))
+    labels = [name for name, files in drawn.items() for _ in files[ORIGINALS:][:FRESH]]
     promise = built.metrics["detector"]["acceptance"]
     return {
         "Counted": promise["objects"] / (len(names) * ORIGINALS),
@@ -58,7 +60,28 @@ def near_duplicates(change: Change, classes: Images, random: np.random.Generator
         "To": promise["high"],
         "Accepted": accepted,
         "Interval held": built.promise_holds(accepted, len(fresh)),
+        "Reported accuracy": built.metrics["accuracy"],
+        "Fresh accuracy": np.mean(answers["class"] == labels),
     }
+
+
+def wide_images(classes: Images, random: np.random.Generator) -> Figures:
+    """Each image lies in one third of a grey strip."""
+    names = random.permutation(list(classes))[:COPIED_CLASSES].tolist()
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = (Path(scratch, f"{number}.png") for number in count())
+
+        def widened(original: Path) -> Path:
+            strip = Image.new("RGB", (3 * SIZE, SIZE), "grey")
+            with Image.open(original) as image:
+                strip.paste(image.resize((SIZE, SIZE)), (SIZE * int(random.integers(3)), 0))
+            strip.save(file := next(paths))
+            return file
+
+        strips = {name: list(map(widened, classes[name][: 2 * BUILT_FROM])) for name in names}
+        built = built_from({name: files[:BUILT_FROM] for name, files in strips.items()}, SIZE, [])
+        right = [built.answers(files[BUILT_FROM:])["class"] == name for name, files in strips.items()]
+    return {"Reported accuracy": built.metrics["accuracy"], "Fresh accuracy": np.mean(right)}
 
 
 def _relit(image: Image.Image, random: np.random.Generator) -> Image.Image:
@@ -104,6 +127,7 @@ def rare_class(classes: Images, random: np.random.Generator) -> Figures:
 CASES = {
     "near-copies": partial(near_duplicates, _relit),
     "crops": partial(near_duplicates, _cropped),
+    "wide": wide_images,
     "swapped-labels": swapped_labels,
     "rare-class": rare_class,
 }

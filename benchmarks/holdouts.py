@@ -72,7 +72,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("domains", type=Path, nargs="+", help="each has a folder for each class")
     parser.add_argument("--unrelated", type=Path, required=True, help="images of none of the domains")
     parser.add_argument("--settings", choices=SETTINGS, nargs="+", default=["defaults", "one-class"])
-    parser.add_argument("--draw", type=int, default=0, help="decides which images are the fresh ones")
+    parser.add_argument("--draws", type=int, default=3, help="each has other fresh images")
     parser.add_argument("--output", type=Path, default=Path("runs/holdouts"), help="keeps what is measured")
     options = parser.parse_args(arguments)
     unrelated = [options.unrelated / name for name in find_images(options.unrelated)]
@@ -80,15 +80,18 @@ def main(arguments: list[str]) -> None:
         setting, rows = SETTINGS[title], {}
         network = re.sub(r"\W+", "-", " ".join(each for each in setting.overrides if "model." in each))
         for domain in options.domains:
-            classes = shuffled_classes(domain, options.draw)
-            folder = options.output / title / f"{domain.name}-{options.draw}"
+            builds = []
             with remembering_features(options.output / f"features{network}.safetensors"):
-                rows[domain.name] = means(
-                    [
-                        kept(folder / f"{name}.json", partial(measure, classes, name, unrelated, setting))
-                        for name in classes
-                    ]
-                )
+                for draw in range(options.draws):
+                    classes, folder = (
+                        shuffled_classes(domain, draw),
+                        options.output / title / f"{domain.name}-{draw}",
+                    )
+                    for name in classes:
+                        builds.append(
+                            kept(folder / f"{name}.json", partial(measure, classes, name, unrelated, setting))
+                        )
+            rows[domain.name] = means(builds)
         print_table(title, rows | {"Mean": means(list(rows.values()))})
 
 

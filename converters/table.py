@@ -29,10 +29,10 @@ class Entry(NamedTuple):
 
 
 def table_images(
-    table: Path, root: Path, hierarchy: Path | None = None
+    table: Path, root: Path, columns: Columns, hierarchy: Path | None = None
 ) -> tuple[ImageSet, dict[str, ImageSet]]:
     """Give all the images of a labelled table in its order, and those of its train, val and test rows."""
-    entries = _entries(table, root, Columns())
+    entries = _entries(table, root, columns)
     if all(entry.label is None for entry in entries):
         raise InputError(f"{table} gives no image a class. Add a column headed 'class'.")
     for entry in entries:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastood.beton import layout
 from fastood.beton.catalog import HASH_BYTES, MAX_CLASSES, Buckets, Catalog, ClassPath, Provenance
+from fastood.beton.reader import Beton
 from fastood.converters.encoding import Encoded, Encoder, Sample
 from fastood.converters.grouping import Grouping, NearDuplicates
 from fastood.converters.ranging import Ranging
@@ -28,8 +29,6 @@ MIN_PAGE_BYTES = 1 << 21  # FFCV's smallest.
 MAX_PAGE_BYTES = 1 << 31
 MAX_IMAGES = 100_000_000
 INDEX_BYTES = 200  # About, of an image's records and name.
-
-Sides = Callable[[Provenance], np.ndarray | None]
 
 
 class Labelling(NamedTuple):
@@ -57,12 +56,12 @@ def write_beton(
     workers: Workers | None = None,
     remedy: str = "Repair or remove it, or pass --skip-bad.",
     near_duplicates: NearDuplicates | bool = False,
-    sides: Sides = lambda _: None,
+    amend: Callable[[Catalog], Catalog] = lambda catalog: catalog,
 ) -> int:
     """Write `path` whole or not at all. The same images and settings give the same bytes.
 
-    With `near_duplicates`, true or a rule, those join the groups. `sides` may tie images to a side of
-    the split. If `preparation` has no range and an image needs one, it is chosen. Returns how many sources
+    With `near_duplicates`, true or a rule, those join the groups. `amend` has the last word on
+    the catalog. If `preparation` has no range and an image needs one, it is chosen. Returns how many sources
     were elongated.
     """
     _check(images, path)
@@ -107,11 +106,36 @@ def write_beton(
         buckets = Buckets.of(labels, len(class_paths))
         levels = tuple(map(canonical, levels))
         catalog = Catalog(levels, class_paths, buckets, preparation, jpeg_quality, pages.provenance())
-        pages.finish(replace(catalog, groups=grouping.group_ids(catalog), sides=sides(pages.provenance())))
+        pages.finish(amend(replace(catalog, groups=grouping.group_ids(catalog))))
     left_out = f", {images.count - pages.count:,} left out" if pages.count < images.count else ""
     classes = f"{np.count_nonzero(buckets.counts):,} classes" if class_paths else "no labels"
     note(f"Wrote {path}: {pages.count:,} images{left_out}, {classes}, {path.stat().st_size / 1e6:,.1f} MB.")
     return elongated
+
+
+def replace_catalog(beton: Beton, catalog: Catalog) -> None:
+    """Write the file again with the same images. `beton` itself goes on reading the old one."""
+    head = np.array(beton.content[: layout.SAMPLES_OFFSET + len(beton) * layout.SAMPLE.itemsize])
+    end = int(_locator(head)["catalog_offset"][0])
+    with atomic_write(beton.path) as file:
+        file.write(beton.content[:end].data)
+        _write_index(file, head, catalog, beton.content[-len(beton) * layout.ALLOCATION.itemsize :].tobytes())
+
+
+def _locator(head: np.ndarray) -> np.ndarray:
+    return head[layout.LOCATOR_OFFSET :][: layout.LOCATOR.itemsize].view(layout.LOCATOR)
+
+
+def _write_index(file: BinaryIO, head: np.ndarray, catalog: Catalog, allocations: bytes) -> None:
+    """`file` stands at the end of the images. `head` is all that precedes them."""
+    end, catalog_bytes = file.tell(), catalog.to_bytes()
+    tail = np.frombuffer(catalog_bytes + allocations, np.uint8)
+    head[: layout.HEADER.itemsize].view(layout.HEADER)["alloc_table_ptr"] = end + len(catalog_bytes)
+    _locator(head)[0] = layout.MAGIC, catalog.version, end, len(catalog_bytes), end + len(tail), 0
+    head[layout.DIGEST_BYTES] = np.frombuffer(layout.index_digest(head, tail), np.uint8)
+    file.write(tail.data)
+    file.seek(0)
+    file.write(head.data)
 
 
 def note_cropping(elongated: int, preparation: Preparation) -> None:
@@ -200,27 +224,13 @@ class _Pages:
         )
 
     def finish(self, catalog: Catalog) -> None:
-        catalog_bytes = catalog.to_bytes()
-        tail = np.frombuffer(catalog_bytes + self.allocations[: self.count].tobytes(), np.uint8)
         head = np.zeros(layout.SAMPLES_OFFSET + self.count * layout.SAMPLE.itemsize, np.uint8)
         header = head[: layout.HEADER.itemsize].view(layout.HEADER)
-        header[0] = layout.FFCV_VERSION, 2, self.page_size, self.count, self.end + len(catalog_bytes)
+        header[0] = layout.FFCV_VERSION, 2, self.page_size, self.count, 0
         fields = head[layout.HEADER.itemsize : layout.SAMPLES_OFFSET].view(layout.FIELD)
         fields["type_id"], fields["name"] = (layout.IMAGE_TYPE, layout.INT_TYPE), (b"image", b"label")
         # Field by field, since assigning whole records may copy stray bytes into their padding.
         records = head[layout.SAMPLES_OFFSET :].view(layout.SAMPLE)
         for name in ("image", "label"):
             records[name] = self.samples[name][: self.count]
-        locator = head[layout.LOCATOR_OFFSET :][: layout.LOCATOR.itemsize].view(layout.LOCATOR)
-        locator[0] = (
-            layout.MAGIC,
-            catalog.version,
-            self.end,
-            len(catalog_bytes),
-            self.end + len(tail),
-            0,
-        )
-        head[layout.DIGEST_BYTES] = np.frombuffer(layout.index_digest(head, tail), np.uint8)
-        self.file.write(tail.data)
-        self.file.seek(0)
-        self.file.write(head.data)
+        _write_index(self.file, head, catalog, self.allocations[: self.count].tobytes())

@@ -6,7 +6,8 @@ from PIL import Image
 import fastood
 
 SIZE = 16
-KEYS = ["model.name=small-cnn", "model.freeze=true", "optim.epochs=2"]
+KEYS = ["model.name=small-cnn", "model.freeze=true"]
+SMALL = "--size", SIZE, *KEYS  # For the command.
 CLASSES = ["bolt", "nut", "washer"]
 
 

@@ -18,6 +18,7 @@ from fastood.system.settings import Mark, as_list
 T = TypeVar("T")
 NONE = "none"
 IMPORTED = "imported"  # In a label, in place of the method.
+BUILT = "built"
 ZERO_SHOT = "zero-shot"
 ZERO_SHOT_KEYS = "model.name", "model.revision", "model.prompts", "data.augment.crop", "eval.", "detector."
 WEIGHTS = "weights"  # Of an imported run. Like an incidental key, it parts only runs of one seed.
@@ -149,6 +150,8 @@ def _settings(results: Sequence[Result]) -> dict[Result, dict[str, str]]:
             values[WEIGHTS] = sources[result]
             if values["method.name"] == "erm":  # The default, which says nothing of foreign weights.
                 values["method.name"] = IMPORTED
+        elif result.built and values["method.name"] == "erm":
+            values["method.name"] = BUILT
         for key, fingerprint in result.record["data"].items():
             if values.get(key) and not _has(key, Mark.UNGROUPED):
                 name = "+".join(Path(path).name for path in as_list(values[key]))

@@ -36,6 +36,12 @@ class Result:
         return str(record["source"]) if record else None
 
     @property
+    def built(self) -> bool:
+        """Whether `fastood build` made it on a frozen backbone, so that there is no training to report."""
+        data, places = self.recipe.data, (self.recipe.output, self.run.folder.absolute())
+        return self.recipe.model.freeze and data.train in [each / "data/photos.beton" for each in places]
+
+    @property
     def views(self) -> list[str]:
         """A run of format 1 did not record them."""
         return self.record.get("views") or view_names(self.recipe.method.views())

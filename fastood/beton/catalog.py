@@ -65,12 +65,13 @@ class Catalog:
     # For each image, the first of its group: the photographs of one object, and their near duplicates.
     groups: np.ndarray | None = None
     sides: np.ndarray | None = None  # For each image, the side of a split that it must stay on.
+    groups_complete: bool = False  # Whether `groups` has all near duplicates, so that no run looks for more.
 
     @property
     def version(self) -> int:
         """The lowest that can say all of it, so that the same images keep their fingerprint."""
         preparation = self.preparation
-        if preparation.range:
+        if preparation.range or preparation.shape or self.groups_complete:
             return 5
         if self.sides is not None or preparation.reduced:
             return 4
@@ -103,6 +104,8 @@ class Catalog:
             "preparation": self.preparation.as_saved(),
             "jpeg_quality": self.jpeg_quality,
         }
+        if self.groups_complete:
+            description["groups_complete"] = True
         return safetensors.numpy.save(
             {
                 "description": np.frombuffer(json.dumps(description).encode(), np.uint8),
@@ -127,5 +130,6 @@ class Catalog:
             jpeg_quality=description["jpeg_quality"],
             groups=arrays.pop("groups", None),
             sides=arrays.pop("sides", None),
+            groups_complete=description.get("groups_complete", False),
             provenance=Provenance(**arrays),
         )

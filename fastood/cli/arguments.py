@@ -5,6 +5,13 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+ImageColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="Take the images from this column.")]
+LabelColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="Take the classes from this column.")]
+GroupColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Images with one value in this column stay together in every split."),
+]
+
 
 def overrides_like(example: str) -> Any:
     return typer.Argument(metavar="[KEY=VALUE]...", help=f"Settings to change, such as {example}.")

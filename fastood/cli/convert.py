@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fastood.cli.arguments import BenchmarkName, DataRoot, SkipBad, ValueRange, Without
+from fastood.cli.arguments import (
+    BenchmarkName,
+    DataRoot,
+    GroupColumn,
+    ImageColumn,
+    LabelColumn,
+    SkipBad,
+    ValueRange,
+    Without,
+)
 from fastood.system.errors import InputError
 from fastood.system.extras import needing_extra
 from fastood.system.preparation import Preparation
@@ -74,12 +83,6 @@ Split = Annotated[
     typer.Option(
         metavar="NAME", help="Take this split, such as train. train+val takes two, and all every one."
     ),
-]
-ImageColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="Take the images from this column.")]
-LabelColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="Take the classes from this column.")]
-GroupColumn = Annotated[
-    str | None,
-    typer.Option(metavar="COLUMN", help="Images with one value in this column stay together in every split."),
 ]
 Unlabelled = Annotated[bool, typer.Option("--unlabelled", help="Store no labels, whatever the source has.")]
 Raw = Annotated[bool, typer.Option("--raw", help="Store raw pixels and not JPEGs.")]

@@ -16,6 +16,7 @@ from fastood.reporting.terminal import print_block
 from fastood.runs.folder import Run
 from fastood.runs.metrics import Metrics
 from fastood.runs.splitting import splits_of
+from fastood.system.files import check_holds_only
 from fastood.system.terminal import note
 from fastood.training.fit import fit
 
@@ -36,6 +37,8 @@ EXAMPLES_PER_SET = 2
 
 
 def run_demo(output: Path) -> None:
+    if not (output / "runs" / METHODS[0]).is_dir():
+        check_holds_only(output, ["data"])
     write_demo_data(output / "data")
     recipes = {method: _recipe(method, output) for method in METHODS}
     results = {}

@@ -7,7 +7,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from fastood.cli.arguments import RunFolder, SkipBad, TrustCode, ValueRange, overrides_like
+from fastood.cli.arguments import (
+    GroupColumn,
+    ImageColumn,
+    LabelColumn,
+    RunFolder,
+    SkipBad,
+    TrustCode,
+    ValueRange,
+    overrides_like,
+)
 from fastood.cli.imports import importing
 from fastood.system.errors import InputError
 from fastood.system.extras import needing_extra
@@ -24,17 +33,23 @@ def build(
     overrides: Annotated[list[str] | None, overrides_like("detector.accept=0.9")] = None,
     size: Annotated[
         int | None,
-        typer.Option(min=16, max=1024, metavar="N", help="The network sees N x N pixels; 224 by default."),
+        typer.Option(
+            min=16, max=1024, metavar="N", help="The shorter side of the network's input; 224 by default."
+        ),
     ] = None,
     fit: Annotated[
-        Literal["crop", "whole"] | None,
-        typer.Option(help="Take each image's central square (default), or pad it to one."),
+        Literal["stretch", "crop", "whole"] | None,
+        typer.Option(
+            help="See each whole image at about its shape (default), its central square, or it padded."
+        ),
     ] = None,
     value_range: ValueRange = None,
     earlier: Annotated[
         Path | None,
         typer.Option(
-            "--from", metavar="OLD_RUN", help="Take over an earlier run's settings, split and features."
+            "--from",
+            metavar="OLD_RUN",
+            help="Take over an earlier run's settings, labels, split and features.",
         ),
     ] = None,
     labels: Annotated[
@@ -43,6 +58,9 @@ def build(
             metavar="TABLE.csv", help="Take the classes from a table with the columns file and class."
         ),
     ] = None,
+    image: ImageColumn = None,
+    label: LabelColumn = None,
+    group: GroupColumn = None,
     unrelated: Unrelated = None,
     novel: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Examples of new kinds, to choose the score with.")
@@ -54,12 +72,28 @@ def build(
 ) -> None:
     """Make a detector from your photographs, and report how well it works."""
     with importing():
-        from fastood.detector.building.build import Folders, build_run
+        from fastood.converters.columns import Columns
+        from fastood.detector.building.build import build_run
+        from fastood.detector.building.options import Options
         from fastood.reporting.summary import print_detector
         from fastood.system.terminal import note
 
-    folders = Folders(photos, unrelated, novel, hierarchy, labels, earlier)
-    print_detector(build_run(folders, run, size, overrides or [], skip_bad, fit, value_range), run)
+    options = Options(
+        photos=photos,
+        output=run,
+        size=size,
+        fit=fit,
+        range=value_range,
+        earlier=earlier,
+        labels=labels,
+        columns=Columns(image, label, group),
+        unrelated=unrelated,
+        novel=novel,
+        hierarchy=hierarchy,
+        overrides=overrides or [],
+        skip_bad=skip_bad,
+    )
+    print_detector(build_run(options), run)
     note(f"See {run / 'report.html'}. To judge images: fastood predict {shlex.quote(str(run))} FOLDER")
 
 
@@ -137,6 +171,9 @@ def serve(
     max_waiting: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most requests that may wait for an answer.")
     ] = 128,
+    show_known: Annotated[
+        bool, typer.Option("--show-known", help="Show known images and their names to other machines too.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Answer over HTTP as predict does, and show a page to try it on."""
@@ -144,7 +181,7 @@ def serve(
         from fastood.detector.serving.app import Limits
         from fastood.detector.serving.server import serve as serve_run
 
-    serve_run(run, host, port, Limits(max_bytes, max_pixels, max_waiting), trust_code)
+    serve_run(run, host, port, Limits(max_bytes, max_pixels, max_waiting), show_known, trust_code)
 
 
 def calibrate(

@@ -38,8 +38,10 @@ class Copies:
 
     def groups(self, file: Beton) -> np.ndarray:
         """For each image, the first of its group: one object's photographs and their near duplicates."""
-        near = self._pairs("within", [file], partial(self._within, file))
         recorded = recorded_groups(file)
+        if file.catalog.groups_complete:
+            return recorded
+        near = self._pairs("within", [file], partial(self._within, file))
         return group_ids_of(len(file), near, pairs_with(recorded)) if len(near) else recorded
 
     def has_near_duplicate(self, images: Subset, others: Subset, in_own_class: bool) -> np.ndarray:

@@ -17,7 +17,7 @@ class Detector(Predictor):
     Attributes:
         classes: The names of the classes, in the order of the logits.
         classifier: The `nn.Module` from normalised images to logits, with `.features(images)` and `.head`.
-            That head is the linear one, so its class may differ from a kernel head's.
+            Its largest logit is the class that `predict` gives, so a built detector's has the kernel head.
         thresholds: Has `.upper` and `.domain`.
 
     Example:
@@ -43,7 +43,7 @@ class Detector(Predictor):
         """
         from fastood.detector.scanning.scan import scan
 
-        return scan(self, Path(folder), _optional(output), skip_bad)
+        return scan(self, Path(folder), optional_path(output), skip_bad)
 
     def calibrate(
         self,
@@ -70,7 +70,7 @@ class Detector(Predictor):
         from fastood.detector.calibrate import calibrate
 
         metrics = calibrate(
-            self.folder, _optional(known), _optional(unrelated), accept, skip_bad, lambda: self
+            self.folder, optional_path(known), optional_path(unrelated), accept, skip_bad, lambda: self
         )
         self.thresholds = Thresholds.saved(metrics["detector"])
         return metrics
@@ -101,5 +101,5 @@ class Detector(Predictor):
         return export(detector, Path(path), int8)
 
 
-def _optional(path: PathLike | None) -> Path | None:
+def optional_path(path: PathLike | None) -> Path | None:
     return None if path is None else Path(path)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fastood.detector.classifier import deciding_classifier
 from fastood.detector.inputs import Judged, OnFault, input_batches, normalised
 from fastood.detector.sources import Source, image_sources, refuse_or_note, source_name
 from fastood.detector.workers import computed, without_helpers
@@ -52,7 +53,8 @@ class Predictor:
         trust_code: bool,
     ) -> None:
         """`temperature` is of the class probabilities. `import_scores` serves a copy in another process."""
-        self.classifier, self.classes = classifier.to(scorer.device), list(card.classes)
+        self.network, self.classes = classifier.to(scorer.device), list(card.classes)  # With its linear head.
+        self.classifier = deciding_classifier(self.network, scorer, gates[0].score, temperature)
         self.scorer, self.gates, self.thresholds = scorer, gates, thresholds
         self.preprocessing = card.preprocessing
         self.temperature, self.folder = temperature, folder
@@ -105,7 +107,7 @@ class Predictor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The network is built again from its card, since many networks cannot be pickled."""
-        network = self._card, as_stored(self.classifier, self.classifier.state_dict())
+        network = self._card, as_stored(self.network, self.network.state_dict())
         rule = self.gates, self.thresholds, self.temperature
         # As bytes, or multiprocessing would hold a file open for each tensor.
         content = pickle.dumps((network, self.scorer.state, rule, self._import_scores))
@@ -218,8 +220,9 @@ class Predictor:
 
     def class_outputs(self, features: torch.Tensor, scorer: Scorer | None = None) -> torch.Tensor:
         """`scorer` stands in for its own."""
-        if self.gates[0].score == KERNEL_HEAD:
-            return (scorer or self.scorer).kernel_outputs(features)
+        head = (scorer or self.scorer).state.kernel_head
+        if head and self.gates[0].score == KERNEL_HEAD:
+            return head.outputs(features)
         return self.single_pass.network.logits(features)
 
     def _judged(self, pixels: np.ndarray, activations: Activations) -> Judged:

@@ -13,7 +13,7 @@ from fastood.beton.catalog import TRAIN, VALIDATION
 from fastood.beton.reader import Beton
 from fastood.data.copies import NOVEL_RATIO
 from fastood.data.thumbnails import stored_thumbnails
-from fastood.detector.manifests import manifest_of
+from fastood.detector.image_table import ImageTable
 from fastood.detector.predictor import Predictor
 from fastood.images.near_duplicates import GAP_RATIO, SIDE, as_thumbnails, near_pairs, thumbnail
 from fastood.images.opening import BadImage, content_hash, open_rgb
@@ -63,8 +63,10 @@ def _trained_on(detector: Predictor, files: Sequence[Path], ratio: float) -> np.
 
 def _seen_hashes(run: Run, with_validation: bool) -> np.ndarray:
     """A kernel head learns from the validation images too."""
-    if run.manifest_file.exists() and not run.split_file.exists():
-        return manifest_of(run).hashes_on([TRAIN, VALIDATION] if with_validation else [TRAIN])
+    if run.image_table_file.exists() and not run.split_file.exists():
+        return ImageTable.load(run.image_table_file).hashes_on(
+            [TRAIN, VALIDATION] if with_validation else [TRAIN]
+        )
     assignment = run.assignment()
     return (
         np.union1d(assignment.seen.hashes, assignment.validated)

@@ -25,6 +25,7 @@ class Survey:
     answers: list[dict[str, Any]]
     image_features: ImageFeatures
     preprocessing: Preprocessing
+    skipped: dict[Path, str]  # The broken files, and what is wrong with each.
 
     def name(self, row: int) -> str:
         return str(self.files[row].relative_to(self.folder))
@@ -40,16 +41,19 @@ class Survey:
 def survey(detector: Predictor, folder: Path, skip_bad: bool, files: list[Path] | None = None) -> Survey:
     """Of `files`, or of all images below `folder`."""
     given = files or ([folder] if folder.is_file() else [folder / name for name in find_images(folder)])
-    sound, answers, parts = [], [], []
+    sound, answers, parts, skipped = [], [], [], {}
+
+    def skip(at: int, fault: BadImage) -> None:
+        refuse_or_note(given[at], at, fault, skip_bad)
+        skipped[given[at]] = str(fault)
+
     with progress_bar(transient=True) as bar:
         task = bar.add_task(f"Judging {printable(folder)}", total=len(given), status="")
-        for places, judged in detector.judge_all(
-            given, lambda at, fault: refuse_or_note(given[at], at, fault, skip_bad)
-        ):
+        for places, judged in detector.judge_all(given, skip):
             sound += [given[at] for at in places]
             answers += judged.answers
             parts.append(ImageFeatures.of(list(judged.pixels), judged.features, judged.scores, judged.logits))
             bar.update(task, completed=places[-1] + 1)
     if not sound:
         raise InputError(f"None of the images in {folder} can be used.")
-    return Survey(folder, sound, answers, ImageFeatures.joined(parts), detector.preprocessing)
+    return Survey(folder, sound, answers, ImageFeatures.joined(parts), detector.preprocessing, skipped)

@@ -1,7 +1,7 @@
 """A network's scores on every set. Every rank takes part, and the first gets the result."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,29 +11,19 @@ import torch
 from torch import Tensor
 
 from fastood.data.subset import Subset
-from fastood.evaluation.choosing import CANDIDATES, Trial, forecast, kernel_trials, left_out_trials
+from fastood.evaluation.choosing import CANDIDATES, Trial, forecast, left_out_trials
 from fastood.evaluation.features import FeatureStore
 from fastood.evaluation.fitting import labelled_features, pass_over_training, sample_features
-from fastood.evaluation.known_images import (
-    doubtful_labels,
-    evened,
-    most_doubtful,
-    near_duplicate_warnings,
-)
-from fastood.evaluation.probability import best_temperature, class_temperature
+from fastood.evaluation.probability import class_temperature
 from fastood.evaluation.tuning import Tuner
 from fastood.metrics.ood import ID
 from fastood.models.single_pass import Activations, OdinStep
-from fastood.scores.kernel import LIKE_NOTHING
-from fastood.scores.kernel_head import BLOCK
+from fastood.scores.kernel_head import LeftOut
 from fastood.scores.registry import (
     AUTO,
-    KERNEL_HEAD,
-    KERNEL_SCORES,
     extra_activations,
     fitted_on,
     needs_gradient,
-    needs_kernel_head,
     needs_nudge,
     needs_state,
     needs_training_images,
@@ -63,15 +53,16 @@ class Evaluation:
     temperature: float | None  # Of the class probabilities.
     forecast: dict[str, Any] | None
     choices: dict[str, dict[str, Any]]  # What the search found, by score.
-    doubtful: list[dict[str, Any]]  # Images whose label the kernel head contradicts.
-    warnings: list[str]
+    # The rest is the kernel head's.
+    left_out: LeftOut | None = None
+    doubtful: list[dict[str, Any]] = field(default_factory=list)  # Images whose label it contradicts.
+    warnings: list[str] = field(default_factory=list)
 
 
 class Evaluator:
     """`store` has the network and the sets. `classes` names the network's logits.
 
-    `score` and `domain_score` are behind a verdict. With `images_are_unseen`, the backbone was
-    trained on none of these images.
+    `score` and `domain_score` are behind a verdict.
     """
 
     def __init__(
@@ -81,17 +72,15 @@ class Evaluator:
         settings: EvalSettings,
         score: str,
         domain_score: str,
-        images_are_unseen: bool,
-        method_state: MethodState | None = None,
+        method_state: MethodState | None,
     ) -> None:
         self.store, self.splits, self.classes = store, store.splits, list(classes)
-        self.settings, self._images_are_unseen, self._chooses = settings, images_are_unseen, score == AUTO
+        self.settings, self._chooses = settings, score == AUTO
         self.candidates = self._candidates() if self._chooses else [score]
         self._domain = [domain_score] if domain_score != score else []  # Or else both gates have one score.
         names = (*settings.scores, *self.candidates, *self._domain, *MARGIN_SCORES)
         self.scorer = Scorer(names, store.classifier.head, settings, store.device, None, method_state)
         self._verdict_score = self.candidates[0]
-        self._doubtful: list[dict[str, Any]] = []
         self._test_features: list[Tensor] = []  # Of the known ones, where some of those set the thresholds.
 
     def run(self, statistics_file: Path | None) -> Evaluation:
@@ -107,29 +96,28 @@ class Evaluator:
         step = None if self.settings.tune else self.scorer.odin_step(names)
         store.visit("validation", splits.validation, held.append, step, nudge=needs_nudge(self.scorer.names))
         validation = labelled_features(splits, splits.validation, self.classes, lambda: held)
-        groups = splits.groups(splits.train, splits.validation)
-        images = KnownImages(training, validation, splits.seed, statistics, groups, sample)
+        images = KnownImages(training, validation, splits.seed, statistics, sample)
         choices = self._fit(images, held)
 
         validated = self._validation_scores(held, names, step)
-        if expected := self._forecast(validated, images, leaves_out):
+        novel = [self._table(title, subset, self.candidates) for title, subset in splits.val_ood.items()]
+        if expected := store.ranks.on_first(partial(self._forecast, validated, novel, images, leaves_out)):
             self._verdict_score = expected["score"]
         gates = [self._verdict_score, *(self._domain or [self._verdict_score])]
         reported = list(dict.fromkeys([*self.settings.scores, *gates, *MARGIN_SCORES]))
-        parts = [
-            part
-            for name, subsets in splits.test_sets.items()
-            for subset in subsets
-            for part in self._score(name, subset, reported, is_known=name == ID)
-        ]
+        parts = []
+        for name, subsets in splits.test_sets.items():
+            for subset in subsets:
+                parts += self._score(name, subset, reported, is_known=name == ID)
         test = _joined(parts, parts[0] if parts else ())
         is_judged = np.ones(sum(len(each) for sets in splits.test_sets.values() for each in sets), bool)
-        if len(splits.validation) or self._takes_all(gates):
+        if not store.ranks.first:
+            known, temperature = _no_images(gates), None
+        elif self._validates(gates):
             known, temperature = self._from_validation(validated, images, gates)
         else:
             known, temperature = self._from_test(test, gates)
             is_judged[np.flatnonzero(splits.test_sets[ID][0].is_in(splits.threshold_images))] = False
-        left_out = self.scorer.left_out
         return Evaluation(
             scorer=self.scorer,
             score=self._verdict_score,
@@ -143,10 +131,6 @@ class Evaluator:
             temperature=temperature,
             forecast=expected,
             choices=choices,
-            doubtful=most_doubtful([*self._doubtful_in_training(), *self._doubtful]),
-            warnings=near_duplicate_warnings(groups, left_out.groups)
-            if left_out and self._images_are_unseen
-            else [],
         )
 
     def _fit(self, known: KnownImages, validation: list[Activations]) -> dict[str, dict[str, Any]]:
@@ -175,119 +159,72 @@ class Evaluator:
         self, held: list[Activations], names: list[str], step: OdinStep | None
     ) -> ScoreTable:
         if self.scorer.odin_step(names) == step:
-            table = _joined([self.scorer.score(each, names) for each in held], names)
-        else:
-            table = self._table("validation", self.splits.validation, names)
-        # The kernel head was fitted on these images too.
-        if (
-            held
-            and (left_out := self.scorer.left_out)
-            and (own := [n for n in names if needs_kernel_head([n])])
-        ):
-            features = {"features": torch.cat([each["features"] for each in held])}
-            table |= self.scorer.score(features | left_out.of(slice(len(self.splits.train), None)), own)
-        return table
+            return _joined([self.scorer.score(each, names) for each in held], names)
+        return self._table("validation", self.splits.validation, names)
 
     def _forecast(
-        self, validated: ScoreTable, images: KnownImages, leaves_out: bool
+        self, validated: ScoreTable, novel: list[ScoreTable], images: KnownImages, leaves_out: bool
     ) -> dict[str, Any] | None:
-        names, splits = self.candidates, self.splits
-        novel = [self._table(title, subset, names) for title, subset in splits.val_ood.items()]
+        """From the sets of `novel` images or, with `leaves_out`, from the known classes in turn."""
+        names = self.candidates
+        known = {name: validated[name] for name in names}
+        if novel and all(map(len, known.values())):
+            return forecast([Trial(known, each, np.zeros(len(each[names[0]]))) for each in novel], "val_ood")
+        trials = self._left_out_trials(images, leaves_out)
+        return forecast(trials, "left_out") if trials else None
 
-        def compute() -> dict[str, Any] | None:
-            known, trials = {name: validated[name] for name in names}, list[Trial]()
-            if (
-                self._images_are_unseen
-                and KERNEL_HEAD in names
-                and not splits.files.val
-                and (own := self.scorer.left_out)
-            ):
-                known[KERNEL_HEAD] = own.scores()[KERNEL_HEAD][own.like_fresh]
-            if novel and all(map(len, known.values())):
-                return forecast(
-                    [Trial(known, each, np.zeros(len(each[names[0]]))) for each in novel], "val_ood"
-                )
-            if names == [KERNEL_HEAD] and (left_out := self.scorer.left_out):
-                everything = all_rows(images.training, images.validation)
-                trials += kernel_trials(everything, left_out.groups, splits.seed, self.store.device)
-            elif leaves_out and images.validation.count:
-                validation = all_rows(images.validation)
-                trials += left_out_trials(self.scorer, names, images.training, validation, splits.seed)
-            return forecast(trials, "left_out") if trials else None
+    def _left_out_trials(self, images: KnownImages, leaves_out: bool) -> list[Trial]:
+        if not (leaves_out and images.validation.count):
+            return []
+        validation = all_rows(images.validation)
+        return list(left_out_trials(self.scorer, self.candidates, images.training, validation, images.seed))
 
-        return self.store.ranks.on_first(compute)
-
-    def _takes_all(self, gates: list[str]) -> bool:
-        """Whether the training images set the thresholds too. A validation file is more like fresh ones."""
-        return self._images_are_unseen and not self.splits.files.val and set(gates) <= set(KERNEL_SCORES)
+    def _validates(self, gates: list[str]) -> bool:
+        """Whether the thresholds can do without test images."""
+        return bool(len(self.splits.validation))
 
     def _from_validation(
         self, validated: ScoreTable, images: KnownImages, gates: list[str]
     ) -> tuple[ScoreTable, float | None]:
         """The images that set the thresholds, and the temperature that suits them."""
-        if not self.store.ranks.first:
-            return _no_images(gates), None
-        splits, left_out = self.splits, self.scorer.left_out if needs_kernel_head(gates) else None
-        takes_all = self._takes_all(gates)
-        assert images.groups is not None
-        start = 0 if takes_all else len(splits.train)
-        groups = (left_out.groups if left_out else images.groups)[start:]
-        is_fair = left_out.like_fresh[start:] if left_out else ~self._in_sample(splits.validation, gates)
-        rows = evened(np.flatnonzero(is_fair if is_fair.any() else ~is_fair), groups)
-        features, labels = (
-            all_rows(images.training, images.validation) if takes_all else all_rows(images.validation)
-        )
-        outputs = left_out.outputs[start:][rows] if left_out and gates[0] == KERNEL_HEAD else None
-        table, temperature = self._classified(features[rows], labels[rows], outputs)
-        scores = left_out.scores() if left_out and takes_all else validated
-        table |= {"row": start + rows, "group": groups[rows]}
-        return {name: scores[name][rows] for name in gates} | table, temperature
+        splits = self.splits
+        is_fair = ~self._in_sample(splits.validation, gates)
+        rows = np.flatnonzero(is_fair if is_fair.any() else ~is_fair)
+        features, labels = all_rows(images.validation)
+        table, temperature = self._classified(features[rows], labels[rows])
+        table |= {"row": len(splits.train) + rows, "group": splits.groups(splits.validation)[rows]}
+        return {name: validated[name][rows] for name in gates} | table, temperature
 
     def _from_test(self, test: ScoreTable, gates: list[str]) -> tuple[ScoreTable, float | None]:
         """The same, of a run without validation images."""
         splits, images = self.splits, self.splits.test_sets[ID][0]
-        groups = splits.groups(images)
-        is_fair = images.is_in(splits.threshold_images) & ~self._in_sample(images, gates)
-        rows = evened(np.flatnonzero(is_fair), groups)
-        if not (self.store.ranks.first and len(rows)):
+        rows = np.flatnonzero(images.is_in(splits.threshold_images) & ~self._in_sample(images, gates))
+        if not len(rows):
             return _no_images(gates), None
-        features = torch.cat(self._test_features)[rows]
         labels = torch.tensor([self.classes.index(name) for name in test["label"][rows]])
-        outputs = self._kernel_outputs(features) if gates[0] == KERNEL_HEAD else None
-        table, temperature = self._classified(features, labels, outputs)
-        table |= {"row": len(splits.train) + rows, "group": groups[rows]}
+        table, temperature = self._classified(torch.cat(self._test_features)[rows], labels)
+        table |= {"row": len(splits.train) + rows, "group": splits.groups(images)[rows]}
         return {name: test[name][rows] for name in gates} | table, temperature
 
     def _in_sample(self, images: Subset, gates: list[str]) -> np.ndarray:
         """A gate that was fitted on an image finds it more familiar than any fresh one."""
         return images.is_in(self.splits.sample) & bool(fitted_on(gates, "sample"))
 
-    def _classified(
-        self, features: Tensor, labels: Tensor, kernel_outputs: Tensor | None
-    ) -> tuple[ScoreTable, float | None]:
-        if kernel_outputs is None:
-            given = self.store.classifier.classify(features)
-            temperature = class_temperature(self.store.classifier, features, labels)
-        else:
-            given, temperature = kernel_outputs.argmax(1), best_temperature(kernel_outputs.double(), labels)
+    def _classified(self, features: Tensor, labels: Tensor) -> tuple[ScoreTable, float | None]:
+        classifier = self.store.classifier
+        table = self._named(labels, classifier.classify(features))
+        return table, class_temperature(classifier, features, labels)
+
+    def _named(self, labels: Tensor, predictions: Tensor) -> ScoreTable:
         classes = np.array(self.classes)
-        return {"label": classes[labels.numpy()], "prediction": classes[given.numpy()]}, temperature
+        return {"label": classes[labels.numpy()], "prediction": classes[predictions.numpy()]}
 
-    def _kernel_outputs(self, features: Tensor) -> Tensor:
-        return torch.cat([self.scorer.kernel_outputs(each).float().cpu() for each in features.split(BLOCK)])
-
-    def _doubtful_in_training(self) -> Iterator[dict[str, Any]]:
-        if left_out := self.scorer.left_out:
-            subsets = self.splits.train, self.splits.validation
-            for subset, outputs in zip(subsets, left_out.outputs.split(list(map(len, subsets))), strict=True):
-                yield from doubtful_labels(subset, outputs, self.classes)
+    def _predictions(self, chunk: Subset, features: Tensor, is_known: bool) -> Tensor:
+        return self.store.classifier.classify(features)
 
     def _unrelated(self, names: Sequence[str]) -> ScoreTable:
         if self.splits.calibration:
             return self._table("outliers", self.splits.calibration, names)
-        # With one class both gates have one score, so only this keeps them apart.
-        if len(self.classes) == 1 and list(names) == list(KERNEL_SCORES):
-            return {name: np.array([value]) for name, value in LIKE_NOTHING.items()}
         return _joined([], names)
 
     def _table(self, title: str, subset: Subset, names: Sequence[str]) -> ScoreTable:
@@ -305,11 +242,7 @@ class Evaluator:
             chunk = Subset(subset.beton, subset.indices[start : start + count])
             scores = self.scorer.score(activations, names)
             _check_finite(scores, title, activations["features"])
-            given = self.store.classifier.classify(activations["features"])
-            if self.scorer.left_out and (is_known or self._verdict_score == KERNEL_HEAD):
-                outputs = self._kernel_outputs(activations["features"])
-                given = outputs.argmax(1) if self._verdict_score == KERNEL_HEAD else given
-                self._doubtful += doubtful_labels(chunk, outputs, self.classes) if is_known else []
+            given = self._predictions(chunk, activations["features"], is_known)
             if is_known and not len(self.splits.validation):
                 self._test_features.append(activations["features"])
             identity = {

@@ -22,7 +22,7 @@ def examples_of(splits: Splits, classifier: Classifier, evaluation: Evaluation) 
 
     The other training images are kept where the kernel head has had their features computed.
     """
-    scorer, images = evaluation.scorer, evaluation.images
+    scorer, images, left_out = evaluation.scorer, evaluation.images, evaluation.left_out
     gates = gates_of(evaluation.score, evaluation.domain_score)
     tested = splits.test_sets["id"][0]
     subsets = splits.train, splits.validation, tested
@@ -32,9 +32,9 @@ def examples_of(splits: Splits, classifier: Classifier, evaluation: Evaluation) 
     scores = np.vstack([gate_columns(evaluation.known, gates), gate_columns(evaluation.test, gates)[more]])
     chosen = at_most(MOST_JUDGED, np.arange(len(fresh)))
     judged = fresh[chosen]
-    others = at_most(MOST_OTHERS, np.setdiff1d(np.arange(ends[2] if scorer.left_out else 0), judged))
+    others = at_most(MOST_OTHERS, np.setdiff1d(np.arange(ends[2] if left_out else 0), judged))
     chunks = (
-        (each for each, _ in images.training.chunks()) if scorer.left_out else (),
+        (each for each, _ in images.training.chunks()) if left_out else (),
         (each for each, _ in images.validation.chunks()),
         evaluation.test_features() if (judged >= ends[2]).any() else (),
     )
@@ -45,10 +45,11 @@ def examples_of(splits: Splits, classifier: Classifier, evaluation: Evaluation) 
 
     with torch.no_grad():
         own = features[: len(judged)].to(scorer.device)
-        outputs = (scorer.kernel_outputs if evaluation.score == KERNEL_HEAD else classifier.logits)(own).cpu()
-    if scorer.left_out and evaluation.score == KERNEL_HEAD:
+        head = scorer.state.kernel_head if evaluation.score == KERNEL_HEAD else None
+        outputs = (head.outputs(own) if head else classifier.logits(own)).cpu()
+    if left_out and evaluation.score == KERNEL_HEAD:
         fitted_on = judged[judged < ends[2]]
-        outputs[: len(fitted_on)] = scorer.left_out.outputs[fitted_on].to(outputs)
+        outputs[: len(fitted_on)] = left_out.outputs[fitted_on].to(outputs)
     logits = outputs.numpy() / (evaluation.temperature or 1)
 
     pixels, names, labels, pictures = [], [], [], []

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from fastood.data.batches import CentreCrops
-from fastood.data.manifest import Manifest
 from fastood.data.sources import Source, Sources
 from fastood.data.splits import Splits
 from fastood.data.subset import Subset
@@ -71,33 +70,8 @@ class FeatureStore:
         return CentreCrops(self.splits, self._batch_size or size, self.device)
 
     def key(self, subset: Subset) -> str:
-        return self._key(subset.fingerprint, subset)
-
-    def take_over(self, subset: Subset, earlier: "FeatureStore", manifest: Manifest) -> int:
-        """Keeps the features of `subset`, copying those that another run's store has. Returns how many.
-
-        Its files are found only if it had this network and this preprocessing. For one process alone.
-        """
-        assert earlier.folder is not None
-        count = 0
-        for chunk in chunks(subset):
-            found = {name: torch.empty(len(chunk), width) for name, width in self._widths.items()}
-            is_new = np.ones(len(chunk), bool)
-            for fingerprint, rows, old_rows in manifest.stored_alike(chunk):
-                file = earlier.folder / f"{earlier._key(fingerprint, chunk)}.safetensors"
-                if old := self._read_file(file, None):
-                    is_new[rows] = False
-                    for name, each in found.items():
-                        each[rows] = old[name][old_rows]
-            if is_new.all():
-                continue
-            if is_new.any():
-                new = self._compute(Subset(chunk.beton, chunk.indices[is_new]), None, False, lambda _: None)
-                for name, each in found.items():
-                    each[is_new] = new[name].cpu()
-            write_tensors(self._file(chunk), found, {"odin": None})
-            count += int(np.count_nonzero(~is_new))
-        return count
+        framing = self.splits.frames.key(subset.beton)
+        return hashlib.sha256((self.network_key + subset.fingerprint + framing).encode()).hexdigest()[:32]
 
     def visit(
         self,
@@ -118,7 +92,7 @@ class FeatureStore:
         def use_new(chunk: Subset, activations: Activations) -> None:
             activations = {name: each.cpu() for name, each in activations.items()}
             if keep and self.folder:
-                write_tensors(self._file(chunk), activations, {"odin": odin})
+                self.keep(chunk, activations, odin)
             use(activations)
 
         with progress_bar(transient=True) as bar:
@@ -130,6 +104,9 @@ class FeatureStore:
                     activations = self._compute(chunk, odin, nudge, partial(bar.advance, task))
                     self.ranks.on_first(partial(use_new, chunk, activations))
 
+    def keep(self, chunk: Subset, activations: Activations, odin: OdinStep | None = None) -> None:
+        write_tensors(self._file(chunk), activations, {"odin": odin})
+
     def kept(self, subset: Subset) -> Iterator[Activations]:
         """On the first rank: the chunks that `visit` has kept in the folder."""
         return (read_tensors(self._file(chunk))[0] for chunk in chunks(subset))
@@ -137,10 +114,6 @@ class FeatureStore:
     def file_names(self, subset: Subset) -> list[str]:
         """One for each chunk."""
         return [f"{self.key(chunk)}.safetensors" for chunk in chunks(subset)]
-
-    def _key(self, fingerprint: str, like: Subset) -> str:
-        framing = self.splits.frames.key(like.beton)
-        return hashlib.sha256((self._model_key + fingerprint + framing).encode()).hexdigest()[:32]
 
     def _file(self, chunk: Subset) -> Path:
         assert self.folder is not None
@@ -156,7 +129,7 @@ class FeatureStore:
             return {name: each.shape[1] for name, each in self.single_pass.forward(probe).items()}
 
     @cached_property
-    def _model_key(self) -> str:
+    def network_key(self) -> str:
         data = self.splits.data
         digest = hashlib.sha256(repr((self.splits.input_shape, data.mean, data.std)).encode())
         # A frozen backbone's features are computed before its head is trained, and serve after it.
@@ -164,17 +137,16 @@ class FeatureStore:
         for name, tensor in sorted(weights.state_dict().items()):
             digest.update(name.encode())
             digest.update(raw_bytes(tensor))
-        digest.update(_architecture(self.classifier))
+        digest.update(_architecture(weights))
         if self._mirror:
             digest.update(b"mirror")
         return digest.hexdigest()
 
     def _read(self, chunk: Subset, odin: OdinStep | None, nudge: bool) -> Activations | None:
-        return self._read_file(self._file(chunk), odin, nudge) if self.folder else None
-
-    def _read_file(self, file: Path, odin: OdinStep | None, nudge: bool = False) -> Activations | None:
+        if not self.folder:
+            return None
         with suppress(InputError):  # A missing or damaged file is made again.
-            activations, metadata = read_tensors(file)
+            activations, metadata = read_tensors(self._file(chunk))
             names = ["features", *self.extras] + ["nudged_features"] * nudge
             if not all(name in activations for name in names):
                 return None
@@ -216,10 +188,10 @@ def chunks(subset: Subset) -> Iterator[Subset]:
         yield Subset(subset.beton, subset.indices[start : start + CHUNK])
 
 
-def _architecture(classifier: Classifier) -> bytes:
+def _architecture(network: torch.nn.Module) -> bytes:
     """The same weights give other features once a user has edited the code of their network."""
-    text = [repr(classifier)]
-    for name in sorted({type(module).__module__ for module in classifier.modules()}):
+    text = [repr(network)]
+    for name in sorted({type(module).__module__ for module in network.modules()}):
         with suppress(KeyError, OSError, TypeError):  # As in a notebook, where there is no source to read.
             if name.partition(".")[0] not in ("torch", "fastood"):
                 text.append(inspect.getsource(sys.modules[name]))

@@ -15,6 +15,7 @@ from fastood.data.subset import Subset
 from fastood.evaluation.evaluator import MARGIN_SCORES, Evaluation, Evaluator
 from fastood.evaluation.features import FeatureStore
 from fastood.evaluation.kept_thresholds import Kept
+from fastood.evaluation.kernel_evaluator import KernelEvaluator
 from fastood.metrics.calibration import Calibration, checked_acceptance
 from fastood.metrics.gates import gate_columns, gates_of
 from fastood.metrics.ood import ID, JUDGED, angular_separability, group_rows, mean_rows, metric_rows
@@ -25,7 +26,8 @@ from fastood.recipe.schema import used_scores
 from fastood.runs.examples import Examples
 from fastood.runs.folder import Run
 from fastood.runs.plugins import method_state
-from fastood.scores.registry import AUTO, IDENTITY_COLUMNS, extra_activations
+from fastood.scores.registry import AUTO, IDENTITY_COLUMNS, extra_activations, needs_kernel_head
+from fastood.scores.scorer import MethodState
 from fastood.system.files import FORMAT, write_json, write_npz
 from fastood.system.ranks import Ranks
 
@@ -59,14 +61,19 @@ def score_sets(
     """With a `run`, features are kept in it, and its statistics are used again."""
     classifier.to(sources.device)
     store = scoring_store(recipe, splits, classifier, sources, ranks, run)
-    detector = recipe.detector
-    images_are_unseen = recipe.model.freeze and not (recipe.model.init or splits.assignment.inherited)
     # Only the first rank can read the run's folder.
     state = ranks.on_first(partial(method_state, run, classifier.head, used_scores(recipe)))
-    evaluator = Evaluator(
-        store, classes, recipe.eval, detector.score, detector.domain_score, images_are_unseen, state
-    )
-    return evaluator.run(run.statistics_file if run else None)
+    return evaluator_for(recipe, store, classes, state).run(run.statistics_file if run else None)
+
+
+def evaluator_for(
+    recipe: Recipe, store: FeatureStore, classes: Sequence[str], state: MethodState | None
+) -> Evaluator:
+    arguments = store, classes, recipe.eval, recipe.detector.score, recipe.detector.domain_score, state
+    if not needs_kernel_head(used_scores(recipe)):
+        return Evaluator(*arguments)
+    has_seen_images = recipe.model.init or store.splits.assignment.inherited
+    return KernelEvaluator(*arguments, images_are_unseen=recipe.model.freeze and not has_seen_images)
 
 
 def summarise(

@@ -1,14 +1,14 @@
 """Images that are one photograph again: brighter, mirrored, turned, resized or saved anew."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 import numpy as np
 from PIL import Image
 
 SIDE = 16
-# `close_pairs` compares only so many of one class that follow each other, so that its time stays in bounds.
+# Where every pair is compared, it is among so many images that follow each other, to keep the time in bounds.
 COMPARED = 4096
 # A copy lies far nearer than the usual neighbour. That one is past an image's copies, but not so far that the
 # parts on one of two jigs would pass for each other's copies: a third of a class, within these ranks.
@@ -20,9 +20,6 @@ DETAIL_DISTANCE, GAP_RATIO, GAP_STEP = 0.3, 0.3, 4
 LEAF, TREES = 256, 3
 FREQUENCIES = 6  # A side, of those that the cuts go by.
 CHUNK = 8192  # Thumbnails that are widened to floats at a time.
-
-# From some images' indices to their cosines with each other.
-Similarities = Callable[[np.ndarray], np.ndarray]
 
 
 def thumbnail(image: Image.Image) -> bytes:
@@ -57,15 +54,15 @@ def pairs_within(thumbnails: np.ndarray, classes: Iterable[np.ndarray]) -> np.nd
     return np.concatenate(found)
 
 
-def _detail(thumbnails: np.ndarray) -> np.ndarray:
+def detail(thumbnails: np.ndarray) -> np.ndarray:
     """Each pixel less the mean around it. The root lets faint detail count, so a burnt-out copy matches."""
     greys = thumbnails.astype(np.float32)
     box = _box_filter()
-    detail = (9 * greys - box @ greys @ box.T).reshape(len(greys), -1)
-    detail = np.copysign(np.sqrt(np.abs(detail)), detail)
-    detail -= detail.mean(1, keepdims=True)
-    detail /= np.linalg.norm(detail, axis=1, keepdims=True).clip(1e-6)
-    return detail.reshape(thumbnails.shape)
+    values = (9 * greys - box @ greys @ box.T).reshape(len(greys), -1)
+    values = np.copysign(np.sqrt(np.abs(values)), values)
+    values -= values.mean(1, keepdims=True)
+    values /= np.linalg.norm(values, axis=1, keepdims=True).clip(1e-6)
+    return values.reshape(thumbnails.shape)
 
 
 @cache
@@ -76,14 +73,26 @@ def _box_filter() -> np.ndarray:
     return box
 
 
-def _detail_distances(queries: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """Cosine distances [queries, references], in the best of the eight mirrorings and turns."""
-    own, others = _detail(queries), _detail(references).reshape(len(references), -1)
-    best = np.zeros((len(own), len(others)), np.float32)
-    for side in (own, own[:, ::-1]):
+def orientations(images: np.ndarray) -> Iterator[np.ndarray]:
+    """The eight mirrorings and turns of square images [N, H, W]."""
+    for side in (images, images[:, ::-1]):
         for turns in range(4):
-            np.maximum(best, np.rot90(side, turns, (1, 2)).reshape(len(own), -1) @ others.T, out=best)
-    return (1 - best).clip(1e-4)  # Below that, rounding would make gaps of its own.
+            yield np.rot90(side, turns, (1, 2))
+
+
+def best_cosines(queries: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """[queries, references], of square images of length 1, in the orientation that fits best."""
+    best = np.zeros((len(queries), len(references)), np.float32)
+    for turned in orientations(queries):
+        np.maximum(
+            best, turned.reshape(len(queries), -1) @ references.reshape(len(references), -1).T, out=best
+        )
+    return best
+
+
+def _detail_distances(queries: np.ndarray, references: np.ndarray) -> np.ndarray:
+    distances = 1 - best_cosines(detail(queries), detail(references))
+    return distances.clip(1e-4)  # Below that, rounding would make gaps of its own.
 
 
 def _before_a_gap(distances: np.ndarray, ratio: float) -> np.ndarray:
@@ -126,30 +135,19 @@ def _spectra(thumbnails: np.ndarray) -> np.ndarray:
     waves = np.cos(np.pi / SIDE * np.outer(np.arange(FREQUENCIES), np.arange(SIDE) + 0.5)).astype(np.float32)
     parts = []
     for start in range(0, len(thumbnails), CHUNK):
-        strengths = np.abs(waves @ _detail(thumbnails[start : start + CHUNK]) @ waves.T)
+        strengths = np.abs(waves @ detail(thumbnails[start : start + CHUNK]) @ waves.T)
         turned = strengths.transpose(0, 2, 1)
         parts.append(np.tril(strengths + turned) + np.triu(np.abs(strengths - turned), 1))
     return np.concatenate(parts).reshape(len(thumbnails), -1)
 
 
-def close_pairs(
-    similarities: Similarities, classes: Iterable[np.ndarray], most_rank: int, ratio: float, most: float
-) -> np.ndarray:
-    """Those whose cosine distance is under `most`, and under `ratio` times both images' usual one."""
-    found = [np.empty((0, 2), np.int64)]
-    for members in _compared_together(classes):
-        distances = 1 - similarities(members)
-        rank = min(max(LEAST_RANK, len(members) // 3), most_rank, len(members) - 1)
-        reach = np.minimum(ratio * np.partition(distances, rank)[:, rank], most)
-        pairs = np.argwhere(np.triu((distances < reach) & (distances < reach[:, None]), 1))
-        group_ids = group_ids_of(len(members), pairs)
-        # A chain through most of a class would leave nothing to compare its images with.
-        is_small = np.bincount(group_ids)[group_ids[pairs[:, 0]]] <= len(members) / 2
-        found.append(members[pairs[is_small]])
-    return np.concatenate(found)
+def in_small_groups(pairs: np.ndarray, count: int, most: float) -> np.ndarray:
+    """Those of the pairs among `count` images that no chain joins to more than `most` images."""
+    group_ids = group_ids_of(count, pairs)
+    return pairs[np.bincount(group_ids)[group_ids[pairs[:, 0]]] <= most]
 
 
-def _compared_together(classes: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+def compared_together(classes: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     for members in classes:
         if len(members) > 1:
             yield from np.array_split(members, math.ceil(len(members) / COMPARED))

@@ -4,12 +4,13 @@ import hashlib
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from fastood.images.channels import DeepGreyTiff
@@ -79,6 +80,15 @@ def measured(source: ImageSource) -> list[Span]:
         return fault.spans
     except BadImage:
         return []
+
+
+def aspect_ratio(source: Path) -> float | None:
+    """Its width over its height, as it is seen. Only a file's header is read, and a broken one has none."""
+    with suppress(Exception), ignoring_warnings(module=r"PIL\."), _opened(source) as image:
+        # The other formats turn an image themselves, or are seldom turned.
+        is_turned = isinstance(image, JpegImageFile) and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+        return image.height / image.width if is_turned else image.width / image.height
+    return None
 
 
 def is_dicom(source: Path | bytes) -> bool:

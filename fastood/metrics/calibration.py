@@ -13,6 +13,12 @@ from fastood.metrics.thresholds import KNOWN, Thresholds
 _nothing = partial(np.empty, 0)
 
 
+def group_weights(groups: np.ndarray) -> np.ndarray:
+    """For each image, its share of its group, so that every object counts once."""
+    _, which, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    return 1 / sizes[which]
+
+
 def share_interval(count: float, total: int) -> tuple[float, float]:
     """Clopper and Pearson's 95% interval for the share `count / total`. The count need not be whole."""
     low = float(betaincinv(count, total - count + 1, 0.025)) if count else 0.0
@@ -44,8 +50,13 @@ class Calibration:
     labels: np.ndarray = field(default_factory=_nothing)
     predictions: np.ndarray = field(default_factory=_nothing)
 
+    @property
+    def weights(self) -> np.ndarray:
+        return group_weights(self.groups) if len(self.groups) else np.ones(len(self.known))
+
     def thresholds(self, accept: float, reject: float) -> Thresholds:
-        return Thresholds.fit(self.known[:, 0], self.known[:, 1], self.unrelated[:, 1], accept, reject)
+        scores, domain_scores = self.known.T
+        return Thresholds.fit(scores, domain_scores, self.unrelated[:, 1], accept, reject, self.weights)
 
     def acceptance(self, thresholds: Thresholds) -> dict[str, Any] | None:
         """A 95% interval for the share of fresh known images that pass.
@@ -57,9 +68,9 @@ class Calibration:
             return None
         passes = np.array(thresholds.verdicts(*self.known.T)) == KNOWN
         objects = len(np.unique(self.groups)) or images
-        stopped = np.count_nonzero(~passes) * objects / images
-        # A threshold lies midway between two images, so about half of its block is lost in any case.
-        least_lost, most_lost = stopped + 0.5, stopped + 1 + self._second_block(thresholds, passes)
+        stopped = float(self.weights[~passes].sum())
+        # A threshold may lie anywhere in its block, even in the one below all the images.
+        least_lost, most_lost = max(stopped, 0.5), stopped + 1 + self._second_block(thresholds, passes)
         return {
             "images": images,
             "objects": objects,

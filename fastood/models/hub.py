@@ -20,6 +20,7 @@ UNSAFE_KEYS = ("auto_map", "attn_implementation", "experts_implementation", "qua
 VISION = "vision_model."  # Of a model that also reads text, as CLIP does.
 # Published weights often lack these. A pooler is either left out or a LayerNorm, which needs no training.
 OPTIONAL = {"pooler", "mask_token", "num_batches_tracked", "relative_position_index"}
+SALIENCE = 8  # With a higher power, single patches would decide.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Origin:
     legacy_pooling: bool = False
     bgr: bool = False
     embeds: bool = False  # Its features are the embedding of length 1 that the model compares with text.
+    salient: bool = False  # As model.salient.
 
 
 class TransformersBackbone(nn.Module):
@@ -73,6 +75,10 @@ class TransformersBackbone(nn.Module):
         if max(self.layers) >= (count := len(outputs.hidden_states)):
             raise InputError(f"model.layers names {max(self.layers)}, but this model has {count - 1} layers.")
         means = [_mean(outputs.hidden_states[layer]) for layer in self.layers]
+        if self.origin.salient:
+            states = outputs.hidden_states[self.layers[-1]]
+            patches = states.flatten(2).mT if states.ndim == 4 else states[:, int(self.has_class_token) :]
+            means.append(_salient_mean(patches))
         # Layers differ in scale a hundredfold, and each should count.
         return torch.cat([nn.functional.layer_norm(each, each.shape[1:]) for each in (summary, *means)], 1)
 
@@ -184,6 +190,14 @@ def with_weights(source: str, **options: Any) -> tuple[Any, list[str]]:
 def _mean(states: Tensor) -> Tensor:
     """Of maps [N, C, H, W], or of tokens [N, T, C]."""
     return states.mean((2, 3)) if states.ndim == 4 else states.mean(1)
+
+
+def _salient_mean(patches: Tensor) -> Tensor:
+    """Of patches [N, T, C], each weighted by a power of its squared distance from their mean."""
+    patches = nn.functional.layer_norm(patches, patches.shape[2:])
+    distances = (patches - patches.mean(1, keepdim=True)).square().sum(2, keepdim=True)
+    weights = (SALIENCE * (distances + 1e-6).log()).softmax(1)
+    return (weights * patches).sum(1)
 
 
 def _safe(config: dict[str, Any]) -> dict[str, Any]:

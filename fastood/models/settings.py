@@ -50,6 +50,9 @@ class ModelSettings(Settings):
     statistics."""
     layers: Annotated[tuple[PositiveInt, ...], OneOrMany] = ()
     """For an `hf:` model, add the mean output of these layers to the features, as in `[3, 6, 9]`."""
+    salient: bool = False
+    """Also add the mean of the patches that stand out within their image, in the last of `model.layers`. A
+    small defect hardly moves the plain mean."""
     options: Annotated[dict[str, Any], AfterValidator(_typed)] = {}
     """The network's own options: keywords of timm's `create_model`, of torchvision's `get_model` or of your
     factory, or entries of an `hf:` model's configuration. `fast-cnn` has `widths`, the channels of each pair

@@ -3,13 +3,58 @@
 from collections.abc import Iterator
 
 from fastood.metrics.calibration import share_interval
-from fastood.reporting.table import MISSING, Table, share
-from fastood.runs.metrics import Acceptance, Catch, ClassAcceptance, Metrics
+from fastood.metrics.ood import ID
+from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD
+from fastood.reporting.table import MISSING, Best, Table, rounded_share, share
+from fastood.runs.metrics import Acceptance, ClassAcceptance, Metrics
 from fastood.scores.registry import AUTO, KERNEL_HEAD
 from fastood.system.errors import listing
 
-BASES = {"val_ood": "your examples of new kinds", "left_out": "known classes that were left out in turn"}
+BASES = {
+    "val_ood": "This is estimated from your examples of new kinds.",
+    "left_out": "Each class was left out in turn to estimate this. A real new kind may fare otherwise.",
+}
 WEAK_SHARE = 0.75  # Of the share that all classes together reach.
+
+
+def headline(metrics: Metrics) -> str:
+    """How often the class is right, and how many new kinds are stopped, with the thresholds as they are."""
+    accuracy, chance = rounded_share(metrics.accuracy), _guessing(metrics)
+    if len(metrics.classes) == 1:
+        first = f"It is set to accept {100 * metrics.settings.detector['accept']:g}% of images like yours"
+    elif _is_guessing(metrics, chance):
+        return (
+            f"It cannot tell your classes apart: it names the right one for {accuracy} of known images, and "
+            f"guessing would get {rounded_share(chance)}."
+        )
+    else:
+        first = f"It names the right class for {accuracy} of known images"
+    if not metrics.confusion:
+        return f"{first}. It has no thresholds, so it stops nothing."
+    if counts := metrics.confusion.get(SEMANTIC_OOD):
+        stopped = 1 - counts[KNOWN] / sum(counts.values())
+        return f"{first}, and stops {rounded_share(stopped)} of the images of the held-out classes."
+    if (forecast := metrics.detector.forecast) and (
+        catch := forecast.at(metrics.settings.detector["accept"])
+    ):
+        return f"{first}, and should stop about {rounded_share(catch.caught)} of the images of a new kind."
+    return f"{first}. How many new kinds it will stop has not been tested."
+
+
+def _guessing(metrics: Metrics) -> float:
+    """The accuracy of always naming the commonest class."""
+    sizes = (
+        [each.images for each in metrics.detector.acceptance.classes] if metrics.detector.acceptance else []
+    )
+    return max(sizes) / sum(sizes) if sizes else 1 / max(len(metrics.classes), 2)
+
+
+def _is_guessing(metrics: Metrics, chance: float) -> bool:
+    """A few test images that are nearly all right prove nothing either way, and do not count as that."""
+    images = metrics.detector.test_objects or metrics.sets[ID].count
+    return (
+        share_interval(metrics.accuracy * images, images)[0] <= chance and metrics.accuracy < (1 + chance) / 2
+    )
 
 
 def expectations(metrics: Metrics) -> Iterator[str]:
@@ -17,17 +62,9 @@ def expectations(metrics: Metrics) -> Iterator[str]:
         yield _acceptance(metrics, accepted)
         if weak := _weak_classes(accepted.classes):
             yield f"Images of {listing(weak)} pass as their own class far less often than the others do."
-    if forecast := metrics.detector.forecast:
-        score, tried = forecast.score, len(forecast.aurocs)
-        is_best = forecast.aurocs[score] == max(forecast.aurocs.values())
-        rank = "the best" if is_best else "within noise of the best"
-        chosen = f", {rank} of {tried} scores" if tried > 1 else ""
-        yield f"On {BASES[forecast.basis]}, {score} has an AUROC of {forecast.aurocs[score]:.3f}{chosen}."
-        shares = ", ".join(map(_catch, forecast.shares))
-        yield f"Of new kinds like those, expect to catch, by detector.accept: {shares}."
-        if forecast.shares[0].low is not None:
-            yield "The brackets span the kinds that were tried. Your new kind may well lie outside them."
-    elif metrics.detector.other_known_images:
+    if metrics.detector.forecast:
+        return
+    if metrics.detector.other_known_images:
         yield (
             "There is no forecast of new kinds for these images. If they come from another camera or light, "
             "far fewer may be caught than before. To mend that, add them to the class folders and build "
@@ -39,10 +76,30 @@ def expectations(metrics: Metrics) -> Iterator[str]:
             "with validation images, or examples of new kinds (--novel, or data.val_ood)."
         )
     elif metrics.detector.score == KERNEL_HEAD:
-        yield (
-            "Nothing shows how many new kinds will be caught. That takes three classes, or examples of new "
-            "kinds (--novel, or data.val_ood)."
+        yield "A forecast of new kinds takes three classes, or examples of new kinds (--novel FOLDER)."
+
+
+def forecast_table(metrics: Metrics) -> Table | None:
+    if not (forecast := metrics.detector.forecast):
+        return None
+    in_force = metrics.settings.detector["accept"]
+    rows: list[list[str]] = []
+    for accept in sorted({in_force, *(each.accept for each in forecast.shares)}, reverse=True):
+        if catch := forecast.at(accept):
+            spread = "" if catch.low is None else f" ({catch.low:.0%} to {catch.high:.0%})"
+            cells = [
+                f"{100 * accept:g}%" + ", as it is set" * (accept == in_force),
+                f"{catch.caught:.0%}{spread}",
+            ]
+            rows.append([Best(each) for each in cells] if accept == in_force else cells)
+    note = f"{BASES[forecast.basis]} To change the setting: fastood calibrate RUN --accept SHARE"
+    if (tried := len(forecast.aurocs)) > 1:
+        is_best = forecast.aurocs[forecast.score] == max(forecast.aurocs.values())
+        note = (
+            f"Of {tried} scores, {forecast.score} was {'' if is_best else 'within noise of '}the best. {note}"
         )
+    header = ["Known images accepted", "New kinds stopped"]
+    return Table("Accept fewer known images, and you catch more new kinds", header, [rows], note=note)
 
 
 def _acceptance(metrics: Metrics, accepted: Acceptance) -> str:
@@ -105,13 +162,9 @@ def classes_table(metrics: Metrics, most: int) -> Table | None:
         "Each class, among the images that set the thresholds",
         ["Class", "Images", "Accepted", "As itself", "95% interval"],
         [rows[:most]],
-        note=f"Of {total:,} classes, these are the {most} weakest." if total > most else "",
+        note="As itself: accepted, and given its own class."
+        + (f" Of {total:,} classes, these are the {most} weakest." if total > most else ""),
     )
-
-
-def _catch(each: Catch) -> str:
-    spread = "" if each.low is None else f" ({each.low:.0%} to {each.high:.0%})"
-    return f"{each.caught:.0%}{spread} at {each.accept:g}"
 
 
 def _weak_classes(classes: list[ClassAcceptance]) -> list[str]:

@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from fastood import __version__
+from fastood.metrics.thresholds import VERDICT_WORDS
 from fastood.reporting.table import Best
 from fastood.system.terminal import printable
 
@@ -26,6 +27,7 @@ def render(template: str | Path, **content: Any) -> str:
         finalize=lambda value: value if isinstance(value, Markup) else _lines(value),
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.globals["verdict_words"] = VERDICT_WORDS
     environment.tests["best"] = lambda cell: isinstance(cell, Best)
     return environment.get_template(file.name).render(version=__version__, **content)
 

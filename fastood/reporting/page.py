@@ -11,17 +11,16 @@ from fastood.analysis.judged_images import JudgedImages
 from fastood.analysis.reproduction import Reproduction, reproductions
 from fastood.analysis.results import Result
 from fastood.analysis.study import MEAN, Comparison, Study, study_of
-from fastood.reporting import figures, layouts, paper_layouts, paper_tables, plots, run_tables
+from fastood.reporting import figures, layouts, paper_layouts, paper_tables, plots
 from fastood.reporting.claim_plots import study_plot
-from fastood.reporting.expectations import classes_table
 from fastood.reporting.findings import advice
 from fastood.reporting.html import render
 from fastood.reporting.layouts import headline_name, sets_name
 from fastood.reporting.published_tables import reproduction_blocks
-from fastood.reporting.run_lead import run_lead
+from fastood.reporting.run_page import render_detector, run_content
 from fastood.reporting.summary import verdicts_table
 from fastood.reporting.table import MISSING, Table, range_text
-from fastood.reporting.thumbnails import known_galleries, novel_galleries
+from fastood.reporting.thumbnails import novel_galleries
 from fastood.system.files import write_bytes
 
 
@@ -34,6 +33,8 @@ def write_run_page(folder: Path) -> Path:
 
 def render_page(study: Study) -> str:
     """The template takes its tables and plots from the modules that make them."""
+    if study.only_run and study.only_run.built:
+        return render_detector(study.only_run, study.warnings)
     groups = [group for comparison in study.comparisons for group in comparison.groups]
     runs = sum(len(group.results) for group in groups)
     with plots.styled():
@@ -67,8 +68,8 @@ def _part(study: Study, comparison: Comparison) -> dict[str, Any]:
     return {
         "comparison": comparison,
         "findings": _findings(comparison),
-        "groups": [_group(group) for group in comparison.groups],
-        "run": study.only_run and _only_run(JudgedImages(study.only_run)),
+        "groups": [_group(group, not study.only_run) for group in comparison.groups],
+        "run": study.only_run and run_content(study.only_run),
         "legend": [(group.label, *styles[group.label]) for group in comparison.having(comparison.score)],
         "score_means": _score_means([comparison], where) if comparison.figures else None,
     }
@@ -127,34 +128,19 @@ def _findings(comparison: Comparison) -> list[str]:
     return [lead, detail]
 
 
-def _only_run(judged: JudgedImages) -> dict[str, Any]:
-    matrix = judged.class_matrix(run_tables.MOST_CLASSES)
-    return {
-        "lead": run_lead(judged),
-        "novel": run_tables.novel_tables(judged),
-        "by_class": classes_table(judged.result.metrics, run_tables.MOST_CLASSES),
-        "matrix": matrix,
-        "matrix_title": run_tables.MATRIX_TITLE,
-        "matrix_ends": run_tables.matrix_ends(matrix),
-        "matrix_note": run_tables.matrix_note(matrix),
-        "mistakes": run_tables.mistakes_table(judged) if matrix.partial and matrix.classes else None,
-        "galleries": known_galleries(judged),
-    }
-
-
-def _group(group: Group) -> dict[str, Any]:
+def _group(group: Group, with_verdicts: bool) -> dict[str, Any]:
     """Scores, thresholds and images belong to one network, so the first seed stands for its group."""
     result = group.results[0]
-    inputs, judged = result.run.inputs_file, JudgedImages(result)
+    inputs = result.run.inputs_file
     recipe = result.recipe.model_dump(mode="json") | result.metrics.settings.model_dump()
     return {
         "name": _run_name(group),
         "imported": bool(result.imported),
         "advice": advice(result.metrics.detector.thresholds, result.run.folder.absolute()),
-        "histograms": [(each.caption, each.content) for each in figures.histograms(result)],
+        "histograms": list(figures.histograms(result)) if with_verdicts else [],
         "margins": plots.margins(result),
         "verdicts": verdicts_table(result.metrics),
-        "galleries": novel_galleries(judged),
+        "galleries": novel_galleries(JudgedImages(result)) if with_verdicts else [],
         "inputs": inputs.read_bytes() if inputs.is_file() else None,
         "views": "" if result.imported else ", ".join(result.views),
         "recipe": yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True),

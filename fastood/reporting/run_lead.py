@@ -1,4 +1,4 @@
-"""What the report of one run opens with: its shares of right verdicts, in plain words."""
+"""What the report of one run opens with: how well it works, in plain words."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from fastood.analysis.judged_images import JudgedImages
 from fastood.metrics.ood import ID
 from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
-from fastood.reporting.expectations import copies_left_out, expectations
+from fastood.reporting.expectations import copies_left_out, expectations, headline
 from fastood.reporting.findings import advice
-from fastood.reporting.summary import NEAR_SETS, right_share, right_verdict
+from fastood.reporting.summary import NEAR_SETS, right_verdict
 from fastood.reporting.table import share
 
-IMAGES = {ID: "known images", SEMANTIC_OOD: "images of new kinds", TRUE_OOD: "images from other data sets"}
+IMAGES = {
+    ID: "known test images",
+    SEMANTIC_OOD: "images of new kinds",
+    TRUE_OOD: "images from other data sets",
+}
 FATES = {
     KNOWN: "passed as known",
     SEMANTIC_OOD: "called a new kind",
@@ -31,22 +35,19 @@ class Lead:
 def run_lead(judged: JudgedImages) -> Lead:
     result, total = judged.result, len(judged.known)
     right = total - len(judged.misclassified)
-    classes = f"{right:,} of {total:,} known images ({share(right, total)}) got the right class."
+    classes = f"{right:,} of {total:,} known test images ({share(right, total)}) got the right class."
     # The advice's commands name this run, and work from any folder.
     remedy = advice(result.metrics.detector.thresholds, result.run.folder.absolute())
     expected = list(expectations(result.metrics))
     if not judged.choices:
-        headline = f"No verdicts, as the run has no thresholds. It has an accuracy of {share(right, total)}."
-        return Lead(headline, [classes], "", expected, remedy)
+        return Lead(headline(result.metrics), [classes], "", expected, remedy)
     tested = {kind: judged.verdict_counts(result.members[kind]) for kind in IMAGES if kind in result.members}
-    *others, last = (f"{right_share(kind, counts)} of {IMAGES[kind]}" for kind, counts in tested.items())
-    headline = f"The verdict is right for {', '.join(others)}{' and ' if others else ''}{last}."
-    if SEMANTIC_OOD not in tested:
-        headline += " No held-out class was tested." if others else " Nothing new was tested."
     lines = [_fates(kind, counts) for kind, counts in tested.items()]
     if len(result.metrics.classes) != 1:
-        lines.append(classes)
-    return Lead(headline, [*lines, *copies_left_out(result.metrics)], _note(judged), expected, remedy)
+        lines.insert(0, classes)
+    return Lead(
+        headline(result.metrics), [*lines, *copies_left_out(result.metrics)], _note(judged), expected, remedy
+    )
 
 
 def _note(judged: JudgedImages) -> str:
@@ -58,7 +59,7 @@ def _note(judged: JudgedImages) -> str:
         pooled = len(result.members[TRUE_OOD]) < sum(result.counts[name] for name in result.metrics.ood_sets)
         some = ", with the same number of images from each" if pooled else ""
         sentences.append(f"The other data sets are those of data.ood{some}.")
-    sentences.append(f"The verdict {SEMANTIC_OOD} means a new kind, and {TRUE_OOD} unrelated.")
+    sentences.append(f"`fastood predict` calls a new kind {SEMANTIC_OOD}, and an unrelated image {TRUE_OOD}.")
     if result.metrics.ood_sets:
         sentences.append(NEAR_SETS)
     return " ".join(sentences)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from fastood.analysis.judged_images import JudgedImages
 from fastood.analysis.results import Result
 from fastood.reporting import run_tables
-from fastood.reporting.expectations import classes_table
+from fastood.reporting.expectations import classes_table, forecast_table
 from fastood.reporting.run_lead import run_lead
 from fastood.reporting.summary import FEW_CLASSES, verdicts_table
 from fastood.reporting.table import MISSING, Block, Table
-from fastood.reporting.thumbnails import KNOWN_SHOWN, Gallery, known_galleries
+from fastood.reporting.thumbnails import KNOWN_SHOWN, Gallery, doubtful_gallery, known_galleries
 
 FEW_IMAGES = 5  # What fits a terminal.
 
@@ -22,8 +22,7 @@ def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[B
         if block:
             yield block
     yield from warnings
-    if by_class := classes_table(result.metrics, most):
-        yield by_class
+    yield from filter(None, [forecast_table(result.metrics), classes_table(result.metrics, most)])
     if len(result.metrics.levels) > 1 and (by_set := verdicts_table(result.metrics)):
         yield replace(by_set, note="")  # The lead has said it.
     yield from run_tables.novel_tables(judged, most)
@@ -31,8 +30,12 @@ def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[B
         yield run_tables.matrix_table(matrix)
         if matrix.partial:
             yield run_tables.mistakes_table(judged, most)
-    galleries = known_galleries(judged, KNOWN_SHOWN if in_full else FEW_IMAGES, pictures=False)
-    yield from map(_file_table, galleries)
+    shown = KNOWN_SHOWN if in_full else FEW_IMAGES
+    galleries = [
+        doubtful_gallery(result, 2 * shown, pictures=False),
+        *known_galleries(judged, shown, pictures=False),
+    ]
+    yield from map(_file_table, filter(None, galleries))
 
 
 def _file_table(gallery: Gallery) -> Table:

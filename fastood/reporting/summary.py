@@ -7,7 +7,14 @@ from typing import Any
 from fastood.data.settings import LEVEL
 from fastood.metrics.ood import ID, METRICS, repeated_pools
 from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
-from fastood.reporting.expectations import classes_table, copies_left_out, doubts, expectations
+from fastood.reporting.expectations import (
+    classes_table,
+    copies_left_out,
+    doubts,
+    expectations,
+    forecast_table,
+    headline,
+)
 from fastood.reporting.findings import advice
 from fastood.reporting.table import MISSING, Block, Table, percent, share
 from fastood.reporting.terminal import print_blocks
@@ -78,7 +85,7 @@ def verdicts_table(metrics: Metrics) -> Table | None:
 
 def _score_blocks(metrics: Metrics) -> Iterator[Block]:
     if metrics.rows:
-        yield _detection_table(metrics)
+        yield detection_table(metrics)
         repeats = repeated_pools(metrics.sets)
         rows = [
             [name, *angle_cells(each)] for name, each in metrics.separability.items() if name not in repeats
@@ -96,7 +103,7 @@ def _score_blocks(metrics: Metrics) -> Iterator[Block]:
         yield Table("Settings chosen on validation images", ["Score", "Settings", "AUROC there"], [rows], 2)
 
 
-def _detection_table(metrics: Metrics) -> Table:
+def detection_table(metrics: Metrics) -> Table:
     repeats = {(ID, pool) for pool in repeated_pools(metrics.sets)}
     sizes = {(row.known, row.novel): f"{row.n_known:,} : {row.n_novel:,}" for row in metrics.rows}
     sizes |= {(ID, row.group): f"mean of {len(metrics.ood_groups[row.group])}" for row in metrics.means}
@@ -117,10 +124,10 @@ def _detection_table(metrics: Metrics) -> Table:
 
 
 def _detector_blocks(metrics: Metrics, run: Path) -> Iterator[Block]:
-    if verdicts := verdicts_table(metrics):
-        yield verdicts
-    if by_class := classes_table(metrics, FEW_CLASSES):
-        yield by_class
+    yield headline(metrics)
+    yield from filter(
+        None, [forecast_table(metrics), verdicts_table(metrics), classes_table(metrics, FEW_CLASSES)]
+    )
     accuracy = f"Accuracy {percent(metrics.accuracy)}% on {metrics.sets[ID].count:,} known test images."
     lines = [
         *([] if len(metrics.classes) == 1 else [accuracy]),

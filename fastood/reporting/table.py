@@ -74,3 +74,9 @@ def share(count: int, total: int) -> str:
     """Never rounded to all or to none."""
     part = count / total
     return f"{min(max(part, 0.001), 0.999) if 0 < count < total else part:.1%}"
+
+
+def rounded_share(fraction: float) -> str:
+    """In whole percent, but never 0% or 100% unless it is so."""
+    text = f"{fraction:.0%}"
+    return text if fraction in (0, 1) else {"0%": "under 1%", "100%": "over 99%"}.get(text, text)

@@ -17,7 +17,6 @@ from fastood.metrics.ood import ID
 from fastood.system.errors import InputError
 
 PER_SET, KNOWN_SHOWN = 8, 16
-DOUBTFUL_TIMES = 2  # A user can act on these, so more are shown.
 MAX_SIDE = 128
 
 
@@ -100,12 +99,12 @@ def known_galleries(judged: JudgedImages, most: int = KNOWN_SHOWN, pictures: boo
             note = f"{len(rows):,} of {len(judged.known):,} known images."
             note += f" These are the {most} {order}." if len(rows) > most else ""
             found.append(images.gallery(title, note, rows[:most]))
-    if judged.result.metrics.doubtful:
-        found.append(_doubtful_gallery(judged.result, most * DOUBTFUL_TIMES, pictures))
     return found
 
 
-def _doubtful_gallery(result: Result, most: int, pictures: bool) -> Gallery:
+def doubtful_gallery(result: Result, most: int = KNOWN_SHOWN, pictures: bool = True) -> Gallery | None:
+    if not result.metrics.doubtful:
+        return None
     images, problem = result.metrics.doubtful[:most], None
     pngs: list[bytes | None] = [None] * len(images)
     files = result.moved_with_the_run(np.array([each.file for each in images])).tolist()
@@ -121,7 +120,7 @@ def _doubtful_gallery(result: Result, most: int, pictures: bool) -> Gallery:
         Thumbnail(png, each.name or f"image {each.index}", each.label, each.prediction, each.margin, None)
         for png, each in zip(pngs, images, strict=True)
     ]
-    note = "The other images contradict these labels. Each is filed wrongly, or is hard to tell."
+    note = "Each looks more like another class than its own. If it is filed wrongly, move it and rebuild."
     if (count := len(result.metrics.doubtful)) > most:
         note += f" These are the {most} most doubtful; metrics.json lists {count:,}."
     return Gallery("Doubtful labels", note, thumbnails, problem, "doubt")

@@ -16,7 +16,15 @@ from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.schema import Recipe, recorded_recipe
 from fastood.runs import migrate
 from fastood.system.errors import InputError
-from fastood.system.files import FORMAT, lock, read_npz, read_versioned, write_bytes, write_json
+from fastood.system.files import (
+    FORMAT,
+    check_holds_only,
+    lock,
+    read_npz,
+    read_versioned,
+    write_bytes,
+    write_json,
+)
 from fastood.system.settings import Mark
 
 if TYPE_CHECKING:
@@ -41,7 +49,8 @@ class Run:
         self.model_file = folder / "model.safetensors"
         self.method_file = folder / "method.safetensors"
         self.inputs_file = folder / "inputs.png"
-        self.manifest_file = folder / "ledger.npz"
+        self.image_table_file = folder / "ledger.npz"
+        self.build_marker = folder / "data/.from-fastood-build"
         self.split_file = folder / "split.npz"
         self.job_file = folder / "slurm.json"
         self.report_file = folder / "report.html"
@@ -189,14 +198,19 @@ class Run:
             file.replace(self.folder / file.name)
         self._arriving.rmdir()
 
+    def check_unused(self) -> None:
+        """Refuse a folder that is not a run's and holds anything else, which a run's files might replace."""
+        if self.folder.is_file():
+            raise InputError(f"output: {self.folder} is a file. Name a folder.")
+        if not self.started and not self.build_marker.exists():
+            # A killed process may have left the first two, and a sweep of this output has made the others.
+            own = [self.split_file.name, self.job_file.name, "seed-*"]
+            check_holds_only(self.folder, own + [self.record_file.name] * self.split_file.exists())
+
     def check_same(self, recipe: Recipe, data: dict[str, str]) -> None:
         """Refuse a folder that belongs to anything else. `data` has each file's fingerprint, by key."""
+        self.check_unused()
         if not self.started:
-            if self.folder.is_file():
-                raise InputError(f"output: {self.folder} is a file. Name a folder.")
-            ours = (self.recipe_file, self.model_file, self.metrics_file, self.scores_file, self.checkpoints)
-            if found := [file.name for file in ours if file.exists()]:
-                raise InputError(f"output: {self.folder} has a {found[0]} but is not a run. Choose another.")
             return
         recorded = self.record()["data"]
         if not self.holds_work:

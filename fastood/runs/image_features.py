@@ -85,6 +85,10 @@ class Standardiser:
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return unit_rows((features - self._mean) / self._scale)
 
+    def spread(self, features: np.ndarray) -> float:
+        """Their total variance, in these units."""
+        return float((features / self._scale).var(0, ddof=1).sum())
+
 
 def unit_rows(points: np.ndarray) -> np.ndarray:
     return points / np.linalg.norm(points, axis=-1, keepdims=True).clip(1e-12)

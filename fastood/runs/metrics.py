@@ -112,6 +112,18 @@ class Forecast(BaseModel):
     score: str
     aurocs: dict[str, float]
     shares: list[Catch]
+    other_shares: list[Catch] = []
+
+    def at(self, accept: float) -> Catch | None:
+        """Interpolated. None outside the shares that were tried."""
+        tried = sorted([*self.shares, *self.other_shares], key=lambda each: each.accept)
+        accepts = [each.accept for each in tried]
+        if not accepts[0] <= accept <= accepts[-1]:
+            return None
+        keys = tried[0].model_dump(exclude_none=True)
+        return Catch(
+            **{key: np.interp(accept, accepts, [getattr(each, key) for each in tried]) for key in keys}
+        )
 
 
 class DetectorMetadata(BaseModel):

@@ -5,7 +5,7 @@ Each function takes today's form too, and leaves it alone. Each format differs f
 4. It has no split.npz, so its split is drawn from the seed as it was then. Its MixOE methods pass each view
    alone. It may have two thresholds on one score. It reads deep images by their depth, a TIFF's first page,
    and any alpha as transparency.
-3. It has no examples and no manifest, and decodes every JPEG whole.
+3. It has no examples and no table of its images, and decodes every JPEG whole.
 2. It has no kernel head, groups, doubtful labels or commit. An `hf:` model has the tensor names of the
    transformers that wrote it, and its legacy pooling. Its Mahalanobis scores have no ridge for few images.
 1. It lacks the plug-ins' files and calibration.npz, and its features/ also hold logits.
@@ -26,11 +26,12 @@ from fastood.data.holdout import known_and_held_out
 from fastood.data.setting_aside import split_labelled, split_outliers
 from fastood.data.subset import Subset
 from fastood.data.views import needs_outliers
-from fastood.images.near_duplicates import close_pairs
+from fastood.images.near_duplicates import best_cosines, compared_together, in_small_groups
 from fastood.metrics.calibration import Calibration, checked_acceptance
 from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD, Thresholds
 from fastood.recipe.reading import Tree, merge
 from fastood.recipe.schema import Recipe
+from fastood.system.preparation import Preparation
 from fastood.system.settings import NULLS
 
 TWO_GATES = 5  # The first format with two gates in every run, and with a stored split.
@@ -87,18 +88,28 @@ def assignment(recipe: Recipe, files: DataFiles, record: dict[str, Any]) -> Assi
 
 def near_duplicates(squares: np.ndarray, classes: Iterable[np.ndarray]) -> np.ndarray:
     """The pairs that formats 3 and 4 grouped. Only these give such a built run its beton again."""
-
-    def similarities(members: np.ndarray) -> np.ndarray:
+    found = [np.empty((0, 2), np.int64)]
+    for members in compared_together(classes):
         own = squares[members].astype(np.float32)
         own -= own.mean((1, 2), keepdims=True)
         own /= np.linalg.norm(own, axis=(1, 2), keepdims=True).clip(1e-6)
-        flat, best = own.reshape(len(own), -1), np.zeros((len(own), len(own)), np.float32)
-        for side in (own, own[:, ::-1]):
-            for turns in range(4):
-                np.maximum(best, flat @ np.rot90(side, turns, (1, 2)).reshape(flat.shape).T, out=best)
-        return best
+        distances = 1 - best_cosines(own, own)
+        rank = min(max(8, len(members) // 3), 32, len(members) - 1)
+        reach = np.minimum(0.1 * np.partition(distances, rank)[:, rank], 0.05)
+        pairs = np.argwhere(np.triu((distances < reach) & (distances < reach[:, None]), 1))
+        found.append(members[in_small_groups(pairs, len(members), len(members) / 2)])
+    return np.concatenate(found)
 
-    return close_pairs(similarities, classes, 32, 0.1, 0.05)
+
+# Of a built run's photographs. Format 2 found no near duplicates.
+GROUPING_RULES = near_duplicates, False
+
+
+def built_preparation(record: dict[str, Any], stored: Preparation | None) -> Preparation:
+    """How a build that has no model yet reads its images. `stored` is its beton's, if that is there."""
+    version = record.get("first_format", record["format"])
+    usual = Preparation(fit="crop" if version < TWO_GATES else "stretch", reduced=version > 3)
+    return replace(stored or usual, legacy=version < TWO_GATES)
 
 
 def detector(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -114,8 +125,8 @@ def detector(metadata: dict[str, Any]) -> dict[str, Any]:
         metadata["needs_plugins"] = True
     if metadata.get("calibrated"):
         metadata.setdefault("other_unrelated_images", True)  # If it was not recorded, they are kept in case.
-    if is_old and metadata.get("domain_score") == metadata.get("score"):
-        metadata["fixed"] = True  # The outliers lowered its domain threshold by another rule.
+    if is_old:
+        metadata["fixed"] = True  # Today's rule would place its thresholds a little otherwise.
     if metadata.get("domain_score") or "score" not in metadata:
         return metadata
     upper, lower = metadata.get("upper"), metadata.get("lower")
@@ -128,7 +139,7 @@ def detector(metadata: dict[str, Any]) -> dict[str, Any]:
         "domain_score": metadata["score"],
         "domain": upper if lower is None else lower,
         "findings": findings,
-        "fixed": True,  # Today's rule would place them a little otherwise.
+        "fixed": True,
     }
 
 

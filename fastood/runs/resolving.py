@@ -1,6 +1,7 @@
 """What a recipe leaves open and its weights settle: the network, its input, and the hub's commit."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -99,11 +100,12 @@ def starting_run(recipe: Recipe) -> Run | None:
 def starting_origin(recipe: Recipe) -> Origin:
     """A run that has begun goes on from the same commit, wherever the branch has moved to since."""
     model = recipe.model
+    origin = Origin(model.revision, embeds=model.zero_shot, salient=model.salient)
     if (run := _begun(recipe)) is None:
-        return Origin(model.revision, embeds=model.zero_shot)
+        return origin
     kept = run.record().get("model", {})
     is_legacy = model.name.startswith(HUB) and not kept.get(OWN_POOLING)
-    return Origin(kept.get("revision") or model.revision, legacy_pooling=is_legacy, embeds=model.zero_shot)
+    return replace(origin, revision=kept.get("revision") or model.revision, legacy_pooling=is_legacy)
 
 
 def origin_record(card: ModelCard) -> dict[str, Any]:

@@ -5,15 +5,14 @@ every image can both train it and set its thresholds.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastood.beton.catalog import Buckets
-from fastood.images.near_duplicates import close_pairs, first_alike, group_ids_of, pairs_with
+from fastood.images.near_duplicates import first_alike
 from fastood.scores.kernel import distance_score, head_score
 from fastood.scores.registry import KERNEL_DISTANCE, KERNEL_HEAD
 from fastood.system.seeds import Stream, generator
@@ -24,10 +23,6 @@ JITTER = 1e-6  # Copies make the centres' kernel singular.
 EXACT, CENTRES = 2560, 2048
 BLOCK = 2048  # Images at a time.
 MOST_GAIN = 4.0
-# A near duplicate lies within that share of the squared distance to the neighbour of that rank.
-DUPLICATE_RANK, DUPLICATE_RATIO = 16, 0.5
-
-Points = Callable[[np.ndarray], Tensor]  # The standardised features of some images.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +54,7 @@ class LeftOut:
 
     outputs: Tensor
     deviation: Tensor
-    groups: np.ndarray  # Those that were given, joined where the features are nearly the same.
+    groups: np.ndarray
     like_fresh: np.ndarray  # False for centres among more images: the others are treated as fresh ones are.
 
     def of(self, rows: slice | np.ndarray) -> dict[str, Tensor]:
@@ -84,7 +79,7 @@ def fit_kernel_head(
     def points(rows: np.ndarray) -> Tensor:
         return (features[rows].to(device).double() - mean) / scale
 
-    groups = _with_near_duplicates(groups, labels.numpy(), classes, points)
+    groups = first_alike(groups)
     chosen, like_fresh = _choose_centres(groups, seed)
     centres, identity = points(chosen), torch.eye(len(chosen), dtype=torch.float64, device=device)
     # In this basis the kernel is a dot product, and the fit a linear ridge regression.
@@ -127,20 +122,6 @@ def _inverse_root(matrix: Tensor) -> Tensor:
     """R with R R' the inverse. Features that have overflowed give NaN, which the caller reports."""
     lower, identity = torch.linalg.cholesky_ex(matrix).L, torch.eye(len(matrix)).to(matrix)
     return torch.linalg.solve_triangular(lower, identity, upper=False).T
-
-
-def _with_near_duplicates(groups: np.ndarray, labels: np.ndarray, classes: int, points: Points) -> np.ndarray:
-    """Features also find the copies that pixels miss, as after a crop or a slight turn."""
-
-    def similarities(members: np.ndarray) -> np.ndarray:
-        own = points(members).float()
-        halves = own.square().sum(1) / 2
-        return (1 + own @ own.T - halves - halves[:, None]).cpu().numpy()
-
-    buckets = Buckets.of(labels, classes)
-    members = (buckets[label] for label in range(classes))
-    near_duplicates = close_pairs(similarities, members, DUPLICATE_RANK, DUPLICATE_RATIO, np.inf)
-    return group_ids_of(len(groups), pairs_with(first_alike(groups)), near_duplicates)
 
 
 def _choose_centres(groups: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

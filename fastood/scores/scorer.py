@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastood.scores.kernel_head import KernelHead, LeftOut, fit_kernel_head
+from fastood.scores.kernel_head import KernelHead, fit_kernel_head
 from fastood.scores.outputs import Outputs, TrainingSet
 from fastood.scores.registry import (
     KERNEL_HEAD,
@@ -62,8 +62,8 @@ class KnownImages:
     validation: LabelledFeatures
     seed: int
     statistics: Statistics | None = None  # Of `training`, if they have been gathered already.
-    groups: np.ndarray | None = None  # Of both, end to end: a number that one object's images share.
     sample: LabelledFeatures | None = None  # Some of the training images, if not all are to serve as that.
+    kernel_head: KernelHead | None = None  # If it has been fitted already.
 
     def of_kind(self, kind: FitOn) -> LabelledFeatures:
         if kind == "validation":
@@ -118,7 +118,6 @@ class Scorer:
         self._weight = self._head.weight.double()
         self._bias = torch.zeros_like(self._weight[:, 0]) if head.bias is None else self._head.bias.double()
         self._rows = max(1, min(MAX_ROWS, MAX_LOGITS[device.type] // head.out_features))
-        self.left_out: LeftOut | None = None  # After a fit of the kernel head.
 
     @classmethod
     def restored(cls, state: ScorerState, head: nn.Linear) -> Self:
@@ -165,20 +164,14 @@ class Scorer:
                 if not isinstance(tensors, Mapping) or not all(map(torch.is_tensor, tensors.values())):
                     raise InputError(f"The fit of the score {name} must return a dictionary of tensors.")
                 fitted |= with_prefix(name, {key: each.detach() for key, each in tensors.items()})
-        self._state = replace(self._state, statistics=statistics, fitted=_placed(fitted, self.device))
-        if needs_kernel_head(self.names):
-            rows, labels = all_rows(known.training, known.validation)
-            groups = np.arange(len(labels)) if known.groups is None else known.groups
-            head, self.left_out = fit_kernel_head(
-                rows, labels, len(self._weight), groups, known.seed, self.device
-            )
-            self._state = replace(self._state, kernel_head=head)
+        head = known.kernel_head
+        if head is None and needs_kernel_head(self.names):
+            rows, labels = all_rows(known.training)
+            groups = np.arange(len(labels))
+            head, _ = fit_kernel_head(rows, labels, len(self._weight), groups, known.seed, self.device)
+        fitted = _placed(fitted, self.device)
+        self._state = replace(self._state, statistics=statistics, fitted=fitted, kernel_head=head)
         return self
-
-    def kernel_outputs(self, features: Tensor) -> Tensor:
-        """[N, K]. Where `kernel_head` is the detector's score, the class is read from these."""
-        assert self._state.kernel_head is not None
-        return self._state.kernel_head.outputs(features.to(self.device))
 
     def score(
         self, activations: Mapping[str, Tensor], names: Iterable[str] | None = None

@@ -17,10 +17,12 @@ from fastood.recipe.keys import dotted
 from fastood.reporting.formats import write_study
 from fastood.reporting.published_tables import reproduction_blocks
 from fastood.reporting.terminal import print_blocks
+from fastood.runs.folder import Run
 from fastood.studies.plan import plan_sweep
 from fastood.studies.state import SweepProgress, missing_files
 from fastood.studies.sweep import run_sweep
 from fastood.system.errors import InputError
+from fastood.system.files import check_holds_only
 from fastood.system.settings import as_list
 from fastood.system.terminal import note
 
@@ -37,6 +39,9 @@ def reproduce_study(
     recipes = plan_sweep(paper.recipes, seeds or range(paper.seeds), settings)
     if {paper.method_of(dotted(recipe)) for recipe in recipes} != set(paper.methods):
         raise InputError("method.name is what this study varies. For other methods, use `fastood sweep`.")
+    folder = Path(os.path.commonpath([recipe.output for recipe in recipes]))
+    if not any(Run(recipe.output).started for recipe in recipes):  # Its report goes there.
+        check_holds_only(folder, {recipe.output.relative_to(folder).parts[0] for recipe in recipes})
     _complete_data(recipes)
     if paper.caveat:
         note(paper.caveat)
@@ -48,7 +53,7 @@ def reproduce_study(
         for reproduction in reproductions(found):
             print_blocks(reproduction_blocks(reproduction))
         print_blocks(f"Warning: {warning}" for warning in found.warnings)
-        page = Path(os.path.commonpath([recipe.output for recipe in recipes])) / "report.html"
+        page = folder / "report.html"
         write_study(found, page)
         note(f"Saved {page}.")
     return progress

@@ -3,8 +3,9 @@
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeVar
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
@@ -25,6 +26,17 @@ def lock(file: IO[Any], refusal: str) -> None:
     with suppress(OSError):  # Some cluster file systems are mounted without locks.
         if not filelock.lock_descriptor(file.fileno(), blocking=False):
             raise Held(refusal)
+
+
+def check_holds_only(folder: Path, patterns: Iterable[str]) -> None:
+    """Refuse an output folder with other entries than these. No command replaces a hidden file or a log."""
+    allowed = [*patterns, ".*", "*.log", "*.out"]
+    for entry in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if not any(fnmatchcase(entry.name, pattern) for pattern in allowed):
+            raise InputError(
+                f"{folder} holds other files, such as {entry.name}, so nothing is written there. "
+                "Name a new or an empty folder."
+            )
 
 
 @contextmanager

@@ -61,7 +61,7 @@ class Step:
 class Preparation:
     """How a source image became the stored one. Without a `size` it was not resized.
 
-    `keep` shrinks its shorter side to at most `size`; the other fits make a square of that side.
+    `keep` shrinks its shorter side to at most `size`. The other fits make a square of that side, or `shape`.
     """
 
     size: int | None = None
@@ -77,8 +77,11 @@ class Preparation:
     range: Range | None = field(default=None, repr=False)
     # As runs of format 4 or before read a file: its first page, by its depth, with any alpha as transparency.
     legacy: bool = field(default=False, repr=False, compare=False)
+    shape: Shape | None = field(default=None, repr=False)  # For `stretch`. Its shorter side is `size`.
 
     def __post_init__(self) -> None:
+        if self.shape is not None:  # JSON gives a list.
+            object.__setattr__(self, "shape", tuple(self.shape))
         if self.range is not None:  # One spelling, so that a typed range gives the bytes of a chosen one.
             object.__setattr__(self, "range", _checked_range(self.range))
 
@@ -98,7 +101,7 @@ class Preparation:
         if self.fit == "keep":
             return [*steps, Step("shorter_side_at_most", self.size, self.resample)]
         padding = [Step("centre", square)] if self.fit == "whole" else []
-        return [*steps, self.fitting(square), *padding]
+        return [*steps, self.fitting(self.shape or square), *padding]
 
     def fitting(self, shape: Shape) -> Step:
         if self.fit == "whole" and self.size:
@@ -113,7 +116,7 @@ class Preparation:
         """Without the later keys where they say nothing, so that the same images keep their fingerprint."""
         saved = asdict(self)
         del saved["legacy"]
-        later = ("shorter_side", "plain", "reduced", "range")
+        later = ("shorter_side", "plain", "reduced", "range", "shape")
         return {key: value for key, value in saved.items() if value or key not in later}
 
 

@@ -9,7 +9,8 @@ model:
   pretrained: true
   freeze: true
   layers: [3, 6, 9]
-optim:
+  salient: true
+optim:  # Only a build that is asked to train reads these.
   name: adamw
   batch_size: 32
   lr: 0.002

@@ -3,6 +3,7 @@
 import pytest
 
 from fastood.beton.reader import Beton
+from fastood.converters.columns import Columns
 from fastood.converters.table import table_images
 from fastood.system.errors import InputError
 from tests.support import random_images, save_all
@@ -16,7 +17,7 @@ def read(tmp_path):
 
     def read(text, encoding="utf-8"):
         (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
-        images, _ = table_images(tmp_path / "labels.csv", tmp_path)
+        images, _ = table_images(tmp_path / "labels.csv", tmp_path, Columns())
         return [(each.name, images.paths[each.label][-1], each.group) for each in images.samples]
 
     return read

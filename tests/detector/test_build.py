@@ -4,9 +4,8 @@ import shutil
 import pytest
 
 import fastood
+from tests.inspection_line import SMALL
 from tests.support import PATHS, coloured_images, random_images, save_all, write_images
-
-SMALL = "--size", 16, "model.name=small-cnn", "model.freeze=true", "optim.epochs=10", "optim.lr=0.02"
 
 
 @pytest.fixture
@@ -59,7 +58,7 @@ def test_unrelated_and_novel_folders_may_have_any_layout(photos, cli, tmp_path, 
 @pytest.mark.slow
 def test_two_classes_are_too_few_to_choose_a_score(photos, cli, tmp_path):
     outcome = cli("build", photos, tmp_path / "run", *SMALL, "data.holdout.class=[oak, fox]")
-    assert outcome.status == 0 and "Nothing shows how many new kinds" in outcome.out
+    assert outcome.status == 0 and "A forecast of new kinds takes three classes" in outcome.out
     options = "data.holdout.class=[oak, fox]", "detector.score=auto"
     assert "No score could be tried" in cli("build", photos, tmp_path / "auto", *SMALL, *options).out
 

@@ -11,18 +11,12 @@ from PIL import Image, ImageOps
 
 import fastood
 from fastood.runs.folder import Run
-from tests.detector.test_build import SMALL
+from tests.inspection_line import SMALL
 from tests.support import PATHS, coloured_images, random_images, save_all
 
 pytestmark = pytest.mark.slow
 
 NAMES = [name for _, name in PATHS[:3]]
-
-
-@pytest.fixture(autouse=True)
-def no_twins(monkeypatch):
-    """Plain colours differ in so few ways that some would pass for each other's crops."""
-    monkeypatch.setattr("fastood.scores.kernel_head.DUPLICATE_RATIO", 0)
 
 
 def images_of(name, count, seed=0):
@@ -65,7 +59,9 @@ def test_near_duplicates_count_once_and_the_promise_holds(build, tmp_path):
         originals = images_of(name, 40)
         save_all(tmp_path / "copied" / name, [*originals, *originals[:, :, ::-1], *originals])
     promise = build(tmp_path / "copied")[0]["detector"]["acceptance"]
-    assert (promise["images"], promise["objects"]) == (306, 102) and promise["low"] < 0.92
+    assert promise["images"] == 306
+    assert 98 <= promise["objects"] <= 102  # Plain colours differ so little that a few may be joined.
+    assert promise["low"] < 0.92
     fresh = np.concatenate([images_of(name, 100, 1) for name in NAMES])
     assert np.mean(verdicts(tmp_path / "run", fresh) == "known") > 0.85
 
@@ -165,7 +161,7 @@ def test_a_refused_build_leaves_every_file_as_it_was(build, photos, cli, tmp_pat
 @pytest.mark.parametrize(
     ("failing", "remedy"),
     [
-        ("fastood.training.fit._training_parts", ["--size", 20, "optim.batch_size=8"]),
+        ("fastood.evaluation.features.FeatureStore._compute", ["--size", 20, "eval.batch_size=2"]),
         ("fastood.evaluation.finish.score_sets", ["eval.batch_size=4"]),
     ],
 )

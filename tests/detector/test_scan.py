@@ -53,13 +53,13 @@ def test_a_darker_camera_is_a_shift_until_it_is_calibrated_which_withdraws_the_f
         save_parts(Path(name), USUAL, seed, lambda pixels: pixels // 2)
     outcome = cli("scan", "run", "today", "--output", "out")
     assert outcome.out.startswith("A shift: most of these 75 images are darker") and "--from" in outcome.out
-    assert "expect to catch" in cli("calibrate", "run", "--accept", 0.9).out
+    assert "90%, as it is set" in cli("calibrate", "run", "--accept", 0.9).out
     detector = fastood.Detector.load("run")
     assert detector.calibrate(known="known")["detector"]["forecast"] is None
     assert detector.thresholds == fastood.Detector.load("run").thresholds
     assert detector.scan("today")["finding"] == "nothing"
     shown = cli("calibrate", "run", "--accept", 0.95).out
-    assert "There is no forecast" in shown and "expect to catch" not in shown
+    assert "There is no forecast" in shown and "as it is set" not in shown
 
 
 def test_one_image_and_a_broken_one(line, cli):

@@ -102,3 +102,8 @@ def test_a_shift_that_has_no_look_shows_in_the_scores_but_not_in_a_handful():
     known, fresh = image_features((50, 50, 50), 1)[0], image_features((20, 20, 20), 2)[0]
     fresh.scores[:] -= 2
     assert shifts(known, fresh) == [UNFAMILIAR] and shifts(known, fresh[np.arange(4)]) == []
+
+
+def test_no_group_is_smaller_than_six(monkeypatch):
+    monkeypatch.setattr(module, "_best_group", lambda known, fresh, random: module.Group(np.arange(5), 0.001))
+    assert new_kinds(image_features((20, 20, 20), 1)[0], image_features((20, 20, 20), 2)[0]) == []

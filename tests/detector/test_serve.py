@@ -1,10 +1,9 @@
 """A real server on the loopback address, and a real browser."""
 
+import asyncio
 import io
 import json
-import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -17,8 +16,12 @@ from http.client import HTTPConnection
 import numpy as np
 import pytest
 from PIL import Image
+from selenium.webdriver.support.wait import WebDriverWait
 
 import fastood
+from fastood.detector.serving.app import Limits, application
+from fastood.detector.serving.batching import Batcher
+from tests.browser import browser, is_too_wide, needs_browser, texts
 from tests.inspection_line import parts
 
 pytestmark = pytest.mark.slow
@@ -133,53 +136,120 @@ def test_a_full_line_refuses_and_sigterm_finishes_what_was_begun(built_line):
         assert process.wait(60) == 0 and "Traceback" not in process.stderr.read()
 
 
-@contextmanager
-def browser():
-    from selenium import webdriver
+def test_a_form_that_is_cut_short_is_refused(port):
+    part = b'--cut\r\nContent-Disposition: form-data; name="images"; filename="a.png"\r\n\r\n' + NUT + b"\r\n"
+    status, answer = ask(
+        port, part + part[:150], headers={"Content-Type": "multipart/form-data; boundary=cut"}
+    )
+    assert status == 400
+    assert "cut short" in answer["detail"]
 
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    quiet = "disable-quic", "disable-background-networking", "disable-component-update", "disable-sync"
-    for flag in (
-        "headless",
-        "disable-gpu",
-        "disable-dev-shm-usage",
-        *quiet,
-        *["no-sandbox"] * (os.geteuid() == 0),
-    ):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
+
+def test_nothing_more_is_decoded_for_a_client_that_has_left(built_line, monkeypatch):
+    app = application(fastood.Detector.load(built_line / "run"), None, Limits(10**6, 10**6, 4))
+    part = b'--cut\r\nContent-Disposition: form-data; name="images"; filename="a.png"\r\n\r\n' + NUT + b"\r\n"
+    decoded, first_decoded = [], asyncio.Event()
+    messages = [{"type": "http.request", "body": 50 * part + b"--cut--\r\n"}]
+    decode = Batcher.decoded
+
+    async def counting(batcher, content):
+        decoded.append(content)
+        first_decoded.set()
+        await asyncio.sleep(0)
+        return await decode(batcher, content)
+
+    async def receive():
+        if messages:
+            return messages.pop()
+        await first_decoded.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        pass
+
+    monkeypatch.setattr(Batcher, "decoded", counting)
+    headers = [(b"content-type", b"multipart/form-data; boundary=cut")]
+    scope = {"type": "http", "method": "POST", "path": "/predict", "headers": headers, "query_string": b""}
+    asyncio.run(app(scope, receive, send))
+    assert 0 < len(decoded) < 10
+
+
+@pytest.mark.parametrize(
+    ("host", "options", "shows_known"),
+    [("127.0.0.1", [], True), ("0.0.0.0", [], False), ("0.0.0.0", ["--show-known"], True)],
+)
+def test_other_machines_see_known_images_only_if_that_is_asked(
+    built_line, cli, monkeypatch, host, options, shows_known
+):
+    given = []
+    monkeypatch.setattr("fastood.detector.serving.server.application", lambda *parts: given.extend(parts))
+    monkeypatch.setattr("uvicorn.Server.run", lambda server, sockets: None)
+    assert cli("serve", built_line / "run", "--host", host, "--port", 0, *options).status == 0
+    assert (given[1] is not None) == shows_known
 
 
 DROP = """
 const dataTransfer = new DataTransfer();
-dataTransfer.items.add(new File([new Uint8Array(arguments[0])], arguments[1]));
+for (const [name, bytes] of arguments[0]) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
 document.querySelector(".drop").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
 """
+HEADINGS = "return [...document.querySelectorAll('#answers h2')].map(each => each.textContent)"
 
 
-@pytest.mark.skipif(not (shutil.which("chromium") and shutil.which("chromedriver")), reason="needs Chromium")
-def test_a_person_drops_a_photograph_and_sees_the_verdict_and_the_nearest_images(port, tmp_path):
-    from selenium.webdriver.support.wait import WebDriverWait
+@pytest.fixture(scope="module")
+def driver():
+    with browser() as own:
+        yield own
 
-    def texts(selector):
-        return [each.text for each in driver.find_elements("css selector", selector)]
 
-    def wait_for(start):
-        WebDriverWait(driver, 60).until(lambda _: texts("#verdict")[0].startswith(start))
+@pytest.fixture
+def page(driver, port):
+    driver.get(f"http://127.0.0.1:{port}/")
+    return driver
 
-    with browser() as driver:
-        driver.get(f"http://127.0.0.1:{port}/")
-        driver.execute_script(DROP, list(NUT), "<u>mine.png")
-        wait_for("Known: nut")
-        assert texts("#nearest b") == ["nut"] * 8 and texts("#own .faint") == ["<u>mine.png"]
-        WebDriverWait(driver, 60).until(
-            lambda _: driver.execute_script("return [...document.images].every(each => each.naturalWidth)")
-        )
-        driver.execute_script(DROP, list(b"text"), "notes.txt")
-        wait_for("No answer")
-        assert "not in an image format" in texts("#detail")[0] and texts("#nearest b") == []
-        Image.fromarray(parts("clip", 1)[0]).save(tmp_path / "clip.png")
-        driver.find_element("css selector", "input").send_keys(str(tmp_path / "clip.png"))
-        wait_for(("A new kind", "Something else"))
+
+def wait_for(page, *starts):
+    def is_shown(_):
+        headings = page.execute_script(HEADINGS)
+        return len(headings) == len(starts) and all(map(str.startswith, headings, starts))
+
+    WebDriverWait(page, 60).until(is_shown)
+
+
+@needs_browser
+def test_a_dropped_photograph_gets_its_verdict_and_the_nearest_images(page):
+    page.execute_script(DROP, [["<u>mine.png", list(NUT)]])
+    wait_for(page, "Known: nut")
+    assert texts(page, ".known b") == ["nut"] * 8
+    assert texts(page, ".name") == ["<u>mine.png"]
+    assert texts(page, ".detail")[0].startswith("If the image is known")
+    assert not is_too_wide(page)
+    WebDriverWait(page, 60).until(
+        lambda _: page.execute_script("return [...document.images].every(each => each.naturalWidth)")
+    )
+
+
+@needs_browser
+def test_each_of_several_files_gets_an_answer(page):
+    files = {"nut.png": NUT, "notes.txt": b"text", "clip.png": encoded(parts("clip", 1)[0])}
+    page.execute_script(DROP, [[name, list(content)] for name, content in files.items()])
+    wait_for(page, "Known: nut", "No answer", ("A new kind", "Something else"))
+    assert "not in an image format" in texts(page, ".detail")[1]
+
+
+@needs_browser
+def test_a_file_that_is_chosen_again_after_a_drop_is_judged_again(page, tmp_path):
+    (tmp_path / "nut.png").write_bytes(NUT)
+    chooser = page.find_element("css selector", "input")
+    chooser.send_keys(str(tmp_path / "nut.png"))
+    wait_for(page, "Known: nut")
+    page.execute_script(DROP, [["notes.txt", list(b"text")]])
+    wait_for(page, "No answer")
+    assert chooser.get_property("value") == ""  # Or a browser would see no change in the same file.
+    chooser.send_keys(str(tmp_path / "nut.png"))
+    wait_for(page, "Known: nut")
+
+
+@needs_browser
+def test_no_chance_is_rounded_up_to_certainty(page):
+    assert page.execute_script("return [0.9967, 0.874].map(chance)") == ["over 99%", "87%"]

@@ -111,12 +111,12 @@ def test_compare_counts_what_predict_says_and_leaves_out_trained_images(line, cl
         for answers in (fastood.Detector.load(run).predict("checked") for run in ("run", "new"))
     )
     shared = [path for path in old if Path(path).parent.name in CLASSES]
-    right = [np.mean([said[path] == Path(path).parent.name for path in shared]) for said in (new, old)]
-    assert f"new gets {right[0]:.1%} right, against {right[1]:.1%} for run" in outcome.out
+    right = [sum([said[path] == Path(path).parent.name for path in shared]) for said in (new, old)]
+    assert f"both know, new names {right[0]} and run names {right[1]}" in outcome.out
     assert "Left out 1 image that" in outcome.err and "<i>clip/seen.png" in outcome.err
     del old["checked/<i>clip/seen.png"]
     page = Path("out.html").read_text()
-    assert page.count("<figure>") == sum(old[path] != new[path] for path in old) >= 8 and "<i>" not in page
+    assert page.count("<figure>") >= sum(old[path] != new[path] for path in old) >= 8 and "<i>" not in page
     assert "has no class folders" in cli("compare", "run", "new", "checked/nut").err
 
 

@@ -8,7 +8,7 @@ from fastood.metrics.thresholds import Thresholds
 def test_the_domain_gate_comes_first_and_lies_midway_between_the_medians():
     known, domain = np.arange(99.0), 100 + np.arange(99.0) / 49
     thresholds = Thresholds.fit(known, domain, np.array([0.0, 1.0, 50.0]), accept=0.9, reject=0.95)
-    assert (thresholds.domain, thresholds.upper, thresholds.findings) == (51, 8.5, ())
+    assert (thresholds.domain, thresholds.upper, thresholds.findings) == (51, 8.9, ())
     verdicts = thresholds.verdicts(np.array([50, 8, 50, 8]), np.array([51, 51, 50, 50]))
     assert verdicts == ["known", "semantic_ood", "true_ood", "true_ood"]
 

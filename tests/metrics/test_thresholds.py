@@ -3,7 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from fastood.metrics.thresholds import Thresholds
+from fastood.metrics.calibration import group_weights
+from fastood.metrics.thresholds import Thresholds, threshold_for
 from fastood.reporting.findings import advice
 
 NONE = np.empty(0)
@@ -37,3 +38,16 @@ def test_no_known_images_give_no_verdicts_and_advice():
     thresholds = Thresholds.fit(NONE, NONE, np.ones(5), 0.95, 0.95)
     assert thresholds.verdicts(np.zeros(2), np.zeros(2)) == [None, None]
     assert "--known FOLDER" in advice(thresholds, "run")
+
+
+@pytest.mark.parametrize("count", [25, 50, 85])
+def test_fresh_scores_fall_below_the_threshold_as_often_as_was_asked(count):
+    """For uniform scores, the threshold itself is that share."""
+    draws = np.random.default_rng(0).random((3000, count))
+    assert np.mean([threshold_for(each, 0.05) for each in draws]) == pytest.approx(0.05, abs=0.003)
+
+
+def test_a_group_weighs_as_much_as_one_image():
+    scores = np.r_[np.linspace(-2, -1, 40), np.linspace(0, 1, 99)]
+    groups = np.r_[np.zeros(40, int), np.arange(1, 100)]
+    assert threshold_for(scores, 0.05, group_weights(groups)) == pytest.approx(0.04, abs=0.01)

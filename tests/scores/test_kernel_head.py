@@ -89,11 +89,11 @@ def test_a_rare_class_is_raised(monkeypatch):
     assert with_gains > 1.2 * fitted(*images)[0].outputs(fresh)[:, 2].mean()
 
 
-def test_twins_are_left_out_together():
+def test_a_group_s_copies_hardly_change_what_is_left_out():
     features, labels = clusters([30, 30])
     _, alone = fitted(features, labels)
-    _, doubled = fitted(torch.cat([features, features + 0.02 * torch.randn_like(features)]), labels.repeat(2))
-    assert alone.groups.tolist() == list(range(60)) and doubled.groups.tolist() == 2 * list(range(60))
+    copies = features + 0.02 * torch.randn_like(features)
+    _, doubled = fitted(torch.cat([features, copies]), labels.repeat(2), np.tile(np.arange(60), 2))
     np.testing.assert_allclose(doubled.deviation[:60], alone.deviation, atol=0.02)
 
 

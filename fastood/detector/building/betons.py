@@ -1,101 +1,119 @@
 """The betons in a built run's own `data/`. No call replaces one that holds other images than it would."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from fastood.beton.catalog import ANY_SIDE, TEST, Catalog
 from fastood.beton.reader import Beton
-from fastood.converters.grouping import NearDuplicates
 from fastood.converters.reusing import Reusing
-from fastood.converters.writer import ImageSet, Sides, note_cropping, write_beton
-from fastood.detector.building.update import Earlier
-from fastood.detector.manifests import manifest_of
-from fastood.models.weights import read_model
+from fastood.converters.writer import ImageSet, note_cropping, replace_catalog, write_beton
+from fastood.data.subset import Subset
+from fastood.detector.building.earlier import Earlier
+from fastood.detector.image_table import ImageTable, with_pairs
+from fastood.evaluation.same_photograph import same_photograph_pairs
 from fastood.recipe.keys import dotted
 from fastood.runs import migrate
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
 from fastood.system.files import write_bytes
 from fastood.system.preparation import Preparation
+from fastood.system.terminal import note
 
-MARKER = ".from-fastood-build"
 
-
-def convert_for(
-    run: Run, sets: dict[str, ImageSet], preparation: Preparation, skip_bad: bool, earlier: Earlier | None
-) -> None:
+class Betons:
     """For a process that has the run's lock."""
-    sets = {"photos": sets["photos"], **sets}  # They come first, since the others take their range.
-    paths = {name: run.folder / "data" / f"{name}.beton" for name in sets}
-    sides: Sides = earlier.manifest.sides_for if earlier else lambda _: None
 
-    def write(name: str, images: ImageSet, path: Path, near_duplicates: NearDuplicates | bool) -> Reusing:
-        shared = preparation.range if name == "photos" else Beton(paths["photos"]).catalog.preparation.range
-        with closing(Reusing(earlier.beton(name) if earlier else None)) as workers:
-            options: dict[str, Any] = {"sides": sides} if name == "photos" else {}
+    def __init__(
+        self,
+        run: Run,
+        sets: Mapping[str, ImageSet],
+        preparation: Preparation,
+        skip_bad: bool,
+        earlier: Earlier | None,
+    ) -> None:
+        self._run, self._sets, self._earlier = run, sets, earlier
+        self._preparation, self._skip_bad = preparation, skip_bad
+
+    def write(self) -> None:
+        write_bytes(self._run.build_marker, b"")
+        for name in self._sets:
+            self._write(name, self._path(name), amend=_complete if name == "photos" else lambda each: each)
+
+    def group(self, photos: Beton, features: np.ndarray, has_table: bool) -> None:
+        """Records the photographs' groups in their beton, and the sides that the earlier run gave them."""
+        catalog = with_pairs(photos.catalog, same_photograph_pairs(Subset.whole(photos), features))
+        if self._earlier:
+            catalog = catalog if has_table else self._earlier.images.with_groups(catalog)
+            catalog = _without_conflicts(self._earlier.images.with_sides(catalog))
+        replace_catalog(photos, catalog)
+
+    def restore(self) -> None:
+        """A run that has begun keeps its images, each set in its own role."""
+        keys = dotted(self._run.recipe())
+        for name in self._sets:
+            path = self._path(name)
+            recorded = self._run.record()["data"].items()
+            wanted = {each for key, each in recorded if Path(str(keys.get(key))).name == path.name}
+            again = path.with_suffix(".again.beton")
+            try:
+                for options in self._ways_to_group() if name == "photos" else [{}]:
+                    self._write(name, again, **options)
+                    if Beton(again).fingerprint in wanted:
+                        again.replace(path)
+                        break
+                else:
+                    raise InputError(
+                        f"{self._run.folder} was built from other images ({name}), or with another --size, "
+                        "--fit, --range or --from. Name a new folder."
+                    )
+            finally:
+                again.unlink(missing_ok=True)
+
+    def _ways_to_group(self) -> Iterator[dict[str, Any]]:
+        """As keywords of `write_beton`."""
+        file = self._run.image_table_file
+        table = ImageTable.load(file) if file.exists() else None
+
+        def with_sides(catalog: Catalog) -> Catalog:
+            return table.with_sides(catalog, only_tied=True) if table else catalog
+
+        if table and table.groups is not None:
+            yield {"amend": lambda catalog: _complete(with_sides(table.with_groups(catalog)))}
+        else:
+            yield from ({"amend": with_sides, "near_duplicates": rule} for rule in migrate.GROUPING_RULES)
+
+    def _write(self, name: str, path: Path, **options: Any) -> None:
+        preparation = self._preparation
+        if name != "photos":
+            preparation = replace(preparation, range=Beton(self._path("photos")).catalog.preparation.range)
+        with closing(Reusing(self._earlier.beton(name) if self._earlier else None)) as workers:
             elongated = write_beton(
-                images,
-                path,
-                replace(preparation, range=shared),
-                skip_bad=skip_bad,
-                workers=workers,
-                near_duplicates=near_duplicates,
-                **options,
+                self._sets[name], path, preparation, skip_bad=self._skip_bad, workers=workers, **options
             )
-        note_cropping(elongated if name == "photos" and not run.holds_work else 0, preparation)
-        return workers
+        if not self._run.holds_work:
+            workers.save_beside(path)
+            note_cropping(elongated if name == "photos" else 0, preparation)
 
-    if run.holds_work:
-        reduced, legacy = _earlier_decoding(run, paths["photos"])
-        preparation = replace(preparation, reduced=reduced, legacy=legacy)
-        if run.manifest_file.exists():  # The earlier run may be gone.
-            sides = partial(manifest_of(run).sides_for, only_tied=True)
-        for name, images in sets.items():
-            _restore(run, paths[name], partial(write, name, replace(images, samples=list(images.samples))))
-        return
-    marker = run.folder / "data" / MARKER
-    if not marker.exists() and (own := [path for path in paths.values() if path.exists()]):
-        raise InputError(f"{own[0]} is not from `fastood build`, and would be replaced. Name another folder.")
-    write_bytes(marker, b"")
-    for name, images in sets.items():
-        write(name, images, paths[name], name == "photos").save_beside(paths[name])
+    def _path(self, name: str) -> Path:
+        return self._run.folder / "data" / f"{name}.beton"
 
 
-def _earlier_decoding(run: Run, photos: Path) -> tuple[bool, bool]:
-    """The `reduced` and `legacy` of a run's preparation, which go by the format that it was begun in."""
-    if run.model_file.exists():
-        preparation = read_model(run.model_file)[1].preprocessing.preparation
-        return preparation.reduced, preparation.legacy
-    version = run.record()["format"]
-    reduced = Beton(photos).catalog.preparation.reduced if photos.exists() else version > 3
-    return reduced, version <= 4
+def _complete(catalog: Catalog) -> Catalog:
+    return replace(catalog, groups_complete=True)
 
 
-def _restore(run: Run, path: Path, write: Callable[[Path, NearDuplicates | bool], object]) -> None:
-    """A run keeps the images that it began with, each set in its own role."""
-    keys = dotted(run.recipe())
-    wanted = {
-        fingerprint
-        for key, fingerprint in run.record()["data"].items()
-        if Path(str(keys.get(key))).name == path.name
-    }
-    again = path.with_suffix(".again.beton")
-    try:
-        # Formats 3 and 4 found near duplicates by another rule, and format 2 found none.
-        rules: list[NearDuplicates | bool] = (
-            [True, migrate.near_duplicates, False] if path.stem == "photos" else [False]
-        )
-        for near_duplicates in rules if wanted else []:
-            write(again, near_duplicates)
-            if Beton(again).fingerprint in wanted:
-                again.replace(path)
-                return
-    finally:
-        again.unlink(missing_ok=True)
-    raise InputError(
-        f"{run.folder} was built from other images ({path.stem}), or with another --size, --fit, --range or "
-        "--from. Name a new folder."
-    )
+def _without_conflicts(catalog: Catalog) -> Catalog:
+    """A group that an earlier split parted is split anew. All sent to training, they might leave no test."""
+    if catalog.groups is None or catalog.sides is None:
+        return catalog
+    groups, sides = catalog.groups, catalog.sides
+    is_parted = np.isin(groups, np.intersect1d(groups[sides == TEST], groups[sides < TEST]))
+    if is_parted.any():
+        note(f"{is_parted.sum():,} images are split anew, since the earlier split parted their groups.")
+    sides = np.where(is_parted, ANY_SIDE, sides).astype(np.int8)
+    return replace(catalog, sides=sides if (sides != ANY_SIDE).any() else None)

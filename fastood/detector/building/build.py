@@ -1,50 +1,50 @@
-"""`fastood build`: from a folder of class folders to a detector."""
+"""`fastood build`: embed the photographs, group and split them, and fit the heads. Nothing is trained."""
 
-import json
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from fastood.converters.folder import folder_images, unlabelled_images
-from fastood.converters.table import table_images
+import numpy as np
+import torch
+
+from fastood.beton.reader import Beton
+from fastood.converters.columns import Columns
 from fastood.converters.writer import ImageSet
-from fastood.data.views import needs_outliers
-from fastood.detector.building.betons import convert_for
-from fastood.detector.building.update import Earlier
-from fastood.detector.detector import Detector
-from fastood.detector.manifests import write_manifest
+from fastood.data.shortcomings import data_warnings
+from fastood.data.sources import Sources
+from fastood.data.splits import Splits
+from fastood.data.subset import Subset
+from fastood.detector.building.betons import Betons
+from fastood.detector.building.earlier import Earlier
+from fastood.detector.building.feature_cache import FeatureCache
+from fastood.detector.building.options import Options, image_sets
+from fastood.detector.building.preparing import preparation_for
+from fastood.detector.building.settings import asks_for_training, build_recipe, typed_keys
+from fastood.detector.detector import Detector, optional_path
+from fastood.detector.image_table import ImageTable
 from fastood.detector.predictor import PathLike
-from fastood.models.backbones import BACKBONES
-from fastood.recipe.keys import flattened, marks_of
-from fastood.recipe.reading import Tree, apply_overrides, merge, read_recipe
-from fastood.recipe.schema import Recipe, recipe_from_tree, training_recipe, used_scores
+from fastood.evaluation.finish import check_evaluable, evaluate_into, finished_metrics
+from fastood.evaluation.linear_probe import fit_logistic
+from fastood.evaluation.results import scoring_store
+from fastood.models.weights import read_model, save_model
+from fastood.recipe import Recipe
+from fastood.runs import migrate
+from fastood.runs.examples import at_most
 from fastood.runs.folder import Run
-from fastood.runs.start import open_splits
-from fastood.scores.registry import AUTO, KERNEL_DISTANCE, KERNEL_HEAD, needs_kernel_head
-from fastood.system.errors import InputError
+from fastood.runs.resolving import origin_record, resolved
+from fastood.runs.start import StartingNetwork, open_splits, starting_network
+from fastood.system.environment import environment
+from fastood.system.errors import counted
+from fastood.system.generators import seeded
+from fastood.system.host import best_device, tuned_for_speed
 from fastood.system.preparation import Preparation, Range
-from fastood.system.settings import NULLS, Mark, absolute, as_list
+from fastood.system.ranks import ONE_PROCESS
+from fastood.system.settings import absolute
 from fastood.system.terminal import note
-from fastood.training.fit import fit as fit_recipe
 
-DEFAULTS = "parts/_build"
-SIZE, SIZES = 224, (16, 1024)
-HEAD_STEPS = 600  # The head needs as many from a few images as from many.
-EPOCHS = 5, 100
-RESERVED_OUTLIERS = 0.2
-KNOWN_SETS = {"train": "photos", "val": "val", "test": "test"}  # The betons of a table's splits.
-
-
-@dataclass(frozen=True)
-class Folders:
-    photos: Path
-    unrelated: Path | None = None
-    novel: Path | None = None
-    hierarchy: Path | None = None
-    labels: Path | None = None
-    earlier: Path | None = None
+LINEAR_IMAGES, LINEAR_ITERATIONS = 10_000, 40
 
 
 def build(
@@ -52,10 +52,13 @@ def build(
     run: PathLike,
     *,
     size: int | None = None,
-    fit: Literal["crop", "whole"] | None = None,
+    fit: Literal["stretch", "crop", "whole"] | None = None,
     range: Range | None = None,
     from_run: PathLike | None = None,
     labels: PathLike | None = None,
+    image: str | None = None,
+    label: str | None = None,
+    group: str | None = None,
     unrelated: PathLike | None = None,
     novel: PathLike | None = None,
     hierarchy: PathLike | None = None,
@@ -67,11 +70,15 @@ def build(
     Args:
         photos: A folder with a folder for each class, or with the images of one class.
         run: The folder to make the detector in.
-        size: The side of the network's input, in pixels. The default is 224.
-        fit: "crop", the default, takes each image's central square, and "whole" pads it to one.
+        size: The shorter side of the network's input, in pixels. The default is 224.
+        fit: "stretch", the default, shows the network each whole image, at about the shape that most of them
+            have. "crop" takes the central square, and "whole" pads the image to a square.
         range: The values that are black and white in images of over 8 bits. By default they are measured.
-        from_run: An earlier run, whose settings, split and features are taken over.
+        from_run: An earlier run, whose settings, table of labels, split and features are taken over.
         labels: A CSV table with the columns file and class, and perhaps group and split.
+        image: The heading of that table's column of files, if it is not recognised.
+        label: The same, of its classes.
+        group: The same, of its groups.
         unrelated: A folder of images of other things, to set the domain gate with.
         novel: A folder of examples of new kinds, to choose the score with.
         hierarchy: A CSV table that sorts the classes into groups.
@@ -84,161 +91,147 @@ def build(
     Example:
         >>> detector = fastood.build("photos", "runs/mine", size=112, overrides=["detector.accept=0.9"])
     """
-    others = (
-        None if each is None else Path(each) for each in (unrelated, novel, hierarchy, labels, from_run)
+    options = Options(
+        photos=Path(photos),
+        output=Path(run),
+        size=size,
+        fit=fit,
+        range=range,
+        earlier=optional_path(from_run),
+        labels=optional_path(labels),
+        columns=Columns(image, label, group),
+        unrelated=optional_path(unrelated),
+        novel=optional_path(novel),
+        hierarchy=optional_path(hierarchy),
+        overrides=[overrides] if isinstance(overrides, str) else overrides,
+        skip_bad=skip_bad,
     )
-    overrides = [overrides] if isinstance(overrides, str) else overrides
-    build_run(Folders(Path(photos), *others), Path(run), size, overrides, skip_bad, fit, range)
-    names_code = bool({"plugins", "model.factory"} & flattened(apply_overrides({}, overrides)).keys())
-    return Detector.load(run, trust_code=names_code)
+    build_run(options)
+    return Detector.load(run, trust_code=bool({"plugins", "model.factory"} & typed_keys(overrides).keys()))
 
 
-def build_run(
-    folders: Folders,
-    output: Path,
-    size: int | None,
-    overrides: Sequence[str],
-    skip_bad: bool,
-    fit: str | None = None,
-    value_range: Range | None = None,
-) -> dict[str, Any]:
-    """An ordinary run, with its betons in its own `data/`. The same call resumes it."""
-    run = Run(absolute(output))
-    for folder in (folders.photos, folders.unrelated, folders.novel):
-        if folder and run.folder.resolve().is_relative_to(folder.resolve()):
-            raise InputError(
-                f"{output} lies in {folder}, where it would pass for images. Name a folder beside it."
-            )
-    if folders.earlier and folders.earlier.resolve() == run.folder.resolve():
-        raise InputError(f"--from leaves {output} as it is. Name a new folder to build in.")
-    earlier = Earlier(folders.earlier) if folders.earlier else None
-    preparation = _preparation(size, fit, value_range, earlier)
-    sets = _known_images(folders, strict=not run.holds_work)
-    for name, folder in (("unrelated", folders.unrelated), ("novel", folders.novel)):
-        if folder:
-            sets[name] = unlabelled_images(folder)
+def build_run(given: Options) -> dict[str, Any]:
+    """Returns what metrics.json holds. The same call resumes a build that has stopped."""
+    run = Run(absolute(given.output))
+    run.check_unused()
+    earlier = Earlier(given.earlier) if given.earlier else None
+    options = earlier.with_labels(given) if earlier else given
+    sets = image_sets(options, strict=not run.holds_work)
     if earlier:
-        earlier.note_missing(sets)
-        if value_range is None and not run.holds_work:
-            sets["photos"] = replace(sets["photos"], samples=list(sets["photos"].samples))
+        earlier.check_sets(given, sets)
+        if options.range is None and not run.holds_work:
             earlier.check_range(sets["photos"].samples)
-        defaults = recipe_from_tree(merge(read_recipe(DEFAULTS), {"output": str(run.folder)}))
-        inherited = earlier.overrides(defaults, flattened(apply_overrides({}, overrides)), "test" in sets)
-        overrides = [*inherited, *overrides]
-    recipe = _recipe(run, sets, overrides)
-    if not run.started:
-        run.check_same(recipe, {})  # Refuses a folder that belongs to anything else.
-    with run.holding(".build.lock"):  # Or a second build could replace the images before training has begun.
-        with run.locked():
-            convert_for(run, sets, preparation, skip_bad, earlier)
-        if recipe.model.freeze and not len(open_splits(recipe).validation):  # Too few images or groups.
-            recipe = _recipe(run, sets, ["data.val_fraction=0", *overrides])
-        if earlier and not run.holds_work:
-            earlier.hand_over_features(recipe)
-        metrics = fit_recipe(recipe)
-        write_manifest(run)
-    return metrics
+        inherited = earlier.overrides(options.overrides, "test" in sets)
+        options = replace(options, overrides=[*inherited, *options.overrides])
+    recipe = build_recipe(run, sets, options.overrides)
+    betons = Betons(run, sets, _preparation(run, options, sets, recipe, earlier), options.skip_bad, earlier)
+
+    # A second build must not replace the images between these two steps.
+    with run.holding(".build.lock"):
+        with run.locked(), tuned_for_speed(recipe.runtime.threads), seeded(recipe.seed, best_device()):
+            is_new = not run.holds_work
+            if is_new:
+                betons.write()
+            else:
+                betons.restore()
+                recipe, splits = _split(run, sets, options)
+                run.check_same(recipe, splits.files.fingerprints(ONE_PROCESS))
+                if run.intact:
+                    return finished_metrics(run)
+            network, cache = _backbone(run, resolved(recipe), earlier)
+            if is_new:
+                photos = Beton(run.folder / "data/photos.beton")
+                features = cache.activations("photographs", Subset.whole(photos))["features"]
+                betons.group(photos, features.numpy(), has_table=bool(options.labels))
+                recipe, splits = _split(run, sets, options)
+                _image_table(splits, options).save(run.image_table_file)
+            if recipe.model.freeze:
+                cache.save(splits)
+            cache.close()
+            if earlier:
+                found, total = cache.counts
+                why = "" if found else " That takes the same frozen backbone and --size, and its features/."
+                note(f"{earlier.run.folder} had the features of {found:,} of the {total:,} images.{why}")
+            if len(splits.classes) == 1 or not asks_for_training(recipe, options.overrides):
+                return _fit_heads(run, recipe, splits, network, cache)
+        from fastood.training.fit import fit  # Only here are accelerate and TensorBoard needed.
+
+        return fit(recipe)
 
 
 def _preparation(
-    size: int | None, fit: str | None, value_range: Range | None, earlier: Earlier | None
+    run: Run, options: Options, sets: dict[str, ImageSet], recipe: Recipe, earlier: Earlier | None
 ) -> Preparation:
-    usual = earlier.preparation if earlier else Preparation(SIZE, "crop", reduced=True)
-    size, fit = usual.size if size is None else size, fit or usual.fit
-    if not isinstance(size, int) or not SIZES[0] <= size <= SIZES[1] or fit not in ("crop", "whole"):
-        raise InputError(
-            f"size should be {SIZES[0]} to {SIZES[1]} and fit 'crop' or 'whole', not {size!r} and {fit!r}."
-        )
-    value_range = usual.range if value_range is None else value_range
-    if fit == "whole":
-        return Preparation(size, "whole", reduced=usual.reduced, range=value_range)
-    return Preparation(size, "crop", shorter_side=size, reduced=usual.reduced, range=value_range)
+    """A run that has begun goes on with its own fit, and decodes its images as it did."""
+    photos, usual = list(sets["photos"].samples), earlier.preparation if earlier else None
+    if not run.holds_work:
+        return preparation_for(options, photos, recipe, usual)
+    beton = run.folder / "data/photos.beton"
+    begun = migrate.built_preparation(
+        run.record(), Beton(beton).catalog.preparation if beton.exists() else None
+    )
+    if run.model_file.exists():
+        begun = read_model(run.model_file)[1].preprocessing.preparation
+    preparation = preparation_for(replace(options, fit=options.fit or begun.fit), photos, recipe, usual)
+    return replace(preparation, reduced=begun.reduced, legacy=begun.legacy)
 
 
-def _known_images(folders: Folders, strict: bool) -> dict[str, ImageSet]:
-    if folders.labels:
-        everything, splits = table_images(folders.labels, folders.photos, folders.hierarchy)
-        if splits and "train" not in splits:
-            raise InputError(
-                f"{folders.labels} has no row whose split is train. Add some, or remove the column."
-            )
-        return {KNOWN_SETS[name]: images for name, images in splits.items()} or {"photos": everything}
-    images = folder_images(folders.photos, folders.hierarchy, strict=strict)
-    if images.paths:
-        return {"photos": images}
-    name = absolute(folders.photos).name
-    note(f"{folders.photos} has no class folders, so its images are one class, {name!r}.")
-    samples = (sample._replace(label=0) for sample in images.samples)
-    return {"photos": ImageSet(samples, images.count, [(name,)])}
+def _backbone(run: Run, recipe: Recipe, earlier: Earlier | None) -> tuple[StartingNetwork, FeatureCache]:
+    splits, sources = open_splits(recipe), Sources(best_device())
+    network = starting_network(recipe, splits)
+    store = scoring_store(recipe, splits, network.classifier.to(sources.device), sources, ONE_PROCESS, run)
+    return network, FeatureCache(store, earlier.run.features if earlier else None)
 
 
-def _recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) -> Recipe:
-    typed = flattened(apply_overrides({}, overrides))
-    if fixed := [key for key in ("output", "data.root", "data.train") if key in typed]:
-        raise InputError(
-            f"{fixed[0]} follows from the two folders that `fastood build` is given. Leave it out."
-        )
-    if "model.zero_shot" in typed:
-        raise InputError("model.zero_shot is for `fastood import`, which trains nothing. Leave it out.")
-    overrides = [*overrides, *_from_the_working_directory(typed)]
-    own: Tree = {"output": str(run.folder), "data": {"root": str(run.folder / "data")}}
-    tree = merge(read_recipe(DEFAULTS), own)
-    _drop_overruled(tree, typed)
-    asked = recipe_from_tree(apply_overrides(tree, overrides))
-    _add_betons(tree, sets, asked)
-    _adapt_defaults(tree, asked, sets["photos"].count)
-    # A run that was begun without the kernel head goes on without it.
-    if asked.model.freeze and not (run.holds_work and not needs_kernel_head(used_scores(run.recipe()))):
-        tree["eval"]["scores"].insert(0, KERNEL_HEAD)
-        # The other scores need a linear head that has learnt something, and validation images.
-        has_rivals = len(sets["photos"].paths) > 1 and (asked.data.val_fraction or asked.data.val)
-        chooses = has_rivals and ("novel" in sets or asked.data.val_ood)
-        tree["detector"] |= {"score": AUTO if chooses else KERNEL_HEAD, "domain_score": KERNEL_DISTANCE}
-    return training_recipe(apply_overrides(tree, overrides))
+def _split(run: Run, sets: dict[str, ImageSet], options: Options) -> tuple[Recipe, Splits]:
+    """A frozen backbone does without validation images if there are too few images or groups for any."""
+    recipe = resolved(build_recipe(run, sets, options.overrides))
+    splits = open_splits(recipe)
+    if recipe.model.freeze and not len(splits.validation):
+        recipe = resolved(build_recipe(run, sets, ["data.val_fraction=0", *options.overrides]))
+        splits = open_splits(recipe)
+    return recipe, splits
 
 
-def _drop_overruled(tree: Tree, typed: Tree) -> None:
-    """The defaults that make no sense beside the typed keys."""
-    model = tree["model"]
-    name = typed.get("model.name", model["name"])
-    if name != model["name"] or "model.factory" in typed:
-        del model["layers"]  # They are the default backbone's.
-    if "model.factory" in typed:
-        model["pretrained"] = False
-    elif name in BACKBONES:  # They have no pretrained weights to keep.
-        model |= {"pretrained": False, "freeze": False}
-    if "data.test" in typed:
-        del tree["data"]["test_fraction"]
+def _image_table(splits: Splits, options: Options) -> ImageTable:
+    labels = options.labels and {"file": str(absolute(options.labels)), "columns": asdict(options.columns)}
+    return ImageTable.of(splits, labels or None)
 
 
-def _add_betons(tree: Tree, sets: dict[str, ImageSet], asked: Recipe) -> None:
-    """Those of a table's splits, --novel and --unrelated."""
-    if "val" in sets:
-        tree["data"]["val"] = "val.beton"
-    if "test" in sets:
-        tree["data"] |= {"test": "test.beton", "test_fraction": None}
-    if "novel" in sets:
-        tree["data"]["val_ood"] = {"novel": "novel.beton"}
-    if "unrelated" in sets and needs_outliers(asked.method.views()):
-        tree["data"] |= {"outliers": "unrelated.beton", "outlier_val_fraction": RESERVED_OUTLIERS}
-    elif "unrelated" in sets:
-        tree["detector"]["calibration"] = "unrelated.beton"
+def _fit_heads(
+    run: Run, recipe: Recipe, splits: Splits, network: StartingNetwork, cache: FeatureCache
+) -> dict[str, Any]:
+    """The evaluation fits the kernel head and its thresholds. The linear head is for scores such as msp."""
+    classifier, device = network.classifier, network.classifier.device
+    check_evaluable(recipe, splits, classifier, device)
+    _announce(splits)
+    if len(splits.classes) > 1:
+        sample = splits.train[at_most(LINEAR_IMAGES, np.arange(len(splits.train)))]
+        features, labels = cache.activations("training images", sample)["features"], splits.targets(sample)
+        fit_logistic(classifier, features, torch.from_numpy(labels), 0.5 / len(labels), LINEAR_ITERATIONS)
+    record = environment(device, 1) | origin_record(network.card)
+    record |= {
+        "data": splits.files.fingerprints(ONE_PROCESS),
+        "outliers": False,
+        "warnings": network.warnings,
+    }
+    run.begin(recipe, record, splits.assignment)
+    return evaluate_into(
+        run,
+        recipe,
+        splits,
+        classifier,
+        splits.classes,
+        Sources(device),
+        network.warnings + data_warnings(splits),
+        # Until then the run holds no work, so a build that fails can be tried with other settings.
+        before_saving=partial(save_model, run.model_file, classifier, network.card),
+    )
 
 
-def _adapt_defaults(tree: Tree, asked: Recipe, images: int) -> None:
-    """Those that follow from the other keys, typed or not."""
-    epochs = math.ceil(HEAD_STEPS * asked.optim.batch_size / images)
-    tree["optim"]["epochs"] = min(max(epochs, EPOCHS[0]), EPOCHS[1])
-    if not asked.model.freeze and (asked.model.pretrained or asked.model.factory):
-        tree["optim"]["backbone_lr_scale"] = 0.05  # The head's rate would wipe out what it has learnt.
-    if not (asked.data.val_fraction or asked.data.val):
-        tree["eval"]["scores"].remove("energy_knn")  # It is fitted on validation images.
-
-
-def _from_the_working_directory(typed: Tree) -> Iterator[str]:
-    """In a recipe, a beton's path starts at data.root, which here is a folder that the user has not seen."""
-    for key, value in typed.items():
-        paths = [path for path in as_list(value) if isinstance(path, str) and path not in NULLS]
-        if Mark.FILE in marks_of(Recipe, key) and paths:
-            placed = [str(absolute(Path(path))) for path in paths]
-            yield f"{key}={json.dumps(placed if isinstance(value, list) else placed[0], ensure_ascii=False)}"
+def _announce(splits: Splits) -> None:
+    groups, tested = splits.groups(splits.train, splits.validation), len(splits.test_sets["id"][0])
+    classes = "one class" if len(splits.classes) == 1 else f"{len(splits.classes):,} classes"
+    note(f"Fitting {classes} on {counted(len(groups), 'image')}, with {tested:,} more to test on.")
+    if copies := len(groups) - len(np.unique(groups)):
+        note(f"{copies:,} of these are copies, crops or further photographs of an object, which counts once.")

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import binomtest
 
-from fastood.metrics.thresholds import KNOWN
+from fastood.metrics.thresholds import KNOWN, VERDICT_WORDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +29,8 @@ class Answers:
         answers: Sequence[Mapping[str, Any]],
     ) -> Self:
         passed = np.array([each["verdict"] in (KNOWN, None) for each in answers])
-        said = np.where(
-            passed, [each["class"] for each in answers], [str(each["verdict"]) for each in answers]
-        )
+        verdicts = [f"stopped as {VERDICT_WORDS.get(each['verdict'])}" for each in answers]
+        said = np.where(passed, [each["class"] for each in answers], verdicts)
         knows = np.isin(labels, classes)
         return cls(run, said, passed, knows, np.where(knows, passed & (said == labels), ~passed))
 
@@ -48,17 +47,15 @@ class TwoDetectors:
         old, new = self.old, self.new
         differs = (old.said != new.said) | (old.passed != new.passed)
         kinds = {
-            "Now wrong": differs & old.right & ~new.right,
-            "Now right": differs & ~old.right & new.right,
+            # To stop an image is right only for a detector that lacks its class, so one answer can be either.
+            "Now wrong": old.right & ~new.right,
+            "Now right": ~old.right & new.right,
             "Changed, and right both times": differs & old.right & new.right,
             "Changed, and wrong both times": differs & ~old.right & ~new.right,
         }
         return {kind: np.flatnonzero(rows) for kind, rows in kinds.items() if rows.any()}
 
-    def differ_beyond_noise(self, rows: np.ndarray) -> bool:
+    def differ_beyond_noise(self) -> bool:
         """McNemar's exact test, at 5%."""
-        changed = rows & (self.old.right != self.new.right)
-        return (
-            bool(changed.any())
-            and binomtest(int(self.new.right[changed].sum()), int(changed.sum())).pvalue < 0.05
-        )
+        gains = self.new.right[self.old.right != self.new.right]
+        return len(gains) > 0 and binomtest(int(gains.sum()), len(gains)).pvalue < 0.05

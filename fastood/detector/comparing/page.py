@@ -61,39 +61,43 @@ def _spread(rows: np.ndarray, most: int) -> list[int]:
 
 
 def _lead(both: TwoDetectors) -> list[str]:
-    """By the classes that both know: to name a class is harder than to stop it."""
-    old, new = both.old, both.new
-    lines = ["The two detectors share no class of these images."]
-    if total := (shared := old.knows & new.knows).sum():
-        gained, lost = (shared & new.right & ~old.right).sum(), (shared & old.right & ~new.right).sum()
-        verdict = "beyond noise" if both.differ_beyond_noise(shared) else "within noise"
-        lines = [
-            f"In the classes that both know, {new.run} gets {share(new.right[shared].sum(), total)} right, "
-            f"against {share(old.right[shared].sum(), total)} for {old.run}.",
-            f"Of those {counted(total, 'image')} it gains {gained:,} and loses {lost:,}, which is {verdict}.",
-        ]
-    for own, other in ((new, old), (old, new)):
-        if total := (only := own.knows & ~other.knows).sum():
-            named, stopped = (share(each.right[only].sum(), total) for each in (own, other))
+    """Which is better on all the images, and then on each part of them."""
+    old, new, total = both.old, both.new, len(both.labels)
+    ahead, behind = (new, old) if new.right.sum() >= old.right.sum() else (old, new)
+    counts = f"right on {ahead.right.sum():,} of {counted(total, 'image')}"
+    counts += f", and {behind.run} on {behind.right.sum():,}"
+    if both.differ_beyond_noise():
+        lines = [f"{ahead.run} is better: it is {counts}."]
+    else:
+        lines = [f"Neither is clearly better: {ahead.run} is {counts}."]
+    parts = {
+        "both know": old.knows & new.knows,
+        f"only {new.run} knows": new.knows & ~old.knows,
+        f"only {old.run} knows": old.knows & ~new.knows,
+        "neither knows": ~old.knows & ~new.knows,
+    }
+    for who, rows in parts.items():
+        if rows.any():
+            gained, lost = (rows & new.right & ~old.right).sum(), (rows & old.right & ~new.right).sum()
+            names = "" if who == "both know" else f" ({listing(np.unique(both.labels[rows]).tolist())})"
             lines.append(
-                f"Only {own.run} knows {listing(np.unique(both.labels[only]))}. It names {named} of those "
-                f"images, and {other.run} stops {stopped}."
+                f"Of the {counted(rows.sum(), 'image')} of classes that {who}{names}, {_deed(new, rows)} and "
+                f"{_deed(old, rows)}: {gained:,} gained and {lost:,} lost."
             )
     return [*lines, RIGHT]
 
 
-def _tables(both: TwoDetectors) -> list[Table]:
-    def part(marks: np.ndarray, among: np.ndarray) -> str:
-        return f"{share(marks[among].sum(), among.sum())} of {among.sum():,}" if among.any() else MISSING
+def _deed(own: Answers, rows: np.ndarray) -> str:
+    return f"{own.run} {'names' if own.knows[rows].all() else 'stops'} {own.right[rows].sum():,}"
 
-    def figures(own: Answers) -> list[str]:
-        return [
-            own.run,
-            part(own.right, own.knows),
-            part(own.passed & ~own.right, own.knows),
-            part(~own.passed, own.knows),
-            part(~own.passed, ~own.knows),
-        ]
+
+def _tables(both: TwoDetectors) -> list[Table]:
+    def figures(marks: Callable[[Answers], np.ndarray], known: bool = True) -> list[str]:
+        cells = []
+        for own in (both.old, both.new):
+            among = own.knows == known
+            cells.append(f"{marks(own)[among].sum():,} of {among.sum():,}" if among.any() else MISSING)
+        return cells
 
     def by_class(name: str) -> list[str]:
         rows = both.labels == name
@@ -107,11 +111,14 @@ def _tables(both: TwoDetectors) -> list[Table]:
     change = np.bincount(which, both.new.right * 1 - both.old.right)
     listed = names[np.sort(np.argsort(-np.abs(change), kind="stable")[:MOST_CLASSES])].tolist()
     note = f"Of {len(names):,} classes, these changed most." if len(listed) < len(names) else ""
-    header = ["Run", "Known: right", "Known: wrong class", "Known: stopped", "Other classes: stopped"]
+    fates = [
+        ["Known, and named rightly", *figures(lambda own: own.right)],
+        ["Known, but given another class", *figures(lambda own: own.passed & ~own.right)],
+        ["Known, but stopped", *figures(lambda own: ~own.passed)],
+        ["New to it, and stopped", *figures(lambda own: ~own.passed, known=False)],
+    ]
     return [
-        Table(
-            "Each detector, by the classes that it knows", header, [[figures(both.old), figures(both.new)]]
-        ),
+        Table("What each detector did", ["Images", "Old", "New"], [fates]),
         Table(
             "Right answers in each class",
             ["Class", "Images", "Old", "New"],

@@ -115,9 +115,7 @@ def _network_graph(
     """And what it should compute. For the quantised network, only the graph itself can say that."""
     steps, extras = detector.preprocessing, extra_activations([gate.score for gate in detector.gates])
     scorer = detector.scorer
-    own = SinglePass(
-        detector.classifier, steps.crop, steps.std, scorer.device, extras, scorer.settings.mirror
-    )
+    own = SinglePass(detector.network, steps.crop, steps.std, scorer.device, extras, scorer.settings.mirror)
     with _blaming("The network cannot be exported:"):
         if refitting:
             smooth(own.network.backbone, refitting.some_images)

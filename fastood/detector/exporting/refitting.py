@@ -11,9 +11,8 @@ from torch import Tensor
 
 from fastood.data.sources import Sources, Streamed
 from fastood.detector.predictor import Predictor
-from fastood.evaluation.evaluator import Evaluator
 from fastood.evaluation.features import FeatureStore
-from fastood.evaluation.results import calibration_of
+from fastood.evaluation.results import calibration_of, evaluator_for
 from fastood.metrics.gates import gate_columns
 from fastood.metrics.thresholds import Thresholds
 from fastood.models.single_pass import Activations
@@ -80,19 +79,20 @@ class Refitting:
 
     def rule_for(self, network: Network) -> tuple[Rule, dict[str, Any]]:
         """Also gives how often it agrees with the detector on the test images, which it was not fitted on."""
-        detector, gates, model = self._detector, self._detector.gates, self._recipe.model
+        detector, gates = self._detector, self._detector.gates
         store, names = self._store(None), [gate.score for gate in gates]
         store.single_pass = _OneAtATime(network)  # type: ignore[assignment]
         tuned = {
             key: value for name in names for key, value in detector.scorer.state.tuned.get(name, {}).items()
         }
         settings = detector.scorer.settings.model_copy(update=tuned | {"scores": names[:1], "tune": False})
-        images_are_unseen = model.freeze and not (model.init or self._splits.assignment.inherited)
-        state = detector.scorer.state.method_state
-        evaluation = Evaluator(
-            store, detector.classes, settings, names[0], names[1], images_are_unseen, state
-        ).run(None)
-        calibration, asked = calibration_of(evaluation), self._run.metrics()["settings"]["detector"]
+        asked = self._run.metrics()["settings"]["detector"]
+        own_gates = self._recipe.detector.model_copy(update={gate.key: gate.score for gate in gates})
+        recipe = self._recipe.model_copy(update={"eval": settings, "detector": own_gates})
+        evaluation = evaluator_for(recipe, store, detector.classes, detector.scorer.state.method_state).run(
+            None
+        )
+        calibration = calibration_of(evaluation)
         if len(self._kept.unrelated) != len(calibration.unrelated):  # Those images are not in the run.
             calibration = replace(calibration, unrelated=self._kept.unrelated)
         thresholds = calibration.thresholds(asked["accept"], asked["reject"])
@@ -123,5 +123,5 @@ class Refitting:
     def _store(self, run: Run | None) -> FeatureStore:
         extras = extra_activations([gate.score for gate in self._detector.gates])
         sources, folder = Sources(torch.device("cpu")), run.features if run else None
-        classifier, mirror = self._detector.classifier, self._detector.scorer.settings.mirror
+        classifier, mirror = self._detector.network, self._detector.scorer.settings.mirror
         return FeatureStore(classifier, self._splits, None, sources, Ranks(), folder, extras, mirror)

@@ -61,7 +61,8 @@ def _in_portion(
     for _ in range(MOST_GROUPS):
         if len(left) < SMALLEST or (best := _best_group(known, fresh[left], random)) is None:
             return
-        yield best._replace(rows=np.concatenate([rows[group_ids == each] for each in left[best.rows]]))
+        if len(best.rows) >= SMALLEST:  # The others in its neighbourhood were known images.
+            yield best._replace(rows=np.concatenate([rows[group_ids == each] for each in left[best.rows]]))
         left = np.delete(left, best.rows)
 
 

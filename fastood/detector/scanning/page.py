@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastood.detector.scanning.shift import UNFAMILIAR
-from fastood.metrics.thresholds import KNOWN
+from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
 from fastood.reporting.html import render
 from fastood.reporting.table import Table, share
 from fastood.reporting.terminal import print_block
@@ -19,6 +19,8 @@ ADVICE = {
         "Look through each group's folder and delete what does not belong. Then give it a name, move it "
         "among the class folders, and run: fastood build PHOTOS NEW_RUN --from RUN"
     ),
+    "unrelated": "They are not one kind of thing, so they make no class. Find out how they came here.",
+    "many_stopped": "Look through them. They may be defects of several sorts, or new kinds that are rare.",
     "shift": (
         "If the camera or the light has changed by accident, put it right. If the change is to stay, sort "
         "some of these images into the class folders and run: fastood build PHOTOS NEW_RUN --from RUN. "
@@ -42,14 +44,22 @@ class Suspects(NamedTuple):
 
 def headline(found: Found) -> str:
     images, groups = counted(found["images"], "image"), [len(each["images"]) for each in found["groups"]]
-    if found["shift"] == [UNFAMILIAR]:
-        return f"A shift: most of these {images} are unfamiliar, as with another camera or only new things."
     if found["shift"]:
-        return f"A shift: most of these {images} are {' and '.join(found['shift'])} than the known ones."
+        change = f"{' and '.join(found['shift'])} than the known ones"
+        if found["shift"] == [UNFAMILIAR]:
+            change = "unfamiliar, as with another camera or only new things"
+        return (
+            f"A shift: most of these {images} are {change}. That would hide any new kind, so none was sought."
+        )
     if len(groups) == 1:
         return f"A new kind: {groups[0]:,} of these {images} resemble each other, and no known class."
     if groups:
         return f"New kinds: {sum(groups):,} of these {images} form {len(groups)} groups, like no known class."
+    if found["finding"] == "unrelated":
+        return f"Unrelated images: {found['verdicts'][TRUE_OOD]:,} of {images}, like nothing that it knows."
+    if found["finding"] == "many_stopped":
+        stopped = found["images"] - found["verdicts"][KNOWN]
+        return f"More were stopped than usual: {stopped:,} of {images}, but they form no new kind."
     few = ", though so few cannot show a new kind or a shift" if found["images"] < FEW_IMAGES else ""
     return f"Nothing unusual in {images}{few}."
 
@@ -96,10 +106,17 @@ def render_scan(found: Found, folder: str, groups: list[Suspects], oddities: lis
 
 def _totals(found: Found) -> list[str]:
     verdicts, total = found["verdicts"], found["images"]
-    stopped = f"One at a time, {share(total - verdicts[KNOWN], total)} were stopped."
+    stopped = f"So {share(total - verdicts[KNOWN], total)} were stopped."
     if usual := found["usually_stopped"]:
         stopped += f" Of known images, {usual[0]:.1%} to {usual[1]:.1%} usually are."
-    return [f"Verdicts: {', '.join(f'{count:,} {name}' for name, count in verdicts.items())}.", stopped]
+    lines = [
+        f"{verdicts[KNOWN]:,} passed as known, {verdicts[SEMANTIC_OOD]:,} looked like a new kind, and "
+        f"{verdicts[TRUE_OOD]:,} looked unrelated.",
+        stopped,
+    ]
+    if skipped := found["skipped"]:
+        lines.append(f"{counted(len(skipped), 'file')} could not be read.")
+    return lines
 
 
 def _taken_for(group: Found) -> str:

@@ -2,16 +2,16 @@
 
 import asyncio
 import base64
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-import python_multipart  # noqa: F401 (Starlette would miss it only at the first form.)
 from fastapi import FastAPI, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
@@ -26,6 +26,9 @@ from fastood.system.terminal import printable
 MOST_FILES = 256
 PATIENCE = 60  # Seconds for a whole upload. A client that stalls must not hold its place for ever.
 NEAREST = 8
+
+T = TypeVar("T")
+Files = list[tuple[str | None, bytes]]  # Their names and contents.
 
 
 @dataclass(frozen=True)
@@ -66,24 +69,27 @@ def application(detector: Predictor, examples: Examples | None, limits: Limits) 
                 status, f"Cannot use {ascii(name) if name else 'the image'}: {fault}."
             ) from None
 
+    async def judged(files: Files) -> list[tuple[np.ndarray, Answer]]:
+        # One after another, so that a long form does not keep other clients from the decoders.
+        images = [await decoded(name, content) for name, content in files]
+        return list(zip(images, await asyncio.gather(*map(batcher.answer, images)), strict=True))
+
     @app.post("/predict")
     async def predict(request: Request) -> JSONResponse:
         with place_in_line():
             is_form = request.headers.get("content-type", "").lower().startswith("multipart/form-data")
             body = await _body(request, limits.bytes)
-            files = await _files(request, body) if is_form else [(None, body)]
-            # One after another, so that a long form does not keep other clients from the decoders.
-            images = [await decoded(name, content) for name, content in files]
-            answers = await asyncio.gather(*map(batcher.answer, images))
-        rows = [{"path": name} | each.content for (name, _), each in zip(files, answers, strict=True)]
+            files: Files = await _files(request, body) if is_form else [(None, body)]
+            answers = await _while_connected(request, judged(files))
+        rows = [{"path": name} | each.content for (name, _), (_, each) in zip(files, answers, strict=True)]
         return JSONResponse(rows if is_form else rows[0])
 
     @app.post("/explain")
     async def explain(request: Request) -> JSONResponse:
         """For the page alone."""
         with place_in_line():
-            pixels = await decoded(None, await _body(request, limits.bytes))
-            answer = await batcher.answer(pixels)
+            body = await _body(request, limits.bytes)
+            ((pixels, answer),) = await _while_connected(request, judged([(None, body)]))
         return JSONResponse(
             answer.content | {"picture": _text(picture(pixels)), "nearest": _nearest(examples, answer)}
         )
@@ -118,12 +124,28 @@ async def _body(request: Request, most: int) -> bytes:
     return bytes(body)
 
 
-async def _files(request: Request, body: bytes) -> list[tuple[str | None, bytes]]:
+async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """The work is dropped if the client leaves. After the body, that is the only message left."""
+    working, leaving = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise HTTPException(408, "The client has left.")
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+async def _files(request: Request, body: bytes) -> Files:
     async def again() -> Message:
         return {"type": "http.request", "body": body}
 
     if body.count(b"; filename=") > MOST_FILES:
         raise HTTPException(413, f"The form has more than {MOST_FILES} files, the limit.")
+    boundary = parse_options_header(request.headers["content-type"])[1].get(b"boundary", b"")
+    if b"--" + boundary + b"--" not in body:  # The parser would take the files up to the cut for all.
+        raise HTTPException(400, "The form is cut short: it lacks its closing boundary.")
     async with Request(request.scope, again).form(max_files=MOST_FILES) as form:
         uploads = [each for _, each in form.multi_items() if isinstance(each, UploadFile)]
         if not uploads:

@@ -41,7 +41,10 @@ class Batcher:
     async def _work(self) -> None:
         while self._waiting:
             count = min(len(self._waiting), self._detector.batch_size)
-            pixels, futures = zip(*(self._waiting.popleft() for _ in range(count)), strict=True)
+            batch = [self._waiting.popleft() for _ in range(count)]
+            if not (wanted := [(image, future) for image, future in batch if not future.cancelled()]):
+                continue
+            pixels, futures = zip(*wanted, strict=True)
             try:
                 judged = await asyncio.to_thread(self._detector.judge, np.stack(pixels))
             except Exception as error:  # These requests fail, and the next ones may not.

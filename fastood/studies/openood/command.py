@@ -25,7 +25,7 @@ from fastood.studies.openood.checkpoints import Checkpoint, find_checkpoints
 from fastood.studies.openood.protocol import Protocol, check_overrides, choose_protocol
 from fastood.studies.openood.tables import set_old_tables_aside
 from fastood.system.errors import InputError, listing
-from fastood.system.files import write_bytes
+from fastood.system.files import check_holds_only, write_bytes
 from fastood.system.host import best_device
 from fastood.system.preparation import Preparation, Preprocessing
 from fastood.system.settings import absolute
@@ -59,6 +59,8 @@ def run_openood(
         note(f"As in OpenOOD, these weights get their own resize, crop and filter: {steps}.")
     method = flattened(apply_overrides(checkpoints[0].keys, overrides)).get("method.name", "")
     protocol = choose_protocol(benchmark, scores, method, left_out(benchmark, without), full_spectrum)
+    if not any(output.glob("s*/run.json")):
+        check_holds_only(output, ["s[0-9]*"])
     networks = []
     for checkpoint in checkpoints:
         own = checkpoint.keys | {"seed": checkpoint.seed, "output": str(output / f"s{checkpoint.seed}")}

@@ -1,33 +1,30 @@
 """`fastood build --from`: what a new run takes over from an earlier one."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from fastood.converters.columns import Columns
 from fastood.converters.encoding import Sample
-from fastood.data.sources import Sources
-from fastood.data.splits import Splits
-from fastood.detector.manifests import manifest_of, subsets_by_side
-from fastood.evaluation.features import FeatureStore
-from fastood.evaluation.results import scoring_store, without_mirror
+from fastood.converters.writer import ImageSet
+from fastood.detector.building.options import Options
+from fastood.detector.building.settings import default_tree, typed_keys
+from fastood.detector.image_table import ImageTable
+from fastood.images.finding import find_images
 from fastood.images.opening import measured
 from fastood.images.ranges import enclosing_range, lies_outside
-from fastood.models.classifier import Classifier
 from fastood.models.weights import read_model
 from fastood.recipe.keys import differences, dotted
-from fastood.recipe.reading import Tree
-from fastood.recipe.schema import Recipe
+from fastood.recipe.schema import recipe_from_tree
 from fastood.runs.folder import Run
-from fastood.runs.resolving import resolved
-from fastood.runs.start import open_splits, starting_network
-from fastood.scores.registry import AUTO, KERNEL_SCORES
-from fastood.system.copying import copy_of
-from fastood.system.errors import InputError
-from fastood.system.generators import seeded
-from fastood.system.host import best_device, own_cores, tuned_for_speed
+from fastood.runs.splitting import own_splits
+from fastood.scores.registry import AUTO, KERNEL_HEAD, KERNEL_SCORES
+from fastood.system.errors import InputError, counted
+from fastood.system.host import own_cores
 from fastood.system.preparation import WHOLE_DEPTH, range_option
-from fastood.system.ranks import Ranks
 from fastood.system.terminal import note
 
 # These follow from the new run's own folders and number of images.
@@ -49,13 +46,14 @@ class Earlier:
         self.preparation = self.card.preprocessing.preparation
         if Path(self.recipe.data.train or "").name != "photos.beton" or self.preparation.size is None:
             raise InputError(f"--from takes a run that `fastood build` made, and {folder} is none.")
-        self.manifest = manifest_of(self.run)
+        self.images = _image_table(self.run)
 
     def beton(self, name: str) -> Path:
         return self.run.folder / "data" / f"{name}.beton"
 
-    def overrides(self, defaults: Recipe, typed: Tree, has_test_set: bool) -> list[str]:
-        """The keys in which it departs from `defaults`, unless they are typed anew."""
+    def overrides(self, given: Sequence[str], has_test_set: bool) -> list[str]:
+        """The keys in which it departs from the defaults, unless they are `given` anew."""
+        defaults, typed = recipe_from_tree(default_tree(self.run)), typed_keys(given)
         keys = {
             key: new for key, (_, new) in differences(defaults, self.recipe).items() if key not in OWN_KEYS
         }
@@ -65,6 +63,11 @@ class Earlier:
             )
         keys = {key: value for key, value in keys.items() if not self._is_own_beton(value)}
         keys = {key: value for key, value in keys.items() if value not in (AUTO, *KERNEL_SCORES)}
+        if set(self.recipe.eval.scores) <= {
+            KERNEL_HEAD,
+            *defaults.eval.scores,
+        }:  # They follow from the images.
+            keys.pop("eval.scores", None)
         if self.recipe.data.test_fraction and "data.test" not in typed and not has_test_set:
             keys["data.test_fraction"] = self.recipe.data.test_fraction
         keys["detector.accept"] = self.run.metrics()["settings"]["detector"]["accept"]  # Perhaps calibrated.
@@ -84,12 +87,37 @@ class Earlier:
             if key not in typed
         ]
 
-    def note_missing(self, sets: Iterable[str]) -> None:
+    def with_labels(self, options: Options) -> Options:
+        """With its table of labels and its columns, unless others are given."""
+        if options.labels or not self.images.labels:
+            return options
+        table = Path(self.images.labels["file"])
+        if not table.is_file():
+            raise InputError(f"{self.run.folder} took its labels from {table}, which is gone. Give --labels.")
+        note(f"The labels come from {table}, as in {self.run.folder}.")
+        columns = (
+            Columns(**self.images.labels["columns"]) if options.columns == Columns() else options.columns
+        )
+        return replace(options, labels=table, columns=columns)
+
+    def check_sets(self, given: Options, sets: Mapping[str, ImageSet]) -> None:
+        """Refuses images that would lose their classes, or be left out, for want of --labels."""
+        photos, folder = sets["photos"], self.run.folder
+        if not given.labels and self.images.labels:
+            listed = {sample.name for each in sets.values() for sample in each.samples}
+            if unlisted := [name for name in find_images(given.photos) if name not in listed]:
+                table = self.images.labels["file"]
+                raise InputError(
+                    f"{table} lacks {counted(len(unlisted), 'image')} of {given.photos}, such as "
+                    f"{unlisted[0]}. Add their rows, or give that table as --labels to do without them."
+                )
+        elif not given.labels and len(self.card.classes) > 1 and "/" not in next(iter(photos.samples)).name:
+            raise InputError(
+                f"{folder} has several classes, and {given.photos} no class folders. Give --labels."
+            )
         had = {Path(value).stem for value in dotted(self.recipe).values() if self._is_own_beton(value)}
         for option in sorted({OPTIONS[name] for name in had.difference(sets) if name in OPTIONS}):
-            note(
-                f"Warning: {self.run.folder} was built with {option}, which is not taken over. Give it again."
-            )
+            note(f"Warning: {folder} was built with {option}, which is not taken over. Give it again.")
 
     def check_range(self, photos: Iterable[Sample]) -> None:
         """Its range is taken over, though a new class may be brighter or darker than anything that it saw."""
@@ -107,35 +135,16 @@ class Earlier:
                     f"{range_option(wider)} to hold all the images, or {range_option(inherited)} to keep it."
                 )
 
-    def hand_over_features(self, recipe: Recipe) -> None:
-        """Into the new run's folder, where its training and evaluation will find them."""
-        recipe, device = resolved(recipe), best_device()
-        splits, copied = open_splits(recipe), 0
-        subsets = [subset for _, subset in subsets_by_side(splits)]
-        if recipe.model.freeze:
-            with tuned_for_speed(recipe.runtime.threads), seeded(recipe.seed, device):
-                classifier = starting_network(recipe, splits).classifier.to(device)
-                old_classifier = _with_classes(classifier, len(self.card.classes))
-                for each in [without_mirror(recipe), recipe] if recipe.eval.mirror else [recipe]:
-                    store = _store(classifier, each, splits, Run(recipe.output))
-                    earlier = _store(old_classifier, each, splits, self.run)
-                    copied = sum(store.take_over(subset, earlier, self.manifest) for subset in subsets)
-        why = "" if copied else " That takes the same frozen backbone and --size, and its features/."
-        note(
-            f"{self.run.folder} had the features of {copied:,} of the {sum(map(len, subsets)):,} images.{why}"
-        )
-
     def _is_own_beton(self, value: object) -> bool:
         return isinstance(value, str) and Path(value).parent == self.recipe.data.root
 
 
-def _store(classifier: Classifier, recipe: Recipe, splits: Splits, run: Run) -> FeatureStore:
-    return scoring_store(recipe, splits, classifier, Sources(classifier.device), Ranks(), run)
-
-
-def _with_classes(classifier: Classifier, count: int) -> Classifier:
-    """Only to name files with, which also go by the size of the head."""
-    other = Classifier(classifier.backbone, copy_of(classifier.head))
-    other.head.out_features = count
-    other.freeze()
-    return other
+def _image_table(run: Run) -> ImageTable:
+    """A run of an earlier format lacks it or its groups, which its betons may still have."""
+    stored = ImageTable.load(run.image_table_file) if run.image_table_file.exists() else None
+    if stored is None or stored.groups is None:
+        with suppress(InputError):
+            return ImageTable.of(own_splits(run))
+    if stored is None:
+        raise InputError(f"{run.folder} keeps no list of its images, so --from needs its data/ as it was.")
+    return stored

@@ -1,0 +1,27 @@
+"""Whether some images are other things altogether, and whether more were stopped than chance explains."""
+
+import numpy as np
+from scipy.stats import binom
+
+from fastood.runs.image_features import ImageFeatures, Standardiser
+
+CHANCE = 1e-3
+VARIED, ALIKE = 1.4, 0.7  # A medley has so many times the known images' variance, and a lower mean cosine.
+
+
+def are_unrelated(known: ImageFeatures, fresh: ImageFeatures, is_true_ood: np.ndarray) -> bool:
+    """The domain gate also stops a strange new kind, or a dark day. But those images resemble each other."""
+    if is_true_ood.mean() <= 0.5:
+        return False
+    if len(fresh) == 1:
+        return True
+    standardise = Standardiser(known.features)
+    # The mean cosine of all pairs, as seen from the middle of the known images.
+    likeness = (np.square(standardise(fresh.features).sum(0)).sum() - len(fresh)) / (len(fresh) * (len(fresh) - 1))
+    return bool(standardise.spread(fresh.features) > VARIED * standardise.spread(known.features) and likeness < ALIKE)
+
+
+def is_too_many(is_stopped: np.ndarray, usual: float) -> bool:
+    """`usual` is the highest share of known images that may be stopped so."""
+    count, total = int(is_stopped.sum()), len(is_stopped)
+    return count > max(usual, 0.5) * total or binom.sf(count - 1, total, usual) < CHANCE
