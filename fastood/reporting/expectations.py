@@ -156,7 +156,7 @@ def classes_table(metrics: Metrics, most: int) -> Table | None:
     for each in sorted(accepted.classes, key=lambda each: each.right / each.images)[:most]:
         low, high = share_interval(round(each.right * each.objects / each.images), each.objects)
         shares = share(each.accepted, each.images), share(each.right, each.images)
-        rows.append([each.name, f"{each.images:,}", *shares, f"{low:.0%} to {high:.0%}"])
+        rows.append([each.name, f"{each.images:,}", *shares, f"{100 * low:.0f} to {high:.0%}"])
     total = len(metrics.classes)
     return Table(
         "Each class, among the images that set the thresholds",

@@ -59,7 +59,7 @@ def _note(judged: JudgedImages) -> str:
         pooled = len(result.members[TRUE_OOD]) < sum(result.counts[name] for name in result.metrics.ood_sets)
         some = ", with the same number of images from each" if pooled else ""
         sentences.append(f"The other data sets are those of data.ood{some}.")
-    sentences.append(f"`fastood predict` calls a new kind {SEMANTIC_OOD}, and an unrelated image {TRUE_OOD}.")
+    sentences.append(f"In tables and answers, {SEMANTIC_OOD} is a new kind, and {TRUE_OOD} is unrelated.")
     if result.metrics.ood_sets:
         sentences.append(NEAR_SETS)
     return " ".join(sentences)

@@ -24,7 +24,7 @@ ADVICE = {
     "shift": (
         "If the camera or the light has changed by accident, put it right. If the change is to stay, sort "
         "some of these images into the class folders and run: fastood build PHOTOS NEW_RUN --from RUN. "
-        "`fastood calibrate --known` would stop the false alarms too, but would let most new kinds pass."
+        "New thresholds alone would stop the false alarms too, but would let most new kinds pass."
     ),
 }
 

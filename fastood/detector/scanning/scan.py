@@ -16,6 +16,7 @@ from fastood.detector.survey import Survey, survey
 from fastood.metrics.thresholds import KNOWN, TRUE_OOD, VERDICT_WORDS
 from fastood.runs.examples import Examples
 from fastood.runs.folder import Run
+from fastood.runs.image_features import ImageFeatures
 from fastood.system.errors import InputError
 
 SCAN_FORMAT = 1
@@ -39,10 +40,8 @@ def scan(detector: Predictor, folder: Path, output: Path | None, skip_bad: bool)
     verdicts = np.array([each["verdict"] for each in images.answers])
     is_all_unrelated = are_unrelated(known, fresh, verdicts == TRUE_OOD)
     moved = [] if is_all_unrelated else shifts(known, fresh)
-    groups = [] if moved else new_kinds(known, fresh)  # After a shift, all the images would be one group.
-    groups = [
-        each for each in groups if not are_unrelated(known, fresh[each.rows], verdicts[each.rows] == TRUE_OOD)
-    ]
+    # After a shift, all the images would be one group.
+    groups = [] if moved else _kinds(known, fresh, verdicts == TRUE_OOD)
     is_odd = verdicts != KNOWN
     for group in groups:
         is_odd[group.rows] = False
@@ -76,6 +75,20 @@ def scan(detector: Predictor, folder: Path, output: Path | None, skip_bad: bool)
         )
         write_scan(output, found, page)
     return found
+
+
+def _kinds(known: ImageFeatures, fresh: ImageFeatures, is_true_ood: np.ndarray) -> list[Group]:
+    """A group of unrelated images is no kind. It also draws the search to itself, so that is made again."""
+    rows = np.arange(len(fresh))
+    while len(rows):
+        groups = [each._replace(rows=rows[each.rows]) for each in new_kinds(known, fresh[rows])]
+        unrelated = [
+            each.rows for each in groups if are_unrelated(known, fresh[each.rows], is_true_ood[each.rows])
+        ]
+        if not unrelated:
+            return groups
+        rows = np.setdiff1d(rows, np.concatenate([each[is_true_ood[each]] for each in unrelated]))
+    return []
 
 
 def _without_groups(verdicts: np.ndarray, most_stopped: float) -> str:

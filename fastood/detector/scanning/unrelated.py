@@ -17,8 +17,12 @@ def are_unrelated(known: ImageFeatures, fresh: ImageFeatures, is_true_ood: np.nd
         return True
     standardise = Standardiser(known.features)
     # The mean cosine of all pairs, as seen from the middle of the known images.
-    likeness = (np.square(standardise(fresh.features).sum(0)).sum() - len(fresh)) / (len(fresh) * (len(fresh) - 1))
-    return bool(standardise.spread(fresh.features) > VARIED * standardise.spread(known.features) and likeness < ALIKE)
+    likeness = (np.square(standardise(fresh.features).sum(0)).sum() - len(fresh)) / (
+        len(fresh) * (len(fresh) - 1)
+    )
+    return bool(
+        standardise.spread(fresh.features) > VARIED * standardise.spread(known.features) and likeness < ALIKE
+    )
 
 
 def is_too_many(is_stopped: np.ndarray, usual: float) -> bool:
