@@ -57,9 +57,7 @@ def test_the_tutorial_and_the_python_examples_that_build_on_it(tmp_path, cli, ca
         printed = ""
         for command in "".join(text for _, text in blocks(page, "sh")).splitlines():
             # In place of the default backbone, which is a download.
-            tiny = ["model.name=hf:hub", "model.layers=1", "optim.epochs=5"] * command.startswith(
-                "fastood build"
-            )
+            tiny = ["model.name=hf:hub", "model.layers=1"] * command.startswith("fastood build")
             outcome = cli(*shlex.split(command)[1:], *tiny)
             assert outcome.status == 0, outcome.err
             printed += outcome.out
@@ -100,9 +98,9 @@ def test_the_upkeep_of_a_detector(tmp_path, cli, monkeypatch):
             shutil.move(*arguments)
         elif program == "fastood" and arguments[0] != "serve":
             assert (outcome := cli(*arguments)).status == 0, outcome.err
-    assert "Only runs/v2 knows 'leaf_mold'" in outcome.out
+    assert "only runs/v2 knows ('leaf_mold')" in outcome.out
     exec(blocks("upkeep.md", "python")[0][1], script := {})
-    assert script["found"]["finding"] == "nothing" and "leaf_mold" in script["facts"]["classes"]
+    assert script["found"]["finding"] == "nothing" and "leaf_mold" in script["metadata"]["classes"]
 
 
 def test_the_loader_examples(tmp_path, monkeypatch):

@@ -18,6 +18,7 @@ class Detector(Predictor):
         classes: The names of the classes, in the order of the logits.
         classifier: The `nn.Module` from normalised images to logits, with `.features(images)` and `.head`.
             Its largest logit is the class that `predict` gives, so a built detector's has the kernel head.
+        network: The same backbone with its linear head, which gives scores such as `msp`.
         thresholds: Has `.upper` and `.domain`.
 
     Example:

@@ -10,6 +10,7 @@ import numpy as np
 from fastood.beton.catalog import ANY_SIDE, HASH_BYTES, TEST, VALIDATION, Catalog
 from fastood.data.splits import Splits
 from fastood.images.near_duplicates import first_alike, group_ids_of, pairs_with
+from fastood.runs import migrate
 from fastood.system.files import read_npz, write_npz
 
 
@@ -20,7 +21,7 @@ class ImageTable:
     names: np.ndarray
     hashes: np.ndarray  # Of what the source shows.
     sides: np.ndarray  # TRAIN, VALIDATION or TEST.
-    was_tied: np.ndarray  # Whether an earlier run gave it that side.
+    tied: np.ndarray  # The side that an earlier run gave it, or ANY_SIDE.
     groups: np.ndarray | None = None
     labels: dict[str, Any] | None = None  # The file that gave the classes, and the columns that were named.
 
@@ -34,11 +35,10 @@ class ImageTable:
                 parts.append((file, np.full(len(file), side, np.int8), start + np.arange(len(file))))
         columns = []
         for file, sides, groups in parts:
-            given = file.catalog.sides
-            was_tied = np.zeros(len(file), bool) if given is None else given != ANY_SIDE
-            columns.append((*_identities(file.catalog), sides, was_tied, groups))
-        names, hashes, sides, was_tied, groups = map(np.concatenate, zip(*columns, strict=True))
-        return cls(names, hashes, sides, was_tied, groups, labels)
+            tied = np.full(len(file), ANY_SIDE, np.int8) if file.catalog.sides is None else file.catalog.sides
+            columns.append((*_identities(file.catalog), sides, tied, groups))
+        names, hashes, sides, tied, groups = map(np.concatenate, zip(*columns, strict=True))
+        return cls(names, hashes, sides, tied, groups, labels)
 
     def save(self, path: Path) -> None:
         write_npz(path, vars(self) | {"labels": np.array(json.dumps(self.labels))})
@@ -46,8 +46,7 @@ class ImageTable:
     @classmethod
     def load(cls, path: Path) -> "ImageTable":
         def from_arrays(labels: object = "null", **arrays: np.ndarray) -> "ImageTable":
-            own = {name: each for name, each in arrays.items() if name in cls.__dataclass_fields__}
-            return cls(**own, labels=json.loads(str(labels)))
+            return cls(**migrate.image_table(arrays), labels=json.loads(str(labels)))
 
         return read_npz(path, from_arrays, "Restore it from a copy.")
 
@@ -57,22 +56,23 @@ class ImageTable:
 
     def with_sides(self, catalog: Catalog, only_tied: bool = False) -> Catalog:
         """A new beton's catalog, in which each of these images keeps its side."""
-        rows = self._rows(catalog, np.flatnonzero(self.was_tied | (not only_tied)))
-        sides = np.where(rows < 0, ANY_SIDE, self.sides[rows]).astype(np.int8)
+        given = self.tied if only_tied else self.sides
+        rows = self._rows(catalog, given)
+        sides = np.where(rows < 0, ANY_SIDE, given[rows]).astype(np.int8)
         return replace(catalog, sides=sides if (sides != ANY_SIDE).any() else None)
 
     def with_groups(self, catalog: Catalog) -> Catalog:
         """A new beton's catalog, in which the images of one of these groups are together again."""
         if self.groups is None:
             return catalog
-        rows = self._rows(catalog, np.arange(len(self.groups)))
+        rows = self._rows(catalog, self.sides)
         (found,) = np.nonzero(rows >= 0)
         return with_pairs(catalog, found[pairs_with(first_alike(self.groups[rows[found]]))])
 
-    def _rows(self, catalog: Catalog, among: np.ndarray) -> np.ndarray:
+    def _rows(self, catalog: Catalog, sides: np.ndarray) -> np.ndarray:
         """Each image's row, or -1. It is known by what it shows or else, once edited, by its name."""
-        among = among[self.sides[among] != ANY_SIDE]
-        among = among[np.argsort(-self.sides[among], kind="stable")]  # Of copies, the lowest side stays.
+        among = np.flatnonzero(sides != ANY_SIDE)
+        among = among[np.argsort(-sides[among], kind="stable")]  # Of copies, the lowest side stays.
         by_name = dict(zip(self.names[among].tolist(), among, strict=True))
         by_hash = dict(zip(self.hashes[among].tolist(), among, strict=True))
         names, hashes = (each.tolist() for each in _identities(catalog))

@@ -38,7 +38,7 @@ class KernelEvaluator(Evaluator):
         super().__init__(*arguments)
         self._images_are_unseen = images_are_unseen
         # A validation file is more like fresh images than the training images are.
-        self._all_are_fresh = images_are_unseen and not self.splits.files.val
+        self._training_is_like_fresh = images_are_unseen and not self.splits.files.val
         self._head: KernelHead
         self._left_out: LeftOut
         self._doubtful: list[dict[str, Any]] = []
@@ -57,14 +57,8 @@ class KernelEvaluator(Evaluator):
 
         def fit() -> None:
             features, labels = all_rows(known.training, known.validation)
-            self._head, self._left_out = fit_kernel_head(
-                features,
-                labels,
-                len(self.classes),
-                self._with_crops(groups, features),
-                known.seed,
-                self.store.device,
-            )
+            joined = self._with_crops(groups, features)
+            self._head, self._left_out = self._fit_head(features, labels, len(self.classes), joined)
             for subset, outputs in zip(
                 subsets, self._left_out.outputs.split(list(map(len, subsets))), strict=True
             ):
@@ -74,6 +68,12 @@ class KernelEvaluator(Evaluator):
         return super()._fit(
             replace(known, kernel_head=self._head) if self.store.ranks.first else known, validation
         )
+
+    def _fit_head(
+        self, features: Tensor, labels: Tensor, classes: int, groups: np.ndarray
+    ) -> tuple[KernelHead, LeftOut]:
+        seed, device = self.splits.seed, self.store.device
+        return fit_kernel_head(features, labels, classes, groups, seed, device, self.settings.kernel_floor)
 
     def _with_crops(self, groups: np.ndarray, features: Tensor) -> np.ndarray:
         """`fastood build` has found them before the split. In any other file they are found now."""
@@ -105,7 +105,7 @@ class KernelEvaluator(Evaluator):
     def _forecast(
         self, validated: ScoreTable, novel: list[ScoreTable], images: KnownImages, leaves_out: bool
     ) -> dict[str, Any] | None:
-        if self._all_are_fresh:
+        if self._training_is_like_fresh:
             validated = validated | {KERNEL_HEAD: _fresh_scores(self._left_out)}
         return super()._forecast(validated, novel, images, leaves_out)
 
@@ -121,7 +121,7 @@ class KernelEvaluator(Evaluator):
         for kept in kept_classes(labels):
             is_known = torch.isin(labels, kept)
             own = among(kept, (features, labels))
-            head, left_out = fit_kernel_head(*own, len(kept), groups[is_known.numpy()], images.seed, device)
+            head, left_out = self._fit_head(*own, len(kept), groups[is_known.numpy()])
             novel = [head_score(*head(block.to(device))).cpu() for block in features[~is_known].split(BLOCK)]
             scores = {KERNEL_HEAD: _fresh_scores(left_out)}, {KERNEL_HEAD: torch.cat(novel).numpy()}
             trials.append(Trial(*scores, labels[~is_known].numpy()))
@@ -129,7 +129,7 @@ class KernelEvaluator(Evaluator):
 
     def _takes_all(self, gates: list[str]) -> bool:
         """Whether the training images set the thresholds too."""
-        return self._all_are_fresh and set(gates) <= set(KERNEL_SCORES)
+        return self._training_is_like_fresh and set(gates) <= set(KERNEL_SCORES)
 
     def _validates(self, gates: list[str]) -> bool:
         return super()._validates(gates) or self._takes_all(gates)

@@ -11,6 +11,7 @@ from fastood.data.subset import Subset
 from fastood.data.thumbnails import shrunk, stored_thumbnails
 from fastood.images.near_duplicates import (
     LEAST_RANK,
+    MOST_RANK,
     SIDE,
     compared_together,
     detail,
@@ -25,8 +26,9 @@ HIGHEST_FREQUENCY = 0.35  # In cycles a pixel. Resizing and JPEG compression cha
 USUAL_RANK = 16  # The neighbour of this rank is taken to be another photograph.
 # As shares of the distance in features to that neighbour: a pair to examine, and one that needs no proof.
 CANDIDATE, CLOSE = 0.85, 0.5
-# The grain must correlate by so much more than with that neighbour, though never more than SURE.
-LEAD, SURE = 0.3, 0.9
+# The grain must correlate by so much more than with that neighbour. A fixed background leaves no room for
+# that, and then it must go this share of the way from there to 1.
+LEAD, LEAD_SHARE = 0.3, 0.85
 # Parts on a jig have thumbnails that are aligned. A copy's grain then matches nearly as well as those do.
 ALIGNED, GRAIN_SHARE = 0.7, 0.8
 CROPPED_SHARE = 1 / 3  # A tool crops most of a set. Fewer close images are more likely just alike.
@@ -60,8 +62,11 @@ def pairs_of_one_class(greys: np.ndarray, points: np.ndarray) -> np.ndarray:
     first, second = detail(thumbnails)[pairs.T]
     alignment = np.max([(first * turned).sum((1, 2)) for turned in orientations(second)], axis=0)
     usual_grain = np.median(_grain_correlations(greys, usual_pairs[:: max(1, count // USUAL_PAIRS)]))
-    needed = np.maximum(min(usual_grain + LEAD, SURE), GRAIN_SHARE * alignment)
-    proven = pairs[_grain_correlations(greys, pairs) > needed]
+    needed = np.maximum(usual_grain + min(LEAD, LEAD_SHARE * (1 - usual_grain)), GRAIN_SHARE * alignment)
+    # A long chain is of parts that differ little from one to the next.
+    proven = in_small_groups(
+        pairs[_grain_correlations(greys, pairs) > needed], count, min(MOST_RANK, count / 2)
+    )
     # A crop of another scale shares no grain at any offset, so there the features alone decide.
     close = pairs[(ratios[tuple(pairs.T)] < CLOSE) & (alignment < ALIGNED)]
     both = np.concatenate([proven, in_small_groups(close, count, min(rank, count / 2))])

@@ -24,6 +24,7 @@ def threshold_for(scores: np.ndarray, share: float, weights: np.ndarray | None =
     order = np.argsort(scores, kind="stable")
     scores = scores[order]
     weights = np.ones(len(scores)) if weights is None else weights[order] / weights.mean()
+    # Without weights these are 1 to n. With them, each score stands in the middle of its own share.
     ranks = np.cumsum(weights) - weights / 2 + 0.5
     point = np.interp(round(share * (len(scores) + 1), 9), ranks, scores)
     lowest_passing = scores[scores >= point].min(initial=scores[-1])

@@ -82,6 +82,10 @@ class TransformersBackbone(nn.Module):
         # Layers differ in scale a hundredfold, and each should count.
         return torch.cat([nn.functional.layer_norm(each, each.shape[1:]) for each in (summary, *means)], 1)
 
+    def extra_repr(self) -> str:
+        """What changes its features and not its weights. Stored features are named by it."""
+        return f"layers={self.layers}, salient={self.origin.salient}" if self.layers else ""
+
     def _in_order(self, images: Tensor) -> Tensor:
         """ViT-MAE sorts its patches by noise, even when it keeps them all."""
         side = self.network.config.patch_size

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fastood.metrics.calibration import share_interval
 from fastood.metrics.ood import ID
-from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD
+from fastood.metrics.thresholds import KNOWN, SEMANTIC_OOD, TRUE_OOD
 from fastood.reporting.table import MISSING, Best, Table, rounded_share, share
 from fastood.runs.metrics import Acceptance, ClassAcceptance, Metrics
 from fastood.scores.registry import AUTO, KERNEL_HEAD
@@ -32,13 +32,18 @@ def headline(metrics: Metrics) -> str:
     if not metrics.confusion:
         return f"{first}. It has no thresholds, so it stops nothing."
     if counts := metrics.confusion.get(SEMANTIC_OOD):
-        stopped = 1 - counts[KNOWN] / sum(counts.values())
-        return f"{first}, and stops {rounded_share(stopped)} of the images of the held-out classes."
+        return f"{first}, and stops {_stopped(counts)} of the images of the held-out classes."
     if (forecast := metrics.detector.forecast) and (
         catch := forecast.at(metrics.settings.detector["accept"])
     ):
         return f"{first}, and should stop about {rounded_share(catch.caught)} of the images of a new kind."
+    if counts := metrics.confusion.get(TRUE_OOD):
+        return f"{first}, and stops {_stopped(counts)} of the images from other data sets."
     return f"{first}. How many new kinds it will stop has not been tested."
+
+
+def _stopped(verdicts: dict[str, int]) -> str:
+    return rounded_share(1 - verdicts[KNOWN] / sum(verdicts.values()))
 
 
 def _guessing(metrics: Metrics) -> float:
@@ -52,9 +57,8 @@ def _guessing(metrics: Metrics) -> float:
 def _is_guessing(metrics: Metrics, chance: float) -> bool:
     """A few test images that are nearly all right prove nothing either way, and do not count as that."""
     images = metrics.detector.test_objects or metrics.sets[ID].count
-    return (
-        share_interval(metrics.accuracy * images, images)[0] <= chance and metrics.accuracy < (1 + chance) / 2
-    )
+    is_within_noise = share_interval(metrics.accuracy * images, images)[0] <= chance
+    return is_within_noise and metrics.accuracy < (1 + chance) / 2
 
 
 def expectations(metrics: Metrics) -> Iterator[str]:

@@ -58,9 +58,8 @@ class Run:
         self.checkpoints = folder / "checkpoints"
         self.tensorboard = folder / "tensorboard"
         self.trackers = folder / "trackers"
-        self._arriving = (
-            folder / ".results"
-        )  # New results on their way to their places. Readers look here first.
+        # New results on their way to their places. Readers look here first.
+        self._arriving = folder / ".results"
 
     metrics_file = _ResultPath("metrics.json")
     scores_file = _ResultPath("scores.npz")
@@ -203,9 +202,10 @@ class Run:
         if self.folder.is_file():
             raise InputError(f"output: {self.folder} is a file. Name a folder.")
         if not self.started and not self.build_marker.exists():
-            # A killed process may have left the first two, and a sweep of this output has made the others.
-            own = [self.split_file.name, self.job_file.name, "seed-*"]
-            check_holds_only(self.folder, own + [self.record_file.name] * self.split_file.exists())
+            own = [self.job_file.name, "seed-*", "*=*", "slurm"]  # Of a sweep with this output.
+            if self.split_file.exists():  # A process was killed while it began the run.
+                own += [self.split_file.name, self.record_file.name]
+            check_holds_only(self.folder, own)
 
     def check_same(self, recipe: Recipe, data: dict[str, str]) -> None:
         """Refuse a folder that belongs to anything else. `data` has each file's fingerprint, by key."""

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from fastood.beton.catalog import ANY_SIDE
 from fastood.data.assignment import Assignment, Seen
 from fastood.data.copies import recorded_groups
 from fastood.data.files import DataFiles
@@ -64,7 +65,7 @@ def recipe(tree: Tree, version: int) -> Tree:
 
 def method_defaults(recipe: Recipe, record: dict[str, Any]) -> dict[str, Any]:
     """The defaults that have changed since a run began, as they were then."""
-    if recipe.method.name in MIXOE_METHODS and record.get("first_format", record["format"]) < TWO_GATES:
+    if recipe.method.name in MIXOE_METHODS and began_earlier(record):
         return {key: value for key, value in PAPERS_MIXOE.items() if hasattr(recipe.method, key)}
     return {}
 
@@ -105,11 +106,24 @@ def near_duplicates(squares: np.ndarray, classes: Iterable[np.ndarray]) -> np.nd
 GROUPING_RULES = near_duplicates, False
 
 
+def image_table(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Format 4 has no groups. It marks the sides that were tied, and lists its files of features."""
+    if "was_tied" not in columns:
+        return columns
+    tied = np.where(columns["was_tied"], columns["sides"], ANY_SIDE)
+    return {name: columns[name] for name in ("names", "hashes", "sides")} | {"tied": tied}
+
+
+def began_earlier(record: dict[str, Any]) -> bool:
+    """Whether an earlier release began the run."""
+    return bool(record.get("first_format", record["format"]) < TWO_GATES)
+
+
 def built_preparation(record: dict[str, Any], stored: Preparation | None) -> Preparation:
     """How a build that has no model yet reads its images. `stored` is its beton's, if that is there."""
-    version = record.get("first_format", record["format"])
-    usual = Preparation(fit="crop" if version < TWO_GATES else "stretch", reduced=version > 3)
-    return replace(stored or usual, legacy=version < TWO_GATES)
+    is_old, version = began_earlier(record), record.get("first_format", record["format"])
+    usual = Preparation(fit="crop" if is_old else "stretch", reduced=version > 3)
+    return replace(stored or usual, legacy=is_old)
 
 
 def detector(metadata: dict[str, Any]) -> dict[str, Any]:

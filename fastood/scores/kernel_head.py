@@ -69,11 +69,18 @@ class LeftOut:
 
 
 def fit_kernel_head(
-    features: Tensor, labels: Tensor, classes: int, groups: np.ndarray, seed: int, device: torch.device
+    features: Tensor,
+    labels: Tensor,
+    classes: int,
+    groups: np.ndarray,
+    seed: int,
+    device: torch.device,
+    floor: float,
 ) -> tuple[KernelHead, LeftOut]:
-    """`groups` has a number for each image."""
+    """`groups` has a number for each image. `floor` is eval.kernel_floor."""
     variance, mean = (each.to(device).double() for each in torch.var_mean(features, 0, correction=0))
-    spread = variance + variance.mean()  # A feature that hardly varies here must not rule a fresh image.
+    # A feature that hardly varies here must not rule a fresh image.
+    spread = variance + floor * variance.mean()
     scale = (spread * (variance / spread).sum()).sqrt().nan_to_num(1.0)
 
     def points(rows: np.ndarray) -> Tensor:

@@ -167,8 +167,8 @@ class Scorer:
         head = known.kernel_head
         if head is None and needs_kernel_head(self.names):
             rows, labels = all_rows(known.training)
-            groups = np.arange(len(labels))
-            head, _ = fit_kernel_head(rows, labels, len(self._weight), groups, known.seed, self.device)
+            groups, floor = np.arange(len(labels)), self.settings.kernel_floor
+            head, _ = fit_kernel_head(rows, labels, len(self._weight), groups, known.seed, self.device, floor)
         fitted = _placed(fitted, self.device)
         self._state = replace(self._state, statistics=statistics, fitted=fitted, kernel_head=head)
         return self

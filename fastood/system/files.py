@@ -30,7 +30,7 @@ def lock(file: IO[Any], refusal: str) -> None:
 
 def check_holds_only(folder: Path, patterns: Iterable[str]) -> None:
     """Refuse an output folder with other entries than these. No command replaces a hidden file or a log."""
-    allowed = [*patterns, ".*", "*.log", "*.out"]
+    allowed = [*patterns, ".*", "*.log", "*.out", "*.err"]
     for entry in sorted(folder.iterdir()) if folder.is_dir() else ():
         if not any(fnmatchcase(entry.name, pattern) for pattern in allowed):
             raise InputError(

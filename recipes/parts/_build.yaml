@@ -18,6 +18,7 @@ optim:  # Only a build that is asked to train reads these.
   schedule: cosine
 eval:
   scores: [msp, energy, knn, energy_knn]
+  kernel_floor: 0.3  # The middle layers vary less than the last, and tell new kinds as well.
   knn_k: 5  # The usual 50 would reach past a small class.
 detector:
   score: auto

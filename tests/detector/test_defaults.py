@@ -13,6 +13,7 @@ from PIL import Image
 import fastood
 from fastood.detector.inputs import normalised
 from fastood.runs.folder import Run
+from tests.hub_models import save_model
 from tests.inspection_line import CLASSES, KEYS, SIZE, SMALL, parts, save_parts
 from tests.support import random_images, save_all
 
@@ -157,3 +158,26 @@ def test_one_varied_class_brings_no_word_of_unrelated_images(line, cli):
     outcome = cli("build", "photos/nut", "new", *SMALL, "data.test_fraction=0.03")
     assert metrics_of("new")["detector"]["domain"] < -1
     assert "unrelated" not in outcome.out + outcome.err
+
+
+def test_a_table_s_absolute_paths_stop_neither_a_scan_nor_a_later_build(line, cli):
+    rows = [f"{file.absolute()},{file.parent.name}" for file in Path("photos").rglob("*.png")]
+    Path("labels.csv").write_text("\n".join(["file,class", *rows]))
+    assert cli("build", "photos", "one", *SMALL, "--labels", "labels.csv").status == 0
+    assert cli("scan", "one", "photos/nut", "--output", "out").status == 0
+    assert cli("build", "photos", "two", "--from", "one").status == 0
+
+
+def test_a_later_build_whose_groups_span_the_earlier_split_can_be_repeated(flat, cli):
+    write_table(flat, 3)
+    arguments = "build", flat, "new", "--from", "run", "--labels", "labels.csv"
+    assert cli(*arguments).status == 0
+    shutil.rmtree("new/data")
+    assert "is finished" in cli(*arguments).err
+
+
+@pytest.mark.parametrize("key", ["model.layers=[2]", "model.layers=[1,2]", "model.salient=false"])
+def test_a_later_build_takes_no_features_of_other_layers(line, cli, key):
+    save_model(line / "hub")
+    assert cli("build", "photos", "one", "--size", SIZE, "model.name=hf:hub", "model.layers=[1]").status == 0
+    assert "had the features of 0 of" in cli("build", "photos", "two", "--from", "one", key).err

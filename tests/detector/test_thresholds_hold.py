@@ -159,7 +159,7 @@ def test_a_new_aim_is_met_on_the_calibration_s_images(calibrated, cli):
     assert cli("eval", calibrated, "detector.accept=0.5").status == 0
     assert [each["verdict"] for each in fastood.Detector.load(calibrated).predict(FRESH // 2)].count(
         "known"
-    ) == 11
+    ) == 10
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_auto_chooses_on_the_examples_of_new_kinds(run, cli, tmp_path):
         auroc = roc_auc_score(np.arange(52) < 32, np.r_[inside[name], novel[name]])
         assert forecast["aurocs"][name] == pytest.approx(auroc, abs=0.01)
     chosen = metrics_of(run)["detector"]["score"]
-    assert forecast["aurocs"][chosen] == max(forecast["aurocs"].values()) and "expect to catch" in outcome.out
+    assert forecast["aurocs"][chosen] == max(forecast["aurocs"].values()) and "as it is set" in outcome.out
     caught = np.mean(novel[chosen] < np.sort(inside[chosen])[4:6].mean())  # 27 of the 32 pass.
     assert forecast["shares"][0] == {"accept": 0.8, "caught": pytest.approx(caught, abs=0.051)}
 
@@ -216,7 +216,7 @@ def test_a_run_of_format_1_is_calibrated_from_new_images(run, cli, tmp_path):
     assert cli("calibrate", old, "--unrelated", save_all(tmp_path / "other", random_images(4))).status == 0
     assert fastood.Detector.load(old).thresholds.upper == upper
     assert cli("calibrate", old, "--known", save_all(tmp_path / "known", NOVEL), "--accept", 0.5).status == 0
-    assert sum(each["verdict"] == "known" for each in fastood.Detector.load(old).predict(NOVEL)) == 11
+    assert sum(each["verdict"] == "known" for each in fastood.Detector.load(old).predict(NOVEL)) == 10
 
 
 def by_the_steps(image, steps):

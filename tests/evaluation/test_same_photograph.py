@@ -52,3 +52,10 @@ def test_crops_of_other_scales_are_found_by_their_features():
     random, things = np.random.default_rng(0), np.arange(60) // 3
     images = [pattern(random, 20) for _ in things]
     assert groups_of(images, things, random).tolist() == (3 * things).tolist()
+
+
+def test_a_fixed_background_s_grain_makes_no_copies():
+    random = np.random.default_rng(0)
+    background = pattern(random, 64)
+    images = [background + 0.1 * pattern(random, 64) for _ in range(60)]
+    assert groups_of(images, np.arange(60) // 6, random).tolist() == list(range(60))

@@ -119,5 +119,5 @@ def test_with_data_val_all_training_images_are_trained_on(data, tmp_path, tuning
     assert sum(len(batch.images) for batch in loader.validation()) == 4 * 8
     metrics = fastood.fit(toy_recipe(data, f"output={tmp_path / 'run'}", "optim.keep=best", *tuning))
     scores = fastood.Detector.load(tmp_path / "run").score(VALIDATION[0])["msp"]
-    assert np.count_nonzero(scores >= metrics["detector"]["upper"]) == 32  # 95% of 33, at most all.
+    assert np.count_nonzero(scores >= metrics["detector"]["upper"]) == 31  # 5% of 33 is 1.65.
     assert metrics["detector"]["acceptance"]["images"] == 32

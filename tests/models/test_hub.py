@@ -10,6 +10,7 @@ import torch
 
 import fastood
 from fastood.models.building import build_classifier
+from fastood.models.hub import _salient_mean
 from tests.hub_models import MEAN, STD, save_model
 from tests.support import random_images, toy_recipe
 
@@ -82,3 +83,10 @@ def test_what_is_no_image_model_is_refused(data, tmp_path, cli):
     outcome = cli("train", data / "recipe.yaml", f"model.name=hf:{tmp_path}")
     assert outcome.status == 2 and "no model that transformers has the code of" in outcome.err
     assert "is for transformers' models" in cli("train", data / "recipe.yaml", "model.layers=1").err
+
+
+def test_the_salient_mean_is_that_of_the_patch_that_stands_out():
+    patches = torch.randn(16) + 0.1 * torch.randn(1, 200, 16)
+    patches[0, 7] = torch.randn(16)
+    expected = torch.nn.functional.layer_norm(patches[0, 7], (16,))
+    torch.testing.assert_close(_salient_mean(patches)[0], expected, atol=1e-3, rtol=0)

@@ -271,12 +271,10 @@ def test_a_run_with_no_novel_set_and_no_thresholds(cli, data, tmp_path):
     images, labels = coloured_images(PATHS, [1, 0, 0, 0, 0, 0], 5)  # One test image cannot be halved.
     test = write_images(tmp_path / "one.beton", images, labels, PATHS, LEVELS)
     keys = f"data.test={test}", "data.holdout={}", "data.ood={}", "data.val_fraction=0"
-    fastood.fit(toy_recipe(data, f"output={tmp_path}", *keys))
-    assert "There is no novel set" in cli("report", tmp_path).out
-    assert (
-        f"an accuracy of {100 * Run(tmp_path).metrics()['accuracy']:.1f}%"
-        in Page(write_run_page(tmp_path)).text
-    )
+    run = tmp_path / "run"
+    fastood.fit(toy_recipe(data, f"output={run}", *keys))
+    assert "There is no novel set" in cli("report", run).out
+    assert f"an accuracy of {100 * Run(run).metrics()['accuracy']:.1f}%" in Page(write_run_page(run)).text
 
 
 def test_names_stay_text_in_every_format(cli, data, tmp_path):

@@ -57,6 +57,14 @@ def run_of(trained, folder, images, untested=(), **detector):
     metrics["rows"] = [row for row in metrics["rows"] if {row["known"], row["novel"]} <= sides]
     metrics["settings"]["eval"]["scores"] = ["energy", "msp"]
     metrics["detector"] = {"score": "energy", "domain_score": "msp", "upper": 0.5, "domain": 0.25} | detector
+    metrics["accuracy"] = np.mean((labels == predictions)[sets == "id"])
+    verdicts = {"known": PASS, "semantic_ood": NEW, "true_ood": UNRELATED}
+    metrics["confusion"] = {
+        pools.get(name, name): {
+            key: int((scores[sets == name] == each).all(1).sum()) for key, each in verdicts.items()
+        }
+        for name in (metrics["sets"] if metrics["detector"]["upper"] else ())
+    }
     (folder / "metrics.json").write_text(json.dumps(metrics))
     return folder
 
@@ -67,17 +75,17 @@ def run(trained, tmp_path_factory):
     return run_of(trained, tmp_path_factory.mktemp("one") / "run", IMAGES, acceptance=acceptance)
 
 
-def test_it_leads_with_the_right_verdicts_and_repeats_no_pool(cli, run, tmp_path):
+def test_it_leads_with_how_well_it_works_and_repeats_no_pool(cli, run, tmp_path):
     status, out, _ = cli("report", run, "--output", tmp_path / "a.md")
     lines = [
-        "The verdict is right for 80.0% of known images, 50.0% of images of new kinds and 75.0% of images "
-        "from other data sets.",
-        "8 of 10 known images (80.0%) passed as known. Of the rest, 1 was called a new kind and 1 was called "
-        "unrelated.",
+        "It names the right class for 80% of known images, and stops 62% of the images of the held-out "
+        "classes.",
+        "8 of 10 known test images (80.0%) got the right class.",
+        "8 of 10 known test images (80.0%) passed as known. Of the rest, 1 was called a new kind and 1 was "
+        "called unrelated.",
         "4 of 8 images of new kinds (50.0%) were called a new kind. Of the rest, 3 passed as known and 1 was "
         "called unrelated.",
         "3 of 4 images from other data sets (75.0%) were called unrelated. Of the rest, 1 passed as known.",
-        "8 of 10 known images (80.0%) got the right class.",
     ]
     markdown = (tmp_path / "a.md").read_text()
     for text in (out, markdown):
@@ -119,7 +127,7 @@ def test_galleries_follow_both_gates(run):
 
 def test_the_page_has_each_gate_and_keeps_names_as_text(run):
     page = Page(path := write_run_page(run))
-    assert "<h1>The verdict is right for 80.0% of known images, 50.0% of" in path.read_text()
+    assert "<h1>It names the right class for 80% of known images, and stops 62%" in path.read_text()
     assert not page.tags & {"i", "u"} and ODD_CLASS in page.text and r'<u>&"\udcff.png' in page.text
     assert re.findall(r'class="(none|right|wrong)"[^>]*>(\d+)<', path.read_text()) == [
         ("right", "2"),
@@ -133,7 +141,7 @@ def test_the_page_has_each_gate_and_keeps_names_as_text(run):
 
 def test_known_images_alone(cli, trained, tmp_path):
     out = cli("report", run_of(trained, tmp_path / "run", IMAGES[:10])).out
-    assert out.strip().startswith("The verdict is right for 80.0% of known images. Nothing new was tested.")
+    assert "80% of known images. How many new kinds it will stop has not been tested." in out
 
 
 def test_without_thresholds_the_advice_names_the_folder(cli, trained, tmp_path):
@@ -146,7 +154,7 @@ def test_without_thresholds_the_advice_names_the_folder(cli, trained, tmp_path):
         findings=[{"kind": "no_validation"}],
     )
     for text in (cli("report", run).out, html.unescape(write_run_page(run).read_text())):
-        assert "It has an accuracy of 80.0%" in text and "wrongly rejected" not in text
+        assert "80% of known images. It has no thresholds" in text and "wrongly rejected" not in text
         assert f"fastood calibrate {shlex.quote(str(run))} --known" in text and "assed as known" not in text
 
 

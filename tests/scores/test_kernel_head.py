@@ -22,7 +22,7 @@ def clusters(counts, seed=0, width=24):
 
 def fitted(features, labels, groups=None):
     groups = np.arange(len(labels)) if groups is None else groups
-    return fit_kernel_head(features, labels, int(labels.max()) + 1, groups, 0, CPU)
+    return fit_kernel_head(features, labels, int(labels.max()) + 1, groups, 0, CPU, 1.0)
 
 
 def standardised(head, features):

@@ -108,7 +108,7 @@ def test_a_second_live_run_is_refused(data, tmp_path):
 
 def test_the_user_s_own_recipe_file_is_never_overwritten(data):
     before = contents(data)
-    with pytest.raises(fastood.InputError, match="is not a run"):
+    with pytest.raises(fastood.InputError, match="holds other files"):
         fastood.fit(toy_recipe(data, f"output={data}"))
     assert contents(data) == before
 

@@ -14,6 +14,7 @@ from fastood.converters.reusing import Reusing
 from fastood.converters.writer import ImageSet, note_cropping, replace_catalog, write_beton
 from fastood.data.subset import Subset
 from fastood.detector.building.earlier import Earlier
+from fastood.detector.building.feature_cache import FeatureCache
 from fastood.detector.image_table import ImageTable, with_pairs
 from fastood.evaluation.same_photograph import same_photograph_pairs
 from fastood.recipe.keys import dotted
@@ -44,8 +45,10 @@ class Betons:
         for name in self._sets:
             self._write(name, self._path(name), amend=_complete if name == "photos" else lambda each: each)
 
-    def group(self, photos: Beton, features: np.ndarray, has_table: bool) -> None:
+    def group(self, cache: FeatureCache, has_table: bool) -> None:
         """Records the photographs' groups in their beton, and the sides that the earlier run gave them."""
+        photos = Beton(self._path("photos"))
+        features = cache.activations("photographs", Subset.whole(photos))["features"].numpy()
         catalog = with_pairs(photos.catalog, same_photograph_pairs(Subset.whole(photos), features))
         if self._earlier:
             catalog = catalog if has_table else self._earlier.images.with_groups(catalog)
@@ -80,7 +83,9 @@ class Betons:
         table = ImageTable.load(file) if file.exists() else None
 
         def with_sides(catalog: Catalog) -> Catalog:
-            return table.with_sides(catalog, only_tied=True) if table else catalog
+            if table:
+                return table.with_sides(catalog, only_tied=True)
+            return self._earlier.images.with_sides(catalog) if self._earlier else catalog
 
         if table and table.groups is not None:
             yield {"amend": lambda catalog: _complete(with_sides(table.with_groups(catalog)))}

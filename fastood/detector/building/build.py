@@ -15,7 +15,6 @@ from fastood.converters.writer import ImageSet
 from fastood.data.shortcomings import data_warnings
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
-from fastood.data.subset import Subset
 from fastood.detector.building.betons import Betons
 from fastood.detector.building.earlier import Earlier
 from fastood.detector.building.feature_cache import FeatureCache
@@ -116,7 +115,7 @@ def build_run(given: Options) -> dict[str, Any]:
     run.check_unused()
     earlier = Earlier(given.earlier) if given.earlier else None
     options = earlier.with_labels(given) if earlier else given
-    sets = image_sets(options, strict=not run.holds_work)
+    sets = image_sets(options, run)
     if earlier:
         earlier.check_sets(given, sets)
         if options.range is None and not run.holds_work:
@@ -126,34 +125,25 @@ def build_run(given: Options) -> dict[str, Any]:
     recipe = build_recipe(run, sets, options.overrides)
     betons = Betons(run, sets, _preparation(run, options, sets, recipe, earlier), options.skip_bad, earlier)
 
-    # A second build must not replace the images between these two steps.
-    with run.holding(".build.lock"):
+    with run.holding(".build.lock"):  # Or a second build could replace the images before training has begun.
         with run.locked(), tuned_for_speed(recipe.runtime.threads), seeded(recipe.seed, best_device()):
-            is_new = not run.holds_work
-            if is_new:
-                betons.write()
-            else:
+            if run.holds_work:
                 betons.restore()
                 recipe, splits = _split(run, sets, options)
                 run.check_same(recipe, splits.files.fingerprints(ONE_PROCESS))
                 if run.intact:
                     return finished_metrics(run)
-            network, cache = _backbone(run, resolved(recipe), earlier)
-            if is_new:
-                photos = Beton(run.folder / "data/photos.beton")
-                features = cache.activations("photographs", Subset.whole(photos))["features"]
-                betons.group(photos, features.numpy(), has_table=bool(options.labels))
+                network, cache = _backbone(run, recipe, earlier)
+            else:
+                betons.write()
+                network, cache = _backbone(run, resolved(recipe), earlier)
+                betons.group(cache, has_table=bool(options.labels))
                 recipe, splits = _split(run, sets, options)
                 _image_table(splits, options).save(run.image_table_file)
-            if recipe.model.freeze:
-                cache.save(splits)
-            cache.close()
-            if earlier:
-                found, total = cache.counts
-                why = "" if found else " That takes the same frozen backbone and --size, and its features/."
-                note(f"{earlier.run.folder} had the features of {found:,} of the {total:,} images.{why}")
+            _keep_features(cache, recipe, splits, earlier)
             if len(splits.classes) == 1 or not asks_for_training(recipe, options.overrides):
                 return _fit_heads(run, recipe, splits, network, cache)
+        del network, cache  # Training builds its own network.
         from fastood.training.fit import fit  # Only here are accelerate and TensorBoard needed.
 
         return fit(recipe)
@@ -166,12 +156,12 @@ def _preparation(
     photos, usual = list(sets["photos"].samples), earlier.preparation if earlier else None
     if not run.holds_work:
         return preparation_for(options, photos, recipe, usual)
-    beton = run.folder / "data/photos.beton"
-    begun = migrate.built_preparation(
-        run.record(), Beton(beton).catalog.preparation if beton.exists() else None
-    )
     if run.model_file.exists():
         begun = read_model(run.model_file)[1].preprocessing.preparation
+    else:
+        beton = run.folder / "data/photos.beton"
+        stored = Beton(beton).catalog.preparation if beton.exists() else None
+        begun = migrate.built_preparation(run.record(), stored)
     preparation = preparation_for(replace(options, fit=options.fit or begun.fit), photos, recipe, usual)
     return replace(preparation, reduced=begun.reduced, legacy=begun.legacy)
 
@@ -191,6 +181,18 @@ def _split(run: Run, sets: dict[str, ImageSet], options: Options) -> tuple[Recip
         recipe = resolved(build_recipe(run, sets, ["data.val_fraction=0", *options.overrides]))
         splits = open_splits(recipe)
     return recipe, splits
+
+
+def _keep_features(cache: FeatureCache, recipe: Recipe, splits: Splits, earlier: Earlier | None) -> None:
+    if recipe.model.freeze:
+        cache.save(splits)
+    cache.close()
+    if earlier:
+        found, total = cache.counts
+        why = (
+            "" if found else " That takes its features/, from this release, and the same backbone and --size."
+        )
+        note(f"{earlier.run.folder} had the features of {found:,} of the {total:,} images.{why}")
 
 
 def _image_table(splits: Splits, options: Options) -> ImageTable:

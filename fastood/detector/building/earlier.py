@@ -63,10 +63,8 @@ class Earlier:
             )
         keys = {key: value for key, value in keys.items() if not self._is_own_beton(value)}
         keys = {key: value for key, value in keys.items() if value not in (AUTO, *KERNEL_SCORES)}
-        if set(self.recipe.eval.scores) <= {
-            KERNEL_HEAD,
-            *defaults.eval.scores,
-        }:  # They follow from the images.
+        # The default scores follow from the images.
+        if set(self.recipe.eval.scores) <= {KERNEL_HEAD, *defaults.eval.scores}:
             keys.pop("eval.scores", None)
         if self.recipe.data.test_fraction and "data.test" not in typed and not has_test_set:
             keys["data.test_fraction"] = self.recipe.data.test_fraction
@@ -104,8 +102,11 @@ class Earlier:
         """Refuses images that would lose their classes, or be left out, for want of --labels."""
         photos, folder = sets["photos"], self.run.folder
         if not given.labels and self.images.labels:
-            listed = {sample.name for each in sets.values() for sample in each.samples}
-            if unlisted := [name for name in find_images(given.photos) if name not in listed]:
+            listed = {
+                (given.photos / sample.name).resolve() for each in sets.values() for sample in each.samples
+            }
+            names = find_images(given.photos)
+            if unlisted := [name for name in names if (given.photos / name).resolve() not in listed]:
                 table = self.images.labels["file"]
                 raise InputError(
                     f"{table} lacks {counted(len(unlisted), 'image')} of {given.photos}, such as "

@@ -3,6 +3,7 @@
 import shutil
 import zlib
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ class FeatureCache:
         assert store.folder is not None
         self._store, self._folder = store, store.folder
         self._network = [store.network_key, *sorted(store.extras)]
+        self._scratch = copy(store)
+        self._scratch.folder = store.folder / "new"  # A build that is stopped goes on from these chunks.
         self._keys = np.empty(0, np.int64)
         self._activations: Activations = {}
         for folder in filter(None, [self._folder, earlier]):
@@ -44,9 +47,7 @@ class FeatureCache:
         keys = self._keys_of(images)
         if (is_new := ~np.isin(keys, self._keys)).any():
             parts: list[Activations] = []
-            self._store.folder = self._folder / "new"  # A build that is stopped goes on from these chunks.
-            self._store.visit(title, images[is_new], parts.append)
-            self._store.folder = self._folder
+            self._scratch.visit(title, images[is_new], parts.append)
             self._add(keys[is_new], {name: torch.cat([each[name] for each in parts]) for name in parts[0]})
         self._used_keys = np.union1d(self._used_keys, keys)
         return self._rows(keys)

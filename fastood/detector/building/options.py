@@ -8,6 +8,8 @@ from fastood.converters.columns import Columns
 from fastood.converters.folder import folder_images, unlabelled_images
 from fastood.converters.table import table_images
 from fastood.converters.writer import ImageSet
+from fastood.runs import migrate
+from fastood.runs.folder import Run
 from fastood.system.errors import InputError, counted, listing
 from fastood.system.names import canonical
 from fastood.system.preparation import Range
@@ -51,13 +53,16 @@ class Options:
             raise InputError(f"--from leaves {self.output} as it is. Name a new folder to build in.")
 
 
-def image_sets(options: Options, strict: bool) -> dict[str, ImageSet]:
-    """By the names of their betons. `strict` is as in `folder_images`."""
+def image_sets(options: Options, run: Run) -> dict[str, ImageSet]:
+    """By the names of their betons. A `run` that has begun has settled what its folders are."""
+    strict = not run.holds_work
     known = _by_table(options, options.labels) if options.labels else {"photos": _by_folder(options, strict)}
     sets = {"photos": known["photos"]} | known  # They come first, since the others take their range.
     if options.unrelated:
         sets["unrelated"] = unlabelled_images(options.unrelated)
-    if options.novel:
+    if options.novel and run.holds_work and migrate.began_earlier(run.record()):
+        sets["novel"] = unlabelled_images(options.novel)
+    elif options.novel:
         sets["novel"] = _novel_images(options.novel, [path[-1] for path in sets["photos"].paths])
     return {name: replace(each, samples=list(each.samples)) for name, each in sets.items()}
 

@@ -62,7 +62,7 @@ def build_recipe(run: Run, sets: dict[str, ImageSet], overrides: Sequence[str]) 
         tree["detector"] |= {"score": AUTO if chooses else KERNEL_HEAD, "domain_score": KERNEL_DISTANCE}
     if begun:  # It goes on with the defaults that it began with.
         tree["model"]["salient"] = begun.model.salient
-        tree["eval"]["scores"] = list(begun.eval.scores)
+        tree["eval"] |= {"scores": list(begun.eval.scores), "kernel_floor": begun.eval.kernel_floor}
     return training_recipe(apply_overrides(tree, overrides))
 
 

@@ -89,9 +89,8 @@ class Refitting:
         asked = self._run.metrics()["settings"]["detector"]
         own_gates = self._recipe.detector.model_copy(update={gate.key: gate.score for gate in gates})
         recipe = self._recipe.model_copy(update={"eval": settings, "detector": own_gates})
-        evaluation = evaluator_for(recipe, store, detector.classes, detector.scorer.state.method_state).run(
-            None
-        )
+        evaluator = evaluator_for(recipe, store, detector.classes, detector.scorer.state.method_state)
+        evaluation = evaluator.run(None)
         calibration = calibration_of(evaluation)
         if len(self._kept.unrelated) != len(calibration.unrelated):  # Those images are not in the run.
             calibration = replace(calibration, unrelated=self._kept.unrelated)

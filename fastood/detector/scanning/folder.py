@@ -25,6 +25,7 @@ def check_output(output: Path, folder: Path, known_names: Sequence[str]) -> None
     if output.is_file():
         raise InputError(f"{output} is a file. Name a folder for --output.")
     names = known_names[:: max(1, len(known_names) // TRIED_NAMES)]
+    names = [name for name in names if not name.startswith(("/", ".."))]  # A table may name files elsewhere.
     for parent in place.parents:
         if sum((parent / name).is_file() for name in names) > len(names) / 2:
             raise InputError(
