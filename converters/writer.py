@@ -74,11 +74,8 @@ def write_beton(
         ranging = Ranging(pool, Encoder(preparation, jpeg_quality, bool(near_duplicates)), path, bar)
         task = bar.add_task(printable(path.name), total=images.count, status="")
         pages = _Pages(file, images.count, varied=preparation.fit == "keep")
-        with_bands, elongated, grouping = (
-            [],
-            0,
-            Grouping(pairs_within if near_duplicates is True else near_duplicates or None),
-        )
+        grouping = Grouping(pairs_within if near_duplicates is True else near_duplicates or None)
+        with_bands, elongated = [], 0
         for sample, encoded in ranging.encode_all(images.samples, images.count):
             if not isinstance(encoded, BadImage):
                 if encoded.has_extra_band:

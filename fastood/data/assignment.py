@@ -63,22 +63,14 @@ class Assignment:
         return Seen(np.union1d(self.inherited.hashes, self.trained), self.inherited.unlisted)
 
     def save(self, path: Path) -> None:
-        arrays = {each.name: getattr(self, each.name) for each in fields(self)}
+        arrays = dict(vars(self))
         inherited, copies = arrays.pop("inherited"), arrays.pop("copies")
         write_npz(path, arrays | {"inherited": inherited.hashes, "unlisted": inherited.unlisted} | copies)
 
     @classmethod
     def load(cls, path: Path) -> "Assignment":
-        def from_arrays(
-            sides: np.ndarray,
-            groups: np.ndarray,
-            reserved: np.ndarray,
-            inherited: np.ndarray,
-            unlisted: np.ndarray,
-            trained: np.ndarray,
-            validated: np.ndarray,
-            **copies: np.ndarray,
-        ) -> "Assignment":
-            return cls(sides, groups, reserved, Seen(inherited, bool(unlisted)), trained, validated, copies)
+        def from_arrays(inherited: np.ndarray, unlisted: np.ndarray, **arrays: np.ndarray) -> "Assignment":
+            own = {each.name: arrays.pop(each.name) for each in fields(cls) if each.name in arrays}
+            return cls(**own, inherited=Seen(inherited, bool(unlisted)), copies=arrays)
 
         return read_npz(path, from_arrays, "Restore it from a copy: it says which images were trained on.")

@@ -40,13 +40,9 @@ class Frames:
         """Part of the name of a run's stored features, so its wording is fixed."""
         if not self.is_resized(file):
             return ""
-        metadata = self._preprocessing
-        framing = (
-            f"Framing(preparation={metadata.preparation}, stored={metadata.stored}, resize={metadata.resize})"
-        )
-        return (
-            framing + ", enlarged" * metadata.enlarges + ", bicubic" * (metadata.interpolation == "bicubic")
-        )
+        steps = self._preprocessing
+        text = f"Framing(preparation={steps.preparation}, stored={steps.stored}, resize={steps.resize})"
+        return text + ", enlarged" * steps.enlarges + ", bicubic" * (steps.interpolation == "bicubic")
 
 
 def _frame(steps: list[Step], shape: Shape) -> tuple[int, int, int, int]:

@@ -25,9 +25,8 @@ def data_warnings(splits: Splits) -> list[str]:
 
 def _rare_classes(splits: Splits) -> Iterator[str]:
     sizes, classes = splits.train_buckets.counts, np.array(splits.classes)
-    is_small = (sizes < FEW_IMAGES) | ~np.isin(
-        np.arange(len(classes)), splits.targets(splits.test_sets["id"][0])
-    )
+    is_tested = np.isin(np.arange(len(classes)), splits.targets(splits.test_sets["id"][0]))
+    is_small = (sizes < FEW_IMAGES) | ~is_tested
     if small := classes[is_small].tolist():
         yield (
             f"{listing(small)}: fewer than {FEW_IMAGES} training images, or none to test on. Such a class "

@@ -65,6 +65,7 @@ class Splits:
         self.assignment = earlier
         self.train = self._on_side(TRAIN)
         self.outliers = self.reserved_outliers = None
+        self._all_outliers = [Subset.whole(files.outliers)] if files.outliers else []
         if files.outliers:
             self.outliers = Subset.whole(files.outliers)[~self.assignment.reserved]
             self.reserved_outliers = Subset.whole(files.outliers)[self.assignment.reserved]
@@ -86,12 +87,10 @@ class Splits:
     def groups(self, *subsets: Subset) -> np.ndarray:
         """A number for each image, end to end, which its copies and its object's other photographs share."""
         files = [each.beton for each in subsets]
-        return np.concatenate(
-            [
-                self._group_ids(each.beton)[each.indices] * len(files) + files.index(each.beton)
-                for each in subsets
-            ]
-        )
+        numbers = []
+        for each in subsets:
+            numbers.append(self._group_ids(each.beton)[each.indices] * len(files) + files.index(each.beton))
+        return np.concatenate(numbers)
 
     @cached_property
     def train_buckets(self) -> Buckets:
@@ -154,10 +153,6 @@ class Splits:
         rows = generator(self.seed, Stream.SAMPLE).permutation(len(images))[:SAMPLE_IMAGES]
         return images[np.sort(rows)]
 
-    @property
-    def _all_outliers(self) -> list[Subset]:
-        return [Subset.whole(self.files.outliers)] if self.files.outliers else []
-
     def _classes_and_levels(self, imported: bool) -> tuple[list[str], dict[str, int]]:
         return known_and_held_out(self.files, self.data.holdout, imported)
 
@@ -192,7 +187,9 @@ class Splits:
         if len(share) or not (needs_some and data.test and data.val_fraction and seen):
             return share
         listed = Subset.of_classes(files.test, self.classes)
-        self._validation_from_test = self._share_of(listed, data.val_fraction, 2)
+        random = generator(0, Stream.THRESHOLDS, 2)
+        is_aside = set_aside(classes_of(files.test), self._group_ids(files.test), data.val_fraction, random)
+        self._validation_from_test = listed[is_aside[listed.indices]]
         return self._validation_from_test[~self._is_copy(self._validation_from_test, [self.train])]
 
     def _to_tune(self, key: str, file: Beton) -> Subset:
@@ -210,11 +207,8 @@ class Splits:
         exactly: Sequence[Subset] = (),
     ) -> np.ndarray:
         """Exact copies of these or of what the first weights saw, and near duplicates of the first two."""
-        others = [
-            self.assignment.inherited.hashes,
-            *(each.hashes for each in (*same_class, *any_class, *exactly)),
-        ]
-        is_copy = np.isin(images.hashes, np.concatenate(others))
+        hashes = [each.hashes for each in (*same_class, *any_class, *exactly)]
+        is_copy = np.isin(images.hashes, np.concatenate([self.assignment.inherited.hashes, *hashes]))
         for subsets, in_own_class in ((same_class, True), (any_class, False)):
             for other in () if self.data.keep_copies else subsets:
                 # Within one file, groups have kept near duplicates together.
@@ -238,10 +232,6 @@ class Splits:
         own = np.unique(group_ids[images.indices])
         chosen = generator(0, Stream.THRESHOLDS, draw).permutation(own)[: len(own) // 2]
         return images[np.isin(group_ids[images.indices], chosen)]
-
-    def _share_of(self, images: Subset, share: float, draw: int) -> Subset:
-        file, random = images.beton, generator(0, Stream.THRESHOLDS, draw)
-        return images[set_aside(classes_of(file), self._group_ids(file), share, random)[images.indices]]
 
     def _check(self) -> None:
         for group, members in self.data.ood_groups.items():

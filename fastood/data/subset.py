@@ -34,9 +34,8 @@ class Subset:
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(
-            self.beton.fingerprint.encode() + self.indices.astype("<i8").tobytes()
-        ).hexdigest()
+        indices = self.indices.astype("<i8").tobytes()
+        return hashlib.sha256(self.beton.fingerprint.encode() + indices).hexdigest()
 
     @property
     def hashes(self) -> np.ndarray:
@@ -56,3 +55,7 @@ class Subset:
     def is_in(self, other: "Subset") -> np.ndarray:
         """Whether each image is one of `other`, and not merely a copy of one."""
         return np.isin(self.indices, other.indices) & (self.beton is other.beton)
+
+
+def joint_fingerprint(parts: Iterable[Subset]) -> str:
+    return hashlib.sha256("".join(part.fingerprint for part in parts).encode()).hexdigest()

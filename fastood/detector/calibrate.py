@@ -10,15 +10,14 @@ import numpy as np
 from fastood.analysis.results import Result
 from fastood.detector.predictor import Predictor
 from fastood.detector.seen_images import fresh_files
+from fastood.detector.sources import image_files
 from fastood.detector.survey import Survey, survey
 from fastood.evaluation.results import threshold_metadata, verdict_counts
-from fastood.images.finding import find_images
 from fastood.metrics.calibration import Calibration
-from fastood.metrics.gates import gate_columns, gates_of
-from fastood.metrics.thresholds import Thresholds
+from fastood.metrics.thresholds import GATE_KEYS, Thresholds
 from fastood.reporting.page import write_run_page
 from fastood.runs import migrate
-from fastood.runs.examples import MOST_JUDGED, Examples, at_most
+from fastood.runs.examples import MOST_JUDGED, MOST_OTHERS, Examples, at_most
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
 from fastood.system.files import FORMAT, write_json, write_npz
@@ -43,35 +42,31 @@ def calibrate(
     (run := Run(folder)).require(run.detector_file)
     with run.locked():
         result, saved = Result(folder), run.detector()
-        metrics, gates = run.metrics(), gates_of(saved["score"], saved["domain_score"])
+        metrics = run.metrics()
         settings = metrics["settings"]["detector"] | ({"accept": accept} if accept else {})
         calibration = run.calibration()
         examples = None
         detector = loaded() if known or unrelated else None
         if detector and known:
             images = _fresh_images(detector, known, skip_bad, are_known=True)
-            calibration = Calibration(
-                images.image_features.scores, calibration.unrelated, images.image_features.originals()
-            )
+            judged = images.image_features
+            calibration = Calibration(judged.scores, calibration.unrelated, judged.originals())
             examples = _examples_with(run, images, detector)
         if detector and unrelated:
-            calibration = replace(
-                calibration, unrelated=_fresh_images(detector, unrelated, skip_bad).image_features.scores
-            )
+            images = _fresh_images(detector, unrelated, skip_bad)
+            calibration = replace(calibration, unrelated=images.image_features.scores)
         if not len(calibration.known) and (accept or saved["upper"] is None):
             raise InputError(
                 f"{folder} keeps no scores of validation images. Give known images that were not trained on: "
                 "--known FOLDER"
             )
-        completed = calibration
-        if not (run.calibration_file.exists() and len(calibration.known)):
-            completed = migrate.with_stand_ins(calibration, Thresholds.saved(saved))
+        completed = migrate.with_stand_ins(calibration, Thresholds.saved(saved), run.calibration_file)
         thresholds = completed.thresholds(settings["accept"], settings["reject"])
         metadata: dict[str, Any] = {"calibrated": True}
         metadata["other_unrelated_images"] = bool(unrelated or saved.get("other_unrelated_images"))
         if known:  # The forecast was made for images that were taken as the first ones were.
             metadata |= {"forecast": None, "other_known_images": True}
-        tested = gate_columns({gate.score: result.column(gate.score) for gate in gates}, gates)
+        tested = np.column_stack([result.column(saved[key]) for key in GATE_KEYS])
         confusion = verdict_counts(thresholds, tested, result.members, result.is_judged)
         metadata |= threshold_metadata(thresholds, calibration, confusion, saved | metadata, result.is_judged)
         metrics["confusion"] = confusion
@@ -90,8 +85,7 @@ def calibrate(
 
 
 def _fresh_images(detector: Predictor, folder: Path, skip_bad: bool, are_known: bool = False) -> Survey:
-    files = [folder] if folder.is_file() else [folder / name for name in find_images(folder)]
-    return survey(detector, folder, skip_bad, fresh_files(detector, files, folder, are_known))
+    return survey(detector, folder, skip_bad, fresh_files(detector, image_files(folder), folder, are_known))
 
 
 def _examples_with(run: Run, images: Survey, detector: Predictor) -> Examples:
@@ -102,4 +96,7 @@ def _examples_with(run: Run, images: Survey, detector: Predictor) -> Examples:
     pictures = [images.picture(row) for row in rows]
     if not run.examples_file.exists():
         return Examples(judged, judged.features[:0], names, labels, pictures)
-    return run.examples().judged_anew(judged, names, labels, pictures)
+    old, kept = run.examples(), slice(MOST_OTHERS)  # The present ones are kept to be shown.
+    names += old.names[kept]
+    labels += old.labels[kept]
+    return Examples(judged, old.features[kept], names, labels, pictures + old.pictures[kept])

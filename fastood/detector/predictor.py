@@ -17,8 +17,7 @@ from fastood.detector.inputs import Judged, OnFault, input_batches, normalised
 from fastood.detector.sources import Source, image_sources, refuse_or_note, source_name
 from fastood.detector.workers import computed, without_helpers
 from fastood.images.opening import BadImage
-from fastood.metrics.gates import Gate, gate_columns, gates_of
-from fastood.metrics.thresholds import Thresholds
+from fastood.metrics.thresholds import GATE_KEYS, Thresholds, gate_columns
 from fastood.models.classifier import Classifier
 from fastood.models.single_pass import Activations, SinglePass, evaluation_batch_size
 from fastood.models.weights import ModelCard, as_built, as_stored, load_model
@@ -45,7 +44,7 @@ class Predictor:
         classifier: Classifier,
         card: ModelCard,
         scorer: Scorer,
-        gates: list[Gate],
+        gates: list[str],
         thresholds: Thresholds,
         temperature: float | None,
         import_scores: Callable[[Iterable[str]], None],
@@ -54,7 +53,7 @@ class Predictor:
     ) -> None:
         """`temperature` is of the class probabilities. `import_scores` serves a copy in another process."""
         self.network, self.classes = classifier.to(scorer.device), list(card.classes)  # With its linear head.
-        self.classifier = deciding_classifier(self.network, scorer, gates[0].score, temperature)
+        self.classifier = deciding_classifier(self.network, scorer, gates[0], temperature)
         self.scorer, self.gates, self.thresholds = scorer, gates, thresholds
         self.preprocessing = card.preprocessing
         self.temperature, self.folder = temperature, folder
@@ -86,22 +85,21 @@ class Predictor:
         folder, device = Run(Path(run)), best_device(device)
         saved = folder.detector()
         folder.require(folder.model_file)
-        gates = gates_of(saved["score"], saved["domain_score"])
-        gate_scores = [gate.score for gate in gates]
+        gates = [saved[key] for key in GATE_KEYS]
         import_scores = partial(
             load_scores, plugins=saved.get("plugins", []), run=folder.folder, trust_code=trust_code
         )
         # Not in a worker, which would wait for ever to import a module that the caller is still importing.
         with without_helpers():
             check_gates_are_built_in(saved, folder.folder, trust_code)
-            import_scores(gate_scores)
+            import_scores(gates)
             with suppress(InputError):  # The verdict does without the others.
                 import_scores(saved["eval"]["scores"])
-            settings = eval_settings(saved["eval"], gate_scores, absent=saved["eval"])
-            names = [name for name in (*settings.scores, *gate_scores) if is_registered(name)]
+            settings = eval_settings(saved["eval"], gates, absent=saved["eval"])
+            names = [name for name in (*settings.scores, *gates) if is_registered(name)]
             classifier, card = load_model(folder.model_file, trust_code)
             state = method_state(folder, classifier.head, names)
-            scorer = Scorer(names, classifier.head, settings, device, None, state).load(folder, saved)
+            scorer = Scorer(names, classifier.head, settings, device, state).load(folder, saved)
         rule = gates, Thresholds.saved(saved), saved.get("temperature")
         return cls(classifier, card, scorer, *rule, import_scores, folder.folder.absolute(), trust_code)
 
@@ -209,9 +207,7 @@ class Predictor:
 
     def judge(self, pixels: np.ndarray) -> Judged:
         """Of one batch that has the network's size, uint8 [N, H, W, 3]."""
-        return self._through_network(
-            partial(self._judged, pixels), pixels, [each.score for each in self.gates]
-        )
+        return self._through_network(partial(self._judged, pixels), pixels, self.gates)
 
     def judge_all(self, sources: Sequence[Source], on_fault: OnFault) -> Iterator[tuple[list[int], Judged]]:
         """Each batch as it comes, with the positions of its images."""
@@ -221,25 +217,24 @@ class Predictor:
     def class_outputs(self, features: torch.Tensor, scorer: Scorer | None = None) -> torch.Tensor:
         """`scorer` stands in for its own."""
         head = (scorer or self.scorer).state.kernel_head
-        if head and self.gates[0].score == KERNEL_HEAD:
+        if head and self.gates[0] == KERNEL_HEAD:
             return head.outputs(features)
         return self.single_pass.network.logits(features)
 
     def _judged(self, pixels: np.ndarray, activations: Activations) -> Judged:
-        table = self.scorer.score(activations, [gate.score for gate in self.gates])
-        values = {gate.key: table[gate.score] for gate in self.gates}
+        scores = gate_columns(self.scorer.score(activations, self.gates), self.gates)
         logits = self.class_outputs(activations["features"]).cpu().double() / (self.temperature or 1)
         columns = {
             "class": [self.classes[label] for label in logits.argmax(1).tolist()],
-            "score": values["score"].tolist(),
-            "verdict": self.thresholds.verdicts(*values.values()),
+            "score": scores[:, 0].tolist(),
+            "verdict": self.thresholds.verdicts(*scores.T),
+            "domain_score": scores[:, 1].tolist(),
         }
-        columns |= {key: each.tolist() for key, each in values.items()}
         if self.temperature:
             columns["probability"] = logits.softmax(1).amax(1).tolist()
         answers = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         features = activations["features"].cpu().numpy()
-        return Judged(pixels, features, gate_columns(table, self.gates), logits.numpy(), answers)
+        return Judged(pixels, features, scores, logits.numpy(), answers)
 
     def _each_batch(
         self, use: Callable[[Activations], T], sources: Sequence[Source], names: Sequence[str]

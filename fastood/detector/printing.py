@@ -32,6 +32,7 @@ def print_answers(detector: Predictor, images: Sequence[Path], style: str, skip_
     """A broken image costs no other its answer. Without `skip_bad` it is an error, at the end."""
     files = image_sources(images, detector.preprocessing.preparation)
     broken, verdicts, printer = [], Counter[str](), None
+    choices = list(detector.thresholds.choices)
     detector.advise()
 
     def on_fault(at: int, fault: BadImage) -> None:
@@ -41,31 +42,25 @@ def print_answers(detector: Predictor, images: Sequence[Path], style: str, skip_
     for places, judged in detector.judge_all(files, on_fault):
         for at, answer in zip(places, judged.answers, strict=True):
             if printer is None:
-                figures = [key for key in FIGURES if key in answer]
-                texts = [list(map(str, files)), detector.classes, [*detector.thresholds.choices]]
-                printer = (
-                    _json()
-                    if style == "json"
-                    else _csv(figures)
-                    if style == "csv"
-                    else _table(figures, texts)
-                )
+                printer = _printer(style, answer, [list(map(str, files)), detector.classes, choices])
             printer({"path": str(files[at])} | answer)
             verdicts[answer["verdict"]] += 1
         sys.stdout.flush()
     if not (total := verdicts.total()):
         raise InputError("None of the images can be used.")
-    parts = [
-        f"{verdicts[each]:,} {each} ({share(verdicts[each], total)})" for each in detector.thresholds.choices
-    ]
+    parts = [f"{verdicts[each]:,} {each} ({share(verdicts[each], total)})" for each in choices]
     note(f"{counted(total, 'image')}: {', '.join(parts) or 'no verdicts'}.")
     if broken and not skip_bad:
         more = f" and {len(broken) - 1:,} more" if broken[1:] else ""
         raise InputError(f"Cannot use {broken[0]!s}{more}. Repair or remove such files, or pass --skip-bad.")
 
 
-def _json() -> Printer:
-    return lambda answer: print(json.dumps(answer))
+def _printer(style: str, first: dict[str, Any], texts: list[list[str]]) -> Printer:
+    """The `first` answer shows which figures there are."""
+    if style == "json":
+        return lambda answer: print(json.dumps(answer))
+    figures = [key for key in FIGURES if key in first]
+    return _csv(figures) if style == "csv" else _table(figures, texts)
 
 
 def _csv(figures: list[str]) -> Printer:

@@ -48,7 +48,7 @@ def fresh_files(
 def _trained_on(detector: Predictor, files: Sequence[Path], ratio: float) -> np.ndarray:
     """A mask of `files`. Near duplicates are found too, while the run's training file is in its place."""
     run = Run(detector.folder)
-    seen = _seen_hashes(run, with_validation=needs_kernel_head([gate.score for gate in detector.gates]))
+    seen = _seen_hashes(run, with_validation=needs_kernel_head(detector.gates))
     with ThreadPoolExecutor(own_cores()) as pool:
         found = list(pool.map(partial(_hash_and_thumbnail, detector.preprocessing.preparation), files))
     is_seen = np.isin(np.frombuffer(b"".join(each for each, _ in found), np.uint64), seen)
@@ -64,15 +64,12 @@ def _trained_on(detector: Predictor, files: Sequence[Path], ratio: float) -> np.
 def _seen_hashes(run: Run, with_validation: bool) -> np.ndarray:
     """A kernel head learns from the validation images too."""
     if run.image_table_file.exists() and not run.split_file.exists():
-        return ImageTable.load(run.image_table_file).hashes_on(
-            [TRAIN, VALIDATION] if with_validation else [TRAIN]
-        )
+        sides = [TRAIN, VALIDATION] if with_validation else [TRAIN]
+        return ImageTable.load(run.image_table_file).hashes_on(sides)
     assignment = run.assignment()
-    return (
-        np.union1d(assignment.seen.hashes, assignment.validated)
-        if with_validation
-        else assignment.seen.hashes
-    )
+    if with_validation:
+        return np.union1d(assignment.seen.hashes, assignment.validated)
+    return assignment.seen.hashes
 
 
 def _hash_and_thumbnail(preparation: Preparation, file: Path) -> tuple[bytes, bytes]:

@@ -26,6 +26,11 @@ DEEP_TYPES = {
 }
 
 
+def image_files(path: Path) -> list[Path]:
+    """A file itself, or the images below a folder."""
+    return [path] if path.is_file() else [path / name for name in find_images(path)]
+
+
 def source_name(source: Source, at: int) -> str:
     return str(source) if isinstance(source, Path) else f"image {at}"
 
@@ -46,7 +51,7 @@ def image_sources(given: Any, preparation: Preparation, fleeting: bool = False) 
     if isinstance(given, str | os.PathLike):
         if not (path := Path(given)).exists():
             raise InputError(f"{path} does not exist. Check the path.")
-        return [path / name for name in find_images(path)] if path.is_dir() else [path]
+        return list(image_files(path)) if path.is_dir() else [path]
     if isinstance(given, bytes | bytearray | memoryview):
         return [bytes(given)]
     if isinstance(given, Image.Image):

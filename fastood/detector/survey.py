@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fastood.detector.predictor import Predictor
-from fastood.detector.sources import refuse_or_note
-from fastood.images.finding import find_images
+from fastood.detector.sources import image_files, refuse_or_note
 from fastood.images.opening import BadImage
 from fastood.images.preparing import cropped
 from fastood.runs.examples import picture
@@ -40,7 +39,7 @@ class Survey:
 
 def survey(detector: Predictor, folder: Path, skip_bad: bool, files: list[Path] | None = None) -> Survey:
     """Of `files`, or of all images below `folder`."""
-    given = files or ([folder] if folder.is_file() else [folder / name for name in find_images(folder)])
+    given = files or image_files(folder)
     sound, answers, parts, skipped = [], [], [], {}
 
     def skip(at: int, fault: BadImage) -> None:

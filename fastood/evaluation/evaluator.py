@@ -13,11 +13,14 @@ from torch import Tensor
 from fastood.data.subset import Subset
 from fastood.evaluation.choosing import CANDIDATES, Trial, forecast, left_out_trials
 from fastood.evaluation.features import FeatureStore
-from fastood.evaluation.fitting import labelled_features, pass_over_training, sample_features
+from fastood.evaluation.fitting import labelled_features, pass_over_training
 from fastood.evaluation.probability import class_temperature
 from fastood.evaluation.tuning import Tuner
+from fastood.metrics.calibration import Calibration
 from fastood.metrics.ood import ID
+from fastood.metrics.thresholds import gate_columns
 from fastood.models.single_pass import Activations, OdinStep
+from fastood.recipe import Recipe
 from fastood.scores.kernel_head import LeftOut
 from fastood.scores.registry import (
     AUTO,
@@ -29,7 +32,6 @@ from fastood.scores.registry import (
     needs_training_images,
 )
 from fastood.scores.scorer import KnownImages, MethodState, Scorer, all_rows
-from fastood.scores.settings import EvalSettings
 from fastood.system.errors import TrainingError
 
 MARGIN_SCORES = ("cos", "l2_margin")  # Always computed, for the angular margin.
@@ -40,8 +42,7 @@ ScoreTable = dict[str, np.ndarray]
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     scorer: Scorer  # Fitted.
-    score: str  # The verdict's, as `auto` has chosen it.
-    domain_score: str
+    gates: list[str]  # The verdict's score, as `auto` has chosen it, and the domain score.
     test: ScoreTable
     is_judged: np.ndarray  # Of the test images: false for one that had a part in setting the gates.
     # The known images that set the thresholds: the gates' scores, `group`, `label`, `prediction`, and their
@@ -58,28 +59,29 @@ class Evaluation:
     doubtful: list[dict[str, Any]] = field(default_factory=list)  # Images whose label it contradicts.
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def test_gates(self) -> np.ndarray:
+        return gate_columns(self.test, self.gates)
+
+    @property
+    def calibration(self) -> Calibration:
+        known, unrelated = (gate_columns(table, self.gates) for table in (self.known, self.unrelated))
+        return Calibration(known, unrelated, *(self.known[key] for key in ("group", "label", "prediction")))
+
 
 class Evaluator:
-    """`store` has the network and the sets. `classes` names the network's logits.
-
-    `score` and `domain_score` are behind a verdict.
-    """
+    """`store` has the network and the sets. `classes` names the network's logits."""
 
     def __init__(
-        self,
-        store: FeatureStore,
-        classes: Sequence[str],
-        settings: EvalSettings,
-        score: str,
-        domain_score: str,
-        method_state: MethodState | None,
+        self, recipe: Recipe, store: FeatureStore, classes: Sequence[str], method_state: MethodState | None
     ) -> None:
         self.store, self.splits, self.classes = store, store.splits, list(classes)
-        self.settings, self._chooses = settings, score == AUTO
+        score, domain_score = recipe.detector.score, recipe.detector.domain_score
+        self.settings, self._chooses = recipe.eval, score == AUTO
         self.candidates = self._candidates() if self._chooses else [score]
         self._domain = [domain_score] if domain_score != score else []  # Or else both gates have one score.
-        names = (*settings.scores, *self.candidates, *self._domain, *MARGIN_SCORES)
-        self.scorer = Scorer(names, store.classifier.head, settings, store.device, None, method_state)
+        names = (*self.settings.scores, *self.candidates, *self._domain, *MARGIN_SCORES)
+        self.scorer = Scorer(names, store.classifier.head, self.settings, store.device, method_state)
         self._verdict_score = self.candidates[0]
         self._test_features: list[Tensor] = []  # Of the known ones, where some of those set the thresholds.
 
@@ -87,14 +89,16 @@ class Evaluator:
         """`statistics_file` may have an earlier evaluation's. The other ranks get empty scores."""
         store, splits, names = self.store, self.splits, [*self.candidates, *self._domain]
         leaves_out = self._chooses and not splits.val_ood and bool(len(splits.train))
-        sample = sample_features(store, self.scorer.names, self.classes)
+        sample = None
+        if fitted_on(self.scorer.names, "sample"):
+            chunks = store.collect("known images", splits.sample)
+            sample = labelled_features(splits, splits.sample, self.classes, lambda: chunks)
         training, statistics = pass_over_training(
             store, self.scorer.names, self.settings, self.classes, statistics_file, read_again=leaves_out
         )
-        held: list[Activations] = []
         # A search may change ODIN's step, and then there is no use in taking it now.
         step = None if self.settings.tune else self.scorer.odin_step(names)
-        store.visit("validation", splits.validation, held.append, step, nudge=needs_nudge(self.scorer.names))
+        held = store.collect("validation", splits.validation, step, nudge=needs_nudge(self.scorer.names))
         validation = labelled_features(splits, splits.validation, self.classes, lambda: held)
         images = KnownImages(training, validation, splits.seed, statistics, sample)
         choices = self._fit(images, held)
@@ -120,8 +124,7 @@ class Evaluator:
             is_judged[np.flatnonzero(splits.test_sets[ID][0].is_in(splits.threshold_images))] = False
         return Evaluation(
             scorer=self.scorer,
-            score=self._verdict_score,
-            domain_score=gates[1],
+            gates=gates,
             test=test,
             is_judged=is_judged,
             known=known,

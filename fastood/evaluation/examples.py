@@ -10,7 +10,6 @@ from fastood.beton.pictures import stored_image
 from fastood.data.splits import Splits
 from fastood.evaluation.evaluator import Evaluation
 from fastood.images.preparing import cropped
-from fastood.metrics.gates import gate_columns, gates_of
 from fastood.models.classifier import Classifier
 from fastood.runs.examples import MOST_JUDGED, MOST_OTHERS, Examples, at_most, picture
 from fastood.runs.image_features import ImageFeatures
@@ -23,13 +22,13 @@ def examples_of(splits: Splits, classifier: Classifier, evaluation: Evaluation) 
     The other training images are kept where the kernel head has had their features computed.
     """
     scorer, images, left_out = evaluation.scorer, evaluation.images, evaluation.left_out
-    gates = gates_of(evaluation.score, evaluation.domain_score)
+    by_kernel_head = evaluation.gates[0] == KERNEL_HEAD
     tested = splits.test_sets["id"][0]
     subsets = splits.train, splits.validation, tested
     ends = np.cumsum([0, *map(len, subsets)])  # Rows count through all three.
     more = np.flatnonzero(evaluation.is_judged[: 0 if splits.data.test else len(tested)])
     fresh = np.concatenate([evaluation.known["row"].astype(np.int64), ends[2] + more])
-    scores = np.vstack([gate_columns(evaluation.known, gates), gate_columns(evaluation.test, gates)[more]])
+    scores = np.vstack([evaluation.calibration.known, evaluation.test_gates[more]])
     chosen = at_most(MOST_JUDGED, np.arange(len(fresh)))
     judged = fresh[chosen]
     others = at_most(MOST_OTHERS, np.setdiff1d(np.arange(ends[2] if left_out else 0), judged))
@@ -45,9 +44,9 @@ def examples_of(splits: Splits, classifier: Classifier, evaluation: Evaluation) 
 
     with torch.no_grad():
         own = features[: len(judged)].to(scorer.device)
-        head = scorer.state.kernel_head if evaluation.score == KERNEL_HEAD else None
+        head = scorer.state.kernel_head if by_kernel_head else None
         outputs = (head.outputs(own) if head else classifier.logits(own)).cpu()
-    if left_out and evaluation.score == KERNEL_HEAD:
+    if left_out and by_kernel_head:
         fitted_on = judged[judged < ends[2]]
         outputs[: len(fitted_on)] = left_out.outputs[fitted_on].to(outputs)
     logits = outputs.numpy() / (evaluation.temperature or 1)

@@ -53,14 +53,8 @@ class FeatureStore:
 
     @cached_property
     def single_pass(self) -> SinglePass:
-        return SinglePass(
-            self.classifier,
-            self.splits.input_shape,
-            self.splits.data.std,
-            self.device,
-            self.extras,
-            self._mirror,
-        )
+        shape, std = self.splits.input_shape, self.splits.data.std
+        return SinglePass(self.classifier, shape, std, self.device, self.extras, self._mirror)
 
     @cached_property
     def crops(self) -> CentreCrops:
@@ -103,6 +97,14 @@ class FeatureStore:
                 else:
                     activations = self._compute(chunk, odin, nudge, partial(bar.advance, task))
                     self.ranks.on_first(partial(use_new, chunk, activations))
+
+    def collect(
+        self, title: str, subset: Subset, odin: OdinStep | None = None, keep: bool = True, nudge: bool = False
+    ) -> list[Activations]:
+        """As `visit`, with all the chunks at once. The other ranks get none."""
+        found: list[Activations] = []
+        self.visit(title, subset, found.append, odin, keep, nudge)
+        return found
 
     def keep(self, chunk: Subset, activations: Activations, odin: OdinStep | None = None) -> None:
         write_tensors(self._file(chunk), activations, {"odin": odin})

@@ -32,11 +32,8 @@ def check_images_suffice(splits: Splits, names: Sequence[str], settings: EvalSet
         raise InputError(
             f"The score {fitted[0]} is fitted on the training images. Set data.train, or leave it out."
         )
-    if (
-        not len(splits.train)
-        and not len(splits.validation)
-        and (fitted := fitted_on(settings.scores, "sample"))
-    ):
+    has_known_images = len(splits.train) or len(splits.validation)
+    if not has_known_images and (fitted := fitted_on(settings.scores, "sample")):
         raise InputError(f"The score {fitted[0]} needs known images that are not tested on. Set data.train.")
     if not len(splits.validation) and (fitted := fitted_on(names, "validation")):
         raise InputError(f"The score {fitted[0]} is fitted on validation images. {GET_VALIDATION}")
@@ -60,17 +57,6 @@ def labelled_features(
             yield activations, labels[start : (start := start + len(activations["features"]))]
 
     return LabelledFeatures(len(subset), with_labels)
-
-
-def sample_features(
-    store: FeatureStore, names: Sequence[str], classes: Sequence[str]
-) -> LabelledFeatures | None:
-    """None if no score is fitted on the sample."""
-    if not fitted_on(names, "sample"):
-        return None
-    held: list[Activations] = []
-    store.visit("known images", store.splits.sample, held.append)
-    return labelled_features(store.splits, store.splits.sample, classes, lambda: held)
 
 
 def pass_over_training(

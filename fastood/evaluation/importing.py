@@ -24,15 +24,8 @@ from fastood.models.weights import ModelCard, read_model, save_model
 from fastood.models.zero_shot import embed_classes
 from fastood.recipe import Recipe
 from fastood.runs.folder import Run
-from fastood.runs.resolving import (
-    card_of,
-    normalisation_warnings,
-    origin_record,
-    resolved,
-    size_warnings,
-)
-from fastood.runs.start import card_for, open_splits
-from fastood.system.environment import environment
+from fastood.runs.resolving import card_of, normalisation_warnings, resolved, size_warnings
+from fastood.runs.start import card_for, open_splits, starting_record
 from fastood.system.errors import InputError, listing
 from fastood.system.host import best_device, tuned_for_speed
 from fastood.system.names import canonical
@@ -148,9 +141,8 @@ def read_network(source: str, card: ModelCard, key: str | None) -> Imported:
         found, source = read_state_dicts(Path(source)), str(Path(source).absolute())
         key = key or _kept_network(Path(source))
         if (saved := card_of(source)) and saved.name == card.name:
-            card = replace(
-                card, origin=saved.origin, feature_length=card.feature_length or saved.feature_length
-            )
+            length = card.feature_length or saved.feature_length
+            card = replace(card, origin=saved.origin, feature_length=length)
     return Imported.of(foreign_classifier(found, source, card, key), card, source)
 
 
@@ -188,14 +180,8 @@ def save_imported(
         check_evaluable(recipe, splits, classifier, device)
         with run.locked():
             check_folder()  # Again, now that no other process can begin.
-            metadata = {
-                "data": fingerprints,
-                "outliers": False,
-                **environment(device, 1),
-                **origin_record(card),
-                "imported": {"source": network.source, "digest": network.digest},
-                "warnings": network.warnings,
-            }
+            metadata = starting_record(card, fingerprints, network.warnings, device)
+            metadata["imported"] = {"source": network.source, "digest": network.digest}
             is_saved = run.intact and read_model(run.model_file)[1] == card
 
             def record() -> None:

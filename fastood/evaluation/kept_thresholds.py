@@ -8,7 +8,7 @@ from typing import Any
 from fastood.data.splits import Splits
 from fastood.evaluation.evaluator import Evaluation
 from fastood.metrics.calibration import Calibration
-from fastood.metrics.thresholds import Thresholds
+from fastood.metrics.thresholds import GATE_KEYS, Thresholds
 from fastood.recipe import Recipe
 from fastood.runs.folder import Run
 from fastood.scores.registry import needs_bank, parts_of
@@ -40,7 +40,7 @@ def calibrated_overrides(run: Run) -> Iterator[str]:
     saved, asked = last_detector(run)
     if not saved.get("calibrated"):
         return
-    keys = {f"detector.{key}": saved[key] for key in ("score", "domain_score")}
+    keys = {f"detector.{key}": saved[key] for key in GATE_KEYS}
     keys |= {f"detector.{key}": asked[key] for key in ("accept", "reject")}
     for name, settings in _gate_settings(saved).items():
         keys |= {f"eval.{key}": value for key, value in settings.items()}
@@ -53,7 +53,7 @@ def kept_thresholds(run: Run, recipe: Recipe, splits: Splits, evaluation: Evalua
     saved, asked = last_detector(run)
     if not (saved.get("calibrated") or saved.get("fixed")):
         return Kept()
-    gates = {"score": evaluation.score, "domain_score": evaluation.domain_score}
+    gates = dict(zip(GATE_KEYS, evaluation.gates, strict=True))
     now = gates | {"eval": recipe.eval.model_dump(mode="json"), "tuned": evaluation.scorer.state.tuned}
     is_same = gates.items() <= saved.items() and _gate_settings(now) == _gate_settings(saved)
     metadata = {key: saved[key] for key in ("calibrated", *OWN_IMAGES) if key in saved}

@@ -16,6 +16,7 @@ from fastood.evaluation.probability import best_temperature
 from fastood.evaluation.same_photograph import same_photograph_pairs
 from fastood.images.near_duplicates import first_alike, group_ids_of, pairs_with
 from fastood.models.single_pass import Activations, OdinStep
+from fastood.recipe import Recipe
 from fastood.scores.kernel import LIKE_NOTHING, head_score
 from fastood.scores.kernel_head import BLOCK, KernelHead, LeftOut, fit_kernel_head
 from fastood.scores.registry import KERNEL_HEAD, KERNEL_SCORES, needs_kernel_head
@@ -31,14 +32,15 @@ LATE_CROPS = 0.2  # The share of the images that may turn out to be crops after 
 class KernelEvaluator(Evaluator):
     """The head is fitted on the training and the validation images. Only the first rank has it.
 
-    With `images_are_unseen`, the backbone was trained on none of them, so they can all set the thresholds.
+    Where the backbone was trained on none of them, they can all set the thresholds.
     """
 
-    def __init__(self, *arguments: Any, images_are_unseen: bool) -> None:
-        super().__init__(*arguments)
-        self._images_are_unseen = images_are_unseen
+    def __init__(self, recipe: Recipe, *arguments: Any) -> None:
+        super().__init__(recipe, *arguments)
+        has_seen_images = recipe.model.init or self.splits.assignment.inherited
+        self._images_are_unseen = recipe.model.freeze and not has_seen_images
         # A validation file is more like fresh images than the training images are.
-        self._training_is_like_fresh = images_are_unseen and not self.splits.files.val
+        self._training_is_like_fresh = self._images_are_unseen and not self.splits.files.val
         self._head: KernelHead
         self._left_out: LeftOut
         self._doubtful: list[dict[str, Any]] = []
@@ -59,15 +61,14 @@ class KernelEvaluator(Evaluator):
             features, labels = all_rows(known.training, known.validation)
             joined = self._with_crops(groups, features)
             self._head, self._left_out = self._fit_head(features, labels, len(self.classes), joined)
-            for subset, outputs in zip(
-                subsets, self._left_out.outputs.split(list(map(len, subsets))), strict=True
-            ):
+            by_subset = self._left_out.outputs.split(list(map(len, subsets)))
+            for subset, outputs in zip(subsets, by_subset, strict=True):
                 self._note_doubts(subset, outputs)
 
         self.store.ranks.on_first(fit)
-        return super()._fit(
-            replace(known, kernel_head=self._head) if self.store.ranks.first else known, validation
-        )
+        if self.store.ranks.first:
+            known = replace(known, kernel_head=self._head)
+        return super()._fit(known, validation)
 
     def _fit_head(
         self, features: Tensor, labels: Tensor, classes: int, groups: np.ndarray

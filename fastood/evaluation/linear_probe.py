@@ -17,8 +17,7 @@ def fit_linear_probe(store: FeatureStore, seed: int) -> None:
     """Makes the head a logistic regression on the features of training images. Every rank calls this."""
     train = store.splits.train
     sample = train[np.sort(generator(seed, Stream.BANK).permutation(len(train))[:PROBE_IMAGES])]
-    features: list[Tensor] = []
-    store.visit("training images", sample, lambda each: features.append(each["features"]))
+    features = [each["features"] for each in store.collect("training images", sample)]
     labels = torch.from_numpy(store.splits.targets(sample))
     penalty = 1 / (2 * len(labels))  # As scikit-learn's C=1.
     store.ranks.on_first(lambda: fit_logistic(store.classifier, torch.cat(features), labels, penalty))
@@ -32,9 +31,8 @@ def new_linear_head(features: Tensor, labels: Tensor, classes: int, device: torc
         for parameter in head.parameters():
             nn.init.zeros_(parameter)
         penalty = 1e-3 * features.var(0, correction=0).mean().item()
-        fit_logistic(
-            Classifier(nn.Identity(), head), features.clone(), labels.clone(), penalty, iterations=60
-        )
+        classifier = Classifier(nn.Identity(), head)
+        fit_logistic(classifier, features.clone(), labels.clone(), penalty, iterations=60)
     return head
 
 

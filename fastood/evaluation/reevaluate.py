@@ -9,6 +9,7 @@ from fastood.data.sources import Sources
 from fastood.evaluation.class_names import output_names
 from fastood.evaluation.finish import check_evaluable, evaluate_into
 from fastood.evaluation.kept_thresholds import calibrated_overrides, last_detector
+from fastood.metrics.thresholds import GATE_KEYS
 from fastood.models.weights import load_model
 from fastood.recipe.keys import differences, marks_of
 from fastood.recipe.reading import apply_overrides
@@ -30,17 +31,14 @@ def evaluate_runs(
     """Evaluate a run again, or each run below a folder, going on past one that fails."""
     import_plugins(apply_overrides({}, overrides))  # Those that the user has typed need no trust.
     sources = Sources(best_device())
-
-    def new_recipe(run: Run) -> Recipe:
-        calibrated = () if fresh_thresholds else calibrated_overrides(run)
-        return _new_recipe(run, [*calibrated, *overrides], trust_code)
-
     if (alone := Run(folder)).started or not folder.is_dir():
         alone.require(alone.model_file)
-        yield _evaluate_run(alone, new_recipe(alone), sources, trust_code, fresh_thresholds)
+        recipe = _new_recipe(alone, overrides, trust_code, fresh_thresholds)
+        yield _evaluate_run(alone, recipe, sources, trust_code, fresh_thresholds)
         return
     runs, unfinished = find_runs([folder], lambda run: run.model_file.exists())
-    recipes = list(map(new_recipe, runs))  # Any refusal comes before the work.
+    # Any refusal comes before the work.
+    recipes = [_new_recipe(run, overrides, trust_code, fresh_thresholds) for run in runs]
     if unfinished:
         note(f"Left out as unfinished: {listing(run.folder for run in unfinished)}.")
     faults = []
@@ -56,7 +54,9 @@ def evaluate_runs(
         raise kind("\n".join([f"{len(faults):,} of {len(runs):,} runs were not evaluated.", *reasons]))
 
 
-def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool) -> Recipe:
+def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool, fresh_thresholds: bool) -> Recipe:
+    if not fresh_thresholds:
+        overrides = [*calibrated_overrides(run), *overrides]
     trained = run.recipe()
     try:
         recipe = run.recipe(overrides)
@@ -68,10 +68,7 @@ def _new_recipe(run: Run, overrides: Sequence[str], trust_code: bool) -> Recipe:
         import_plugins({"plugins": trained.plugins})
         recipe = run.recipe(overrides)
     saved, _ = last_detector(run)
-    if (saved.get("score"), saved.get("domain_score")) == (
-        recipe.detector.score,
-        recipe.detector.domain_score,
-    ):
+    if all(saved.get(key) == getattr(recipe.detector, key) for key in GATE_KEYS):
         check_gates_are_built_in(saved, run.folder, trust_code)
     # The run's own plug-ins stay listed, since a detector may need them.
     plugins = tuple(dict.fromkeys([*recipe.plugins, *trained.plugins]))

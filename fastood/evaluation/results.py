@@ -1,6 +1,5 @@
 """From a network's scores to a run's results: thresholds, metrics and their files."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -11,15 +10,14 @@ import numpy as np
 
 from fastood.data.sources import Sources
 from fastood.data.splits import Splits
-from fastood.data.subset import Subset
+from fastood.data.subset import joint_fingerprint
 from fastood.evaluation.evaluator import MARGIN_SCORES, Evaluation, Evaluator
 from fastood.evaluation.features import FeatureStore
 from fastood.evaluation.kept_thresholds import Kept
 from fastood.evaluation.kernel_evaluator import KernelEvaluator
 from fastood.metrics.calibration import Calibration, checked_acceptance
-from fastood.metrics.gates import gate_columns, gates_of
 from fastood.metrics.ood import ID, JUDGED, angular_separability, group_rows, mean_rows, metric_rows
-from fastood.metrics.thresholds import KNOWN, Thresholds
+from fastood.metrics.thresholds import GATE_KEYS, KNOWN, Thresholds
 from fastood.models.classifier import Classifier
 from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
@@ -69,36 +67,30 @@ def score_sets(
 def evaluator_for(
     recipe: Recipe, store: FeatureStore, classes: Sequence[str], state: MethodState | None
 ) -> Evaluator:
-    arguments = store, classes, recipe.eval, recipe.detector.score, recipe.detector.domain_score, state
-    if not needs_kernel_head(used_scores(recipe)):
-        return Evaluator(*arguments)
-    has_seen_images = recipe.model.init or store.splits.assignment.inherited
-    return KernelEvaluator(*arguments, images_are_unseen=recipe.model.freeze and not has_seen_images)
+    kind = KernelEvaluator if needs_kernel_head(used_scores(recipe)) else Evaluator
+    return kind(recipe, store, classes, state)
 
 
 def summarise(
     recipe: Recipe, splits: Splits, evaluation: Evaluation, warnings: list[str], kept: Kept
 ) -> dict[str, Any]:
     """What metrics.json holds."""
-    table, detector, calibration = (
-        evaluation.test,
-        recipe.detector,
-        kept.laid_over(calibration_of(evaluation)),
-    )
+    table, detector, score = evaluation.test, recipe.detector, evaluation.gates[0]
+    calibration = kept.laid_over(evaluation.calibration)
     thresholds = kept.thresholds or calibration.thresholds(detector.accept, detector.reject)
     groups = group_rows(table["set"], recipe.data.ood, recipe.seed if recipe.eval.balance_true_ood else None)
     known, cos = groups[ID], table["cos"]
     settings = recipe.model_dump(mode="json", include={"eval", "detector"})
-    if detector.score == AUTO and evaluation.score not in recipe.eval.scores:
-        settings["eval"]["scores"].append(evaluation.score)
+    if detector.score == AUTO and score not in recipe.eval.scores:
+        settings["eval"]["scores"].append(score)
     trapezoid = recipe.eval.aupr == "trapezoid"
     rows = metric_rows({name: table[name] for name in settings["eval"]["scores"]}, groups, trapezoid)
-    gates = gate_columns(table, gates_of(evaluation.score, evaluation.domain_score))
-    confusion = verdict_counts(thresholds, gates, groups, evaluation.is_judged)
+    confusion = verdict_counts(thresholds, evaluation.test_gates, groups, evaluation.is_judged)
     tested = splits.groups(*splits.test_sets[ID])[evaluation.is_judged[known]]
-    metadata = {"score": evaluation.score, "domain_score": evaluation.domain_score} | kept.metadata
+    metadata: dict[str, Any] = dict(zip(GATE_KEYS, evaluation.gates, strict=True)) | kept.metadata
     metadata |= {"temperature": evaluation.temperature, "test_objects": len(np.unique(tested))}
     metadata["forecast"] = None if metadata.get("other_known_images") else evaluation.forecast
+    metadata |= threshold_metadata(thresholds, calibration, confusion, metadata, evaluation.is_judged)
     return {
         "format": METRICS_FORMAT,
         "accuracy": float(np.mean(table["label"][known] == table["prediction"][known])),
@@ -111,10 +103,9 @@ def summarise(
             name: angular_separability(cos[known], cos[rows]) for name, rows in groups.items() if name != ID
         },
         "confusion": confusion,
-        "detector": metadata
-        | threshold_metadata(thresholds, calibration, confusion, metadata, evaluation.is_judged),
+        "detector": metadata,
         "sets": {
-            name: {"count": sum(map(len, parts)), "fingerprint": _fingerprint(parts)}
+            name: {"count": sum(map(len, parts)), "fingerprint": joint_fingerprint(parts)}
             for name, parts in splits.test_sets.items()
         },
         "copies": {} if recipe.data.keep_copies else dict(splits.copy_counts),
@@ -161,24 +152,13 @@ def verdict_counts(
 def save_results(
     run: Run, recipe: Recipe, evaluation: Evaluation, examples: Examples, metrics: dict[str, Any], kept: Kept
 ) -> None:
-    settings, gates = metrics["settings"]["eval"], [evaluation.score, *recipe.detector.named_scores()]
-    table = evaluation.test
-    margins = {name: table[name] for name in (*MARGIN_SCORES, *gates)}
+    settings, table = metrics["settings"]["eval"], evaluation.test
+    margins = {name: table[name] for name in (*MARGIN_SCORES, *evaluation.gates)}
     with run.replacing_results() as new:
         write_npz(new.scores_file, {name: table[name] for name in (*IDENTITY_COLUMNS, *settings["scores"])})
         write_npz(new.margins_file, margins | {JUDGED: evaluation.is_judged})
-        write_npz(new.calibration_file, asdict(kept.laid_over(calibration_of(evaluation))))
+        write_npz(new.calibration_file, asdict(kept.laid_over(evaluation.calibration)))
         examples.save(new.examples_file)
         metadata = {"eval": settings, "plugins": recipe.plugins, **evaluation.scorer.save(new)}
         write_json(new.detector_file, {"format": FORMAT, **metrics["detector"], **metadata})
         write_json(new.metrics_file, metrics)
-
-
-def calibration_of(evaluation: Evaluation) -> Calibration:
-    gates = gates_of(evaluation.score, evaluation.domain_score)
-    known, unrelated = (gate_columns(table, gates) for table in (evaluation.known, evaluation.unrelated))
-    return Calibration(known, unrelated, *(evaluation.known[key] for key in ("group", "label", "prediction")))
-
-
-def _fingerprint(parts: list[Subset]) -> str:
-    return hashlib.sha256("".join(part.fingerprint for part in parts).encode()).hexdigest()

@@ -78,10 +78,7 @@ class Tuner:
         return float(np.mean([detection_metrics(known, each)["auroc"] for each in novel]))
 
     def _pass(self, title: str, subset: Subset, step: OdinStep | None) -> list[Activations]:
-        chunks: list[Activations] = []
-        nudge = needs_nudge(self.scorer.names)
-        self.store.visit(title, subset, chunks.append, step, step is None, nudge)
-        return chunks
+        return self.store.collect(title, subset, step, step is None, needs_nudge(self.scorer.names))
 
 
 def _points(grid: Mapping[str, Sequence[Any]]) -> Iterator[dict[str, Any]]:

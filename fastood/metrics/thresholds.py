@@ -1,7 +1,7 @@
 """The thresholds that turn an image's two scores into a verdict."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,10 +9,17 @@ import numpy as np
 
 KNOWN, SEMANTIC_OOD, TRUE_OOD = VERDICTS = "known", "semantic_ood", "true_ood"
 VERDICT_WORDS = {KNOWN: "known", SEMANTIC_OOD: "a new kind", TRUE_OOD: "unrelated"}  # For people.
+# The gates, as a recipe, an answer and an exported graph name them. A run's `gates` are their two scores.
+GATE_KEYS = "score", "domain_score"
 FindingKind = Literal["no_validation", "weak_domain_gate", "equal_gates"]
 # Of the known images that may be refused, the most that the domain gate takes.
 DOMAIN_SHARE = 0.2
 MARGIN = 0.1  # The share of the gap between two scores that a threshold keeps from each.
+
+
+def gate_columns(table: Mapping[str, np.ndarray], gates: Sequence[str]) -> np.ndarray:
+    """[images, gates], from scores by their names."""
+    return np.column_stack([table[name] for name in gates])
 
 
 def threshold_for(scores: np.ndarray, share: float, weights: np.ndarray | None = None) -> float:

@@ -33,9 +33,8 @@ def headline(metrics: Metrics) -> str:
         return f"{first}. It has no thresholds, so it stops nothing."
     if counts := metrics.confusion.get(SEMANTIC_OOD):
         return f"{first}, and stops {_stopped(counts)} of the images of the held-out classes."
-    if (forecast := metrics.detector.forecast) and (
-        catch := forecast.at(metrics.settings.detector["accept"])
-    ):
+    forecast = metrics.detector.forecast
+    if forecast and (catch := forecast.at(metrics.settings.detector["accept"])):
         return f"{first}, and should stop about {rounded_share(catch.caught)} of the images of a new kind."
     if counts := metrics.confusion.get(TRUE_OOD):
         return f"{first}, and stops {_stopped(counts)} of the images from other data sets."
@@ -48,9 +47,8 @@ def _stopped(verdicts: dict[str, int]) -> str:
 
 def _guessing(metrics: Metrics) -> float:
     """The accuracy of always naming the commonest class."""
-    sizes = (
-        [each.images for each in metrics.detector.acceptance.classes] if metrics.detector.acceptance else []
-    )
+    accepted = metrics.detector.acceptance
+    sizes = [each.images for each in accepted.classes] if accepted else []
     return max(sizes) / sum(sizes) if sizes else 1 / max(len(metrics.classes), 2)
 
 
@@ -91,10 +89,8 @@ def forecast_table(metrics: Metrics) -> Table | None:
     for accept in sorted({in_force, *(each.accept for each in forecast.shares)}, reverse=True):
         if catch := forecast.at(accept):
             spread = "" if catch.low is None else f" ({catch.low:.0%} to {catch.high:.0%})"
-            cells = [
-                f"{100 * accept:g}%" + ", as it is set" * (accept == in_force),
-                f"{catch.caught:.0%}{spread}",
-            ]
+            setting = f"{100 * accept:g}%" + ", as it is set" * (accept == in_force)
+            cells = [setting, f"{catch.caught:.0%}{spread}"]
             rows.append([Best(each) for each in cells] if accept == in_force else cells)
     note = f"{BASES[forecast.basis]} To change the setting: fastood calibrate RUN --accept SHARE"
     if (tried := len(forecast.aurocs)) > 1:

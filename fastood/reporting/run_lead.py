@@ -41,13 +41,12 @@ def run_lead(judged: JudgedImages) -> Lead:
     expected = list(expectations(result.metrics))
     if not judged.choices:
         return Lead(headline(result.metrics), [classes], "", expected, remedy)
-    tested = {kind: judged.verdict_counts(result.members[kind]) for kind in IMAGES if kind in result.members}
-    lines = [_fates(kind, counts) for kind, counts in tested.items()]
-    if len(result.metrics.classes) != 1:
-        lines.insert(0, classes)
-    return Lead(
-        headline(result.metrics), [*lines, *copies_left_out(result.metrics)], _note(judged), expected, remedy
-    )
+    lines = [] if len(result.metrics.classes) == 1 else [classes]
+    for kind in IMAGES:
+        if kind in result.members:
+            lines.append(_fates(kind, judged.verdict_counts(result.members[kind])))
+    lines += copies_left_out(result.metrics)
+    return Lead(headline(result.metrics), lines, _note(judged), expected, remedy)
 
 
 def _note(judged: JudgedImages) -> str:

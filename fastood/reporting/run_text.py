@@ -31,11 +31,9 @@ def run_blocks(result: Result, warnings: list[str], in_full: bool) -> Iterator[B
         if matrix.partial:
             yield run_tables.mistakes_table(judged, most)
     shown = KNOWN_SHOWN if in_full else FEW_IMAGES
-    galleries = [
-        doubtful_gallery(result, 2 * shown, pictures=False),
-        *known_galleries(judged, shown, pictures=False),
-    ]
-    yield from map(_file_table, filter(None, galleries))
+    if doubtful := doubtful_gallery(result, 2 * shown, pictures=False):
+        yield _file_table(doubtful)
+    yield from map(_file_table, known_galleries(judged, shown, pictures=False))
 
 
 def _file_table(gallery: Gallery) -> Table:

@@ -78,9 +78,8 @@ def verdicts_table(metrics: Metrics) -> Table | None:
     ]
     header = ["Set", *metrics.confusion[ID], "Right"]
     note = NEAR_SETS if metrics.ood_sets else ""
-    return Table(
-        f"Verdicts by {' and '.join(dict.fromkeys(metrics.detector.gates))}", header, [rows], note=note
-    )
+    title = f"Verdicts by {' and '.join(dict.fromkeys(metrics.detector.gates))}"
+    return Table(title, header, [rows], note=note)
 
 
 def _score_blocks(metrics: Metrics) -> Iterator[Block]:
@@ -112,29 +111,22 @@ def detection_table(metrics: Metrics) -> Table:
     for pair, size in sizes.items():
         if pair not in repeats:
             labels = [comparison_name(pair), size]  # On the section's first two lines.
-            sections.append(
-                [
-                    [labels[at] if at < len(labels) else "", score]
-                    + [percent(metrics.detections[score, pair].figure(metric)) for metric in METRICS]
-                    for at, score in enumerate(scores)
-                ]
-            )
+            rows = []
+            for at, score in enumerate(scores):
+                figures = [percent(metrics.detections[score, pair].figure(metric)) for metric in METRICS]
+                rows.append([labels[at] if at < len(labels) else "", score, *figures])
+            sections.append(rows)
     header = ["Novel set", "Score", *METRICS.values()]
     return Table("OOD detection, in percent, with known : novel counts", header, sections, 2)
 
 
 def _detector_blocks(metrics: Metrics, run: Path) -> Iterator[Block]:
     yield headline(metrics)
-    yield from filter(
-        None, [forecast_table(metrics), verdicts_table(metrics), classes_table(metrics, FEW_CLASSES)]
-    )
+    tables = forecast_table(metrics), verdicts_table(metrics), classes_table(metrics, FEW_CLASSES)
+    yield from filter(None, tables)
     accuracy = f"Accuracy {percent(metrics.accuracy)}% on {metrics.sets[ID].count:,} known test images."
-    lines = [
-        *([] if len(metrics.classes) == 1 else [accuracy]),
-        *copies_left_out(metrics),
-        *expectations(metrics),
-        *doubts(metrics),
-    ]
+    lines = [] if len(metrics.classes) == 1 else [accuracy]
+    lines += [*copies_left_out(metrics), *expectations(metrics), *doubts(metrics)]
     if text := advice(metrics.detector.thresholds, run):
         lines.append(text)
     yield [*lines, *(f"Warning: {warning}" for warning in metrics.warnings)]

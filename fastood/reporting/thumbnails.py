@@ -1,6 +1,5 @@
 """The images that a run got most wrong, read back from their betons."""
 
-import hashlib
 import io
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ from fastood.analysis.judged_images import JudgedImages
 from fastood.analysis.results import Result
 from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
-from fastood.data.subset import Subset
+from fastood.data.subset import Subset, joint_fingerprint
 from fastood.metrics.ood import ID
 from fastood.system.errors import InputError
 
@@ -62,8 +61,12 @@ class _Images:
 
     @cached_property
     def _betons(self) -> dict[str, Beton]:
-        fingerprint = self.judged.result.fingerprints[self.set_name]
-        return _unchanged(self.files[self.rows], self.indices[self.rows], fingerprint)
+        files, indices = self.files[self.rows], self.indices[self.rows]
+        betons = {file: Beton(Path(file)) for file in dict.fromkeys(files.tolist())}
+        parts = (Subset(beton, indices[files == file]) for file, beton in betons.items())
+        if joint_fingerprint(parts) != self.judged.result.fingerprints[self.set_name]:
+            raise InputError("The set has changed.")
+        return betons
 
     def _thumbnail(self, row: int, png: bytes | None, name: str) -> Thumbnail:
         judged = self.judged
@@ -124,14 +127,6 @@ def doubtful_gallery(result: Result, most: int = KNOWN_SHOWN, pictures: bool = T
     if (count := len(result.metrics.doubtful)) > most:
         note += f" These are the {most} most doubtful; metrics.json lists {count:,}."
     return Gallery("Doubtful labels", note, thumbnails, problem, "doubt")
-
-
-def _unchanged(files: np.ndarray, indices: np.ndarray, fingerprint: str) -> dict[str, Beton]:
-    betons = {file: Beton(Path(file)) for file in dict.fromkeys(files.tolist())}
-    parts = "".join(Subset(beton, indices[files == file]).fingerprint for file, beton in betons.items())
-    if hashlib.sha256(parts.encode()).hexdigest() != fingerprint:
-        raise InputError("The set has changed.")
-    return betons
 
 
 def _picture(beton: Beton, index: int) -> tuple[bytes, str]:

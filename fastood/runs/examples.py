@@ -41,19 +41,6 @@ class Examples:
         standardise, points = self._space
         return np.argsort(-standardise(features) @ points.T)[:, :count]
 
-    def judged_anew(
-        self, judged: ImageFeatures, names: list[str], labels: list[str], pictures: list[bytes]
-    ) -> Self:
-        """With these as the images to compare with, and the present ones kept to be shown."""
-        kept = slice(MOST_OTHERS)
-        return type(self)(
-            judged,
-            self.features[kept],
-            names + self.names[kept],
-            labels + self.labels[kept],
-            pictures + self.pictures[kept],
-        )
-
     def save(self, path: Path) -> None:
         arrays = {STORED_NAMES.get(name, name): each for name, each in vars(self.judged).items()} | {
             "other_features": self.other_features,

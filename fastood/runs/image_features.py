@@ -48,14 +48,8 @@ class ImageFeatures:
         thumbnails = [np.frombuffer(thumbnail(Image.fromarray(each)), np.uint8) for each in pixels]
         classes = np.argsort(-logits)[:, :LIKELIEST].copy()
         probabilities = softmax(np.take_along_axis(logits, classes, 1) / SOFTENING, axis=1)
-        return cls(
-            features,
-            scores,
-            classes,
-            probabilities,
-            np.array(list(map(_statistics, pixels))),
-            np.array(thumbnails),
-        )
+        statistics = np.array(list(map(_statistics, pixels)))
+        return cls(features, scores, classes, probabilities, statistics, np.array(thumbnails))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -64,9 +58,8 @@ class ImageFeatures:
     def originals(self) -> np.ndarray:
         """For each image, the first among its copies and near duplicates."""
         same = pairs_with(first_alike(np.array([each.tobytes() for each in self.thumbnails])))
-        return group_ids_of(
-            len(self), same, pairs_within(as_thumbnails(self.thumbnails.tobytes()), [np.arange(len(self))])
-        )
+        near = pairs_within(as_thumbnails(self.thumbnails.tobytes()), [np.arange(len(self))])
+        return group_ids_of(len(self), same, near)
 
     def __len__(self) -> int:
         return len(self.features)

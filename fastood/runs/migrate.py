@@ -15,6 +15,7 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -181,9 +182,7 @@ def metrics(content: dict[str, Any]) -> dict[str, Any]:
     verdicts = {name: _three_verdicts(counts) for name, counts in content["confusion"].items()}
     if metadata.get("acceptance") and "id" in verdicts and not metadata.get("other_known_images"):
         accepted, images = verdicts["id"][KNOWN], sum(verdicts["id"].values())
-        metadata = metadata | {
-            "acceptance": checked_acceptance(metadata["acceptance"], accepted, images, images)
-        }
+        metadata["acceptance"] = checked_acceptance(metadata["acceptance"], accepted, images, images)
     asked = asked | {"domain_score": asked.get("domain_score") or asked.get("score")}
     return content | {
         "detector": metadata,
@@ -208,9 +207,9 @@ def calibration(kept: Calibration | None) -> Calibration:
     return replace(kept, known=gate_columns(kept.known), unrelated=gate_columns(kept.unrelated))
 
 
-def with_stand_ins(kept: Calibration, old: Thresholds) -> Calibration:
+def with_stand_ins(kept: Calibration, old: Thresholds, file: Path) -> Calibration:
     """Where format 1 kept no scores, the one score that gives each old threshold again stands in for them."""
-    if old.upper is None or old.domain is None:
+    if old.upper is None or old.domain is None or (file.exists() and len(kept.known)):
         return kept
     if not len(kept.known):
         kept = replace(kept, known=np.full((1, 2), old.upper))

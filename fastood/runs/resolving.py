@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -106,14 +105,6 @@ def starting_origin(recipe: Recipe) -> Origin:
     kept = run.record().get("model", {})
     is_legacy = model.name.startswith(HUB) and not kept.get(OWN_POOLING)
     return replace(origin, revision=kept.get("revision") or model.revision, legacy_pooling=is_legacy)
-
-
-def origin_record(card: ModelCard) -> dict[str, Any]:
-    """What run.json keeps for `starting_origin`, since a run has no card until it is trained."""
-    origin, is_of_hub = card.origin, card.name.startswith(HUB)
-    if not (is_of_hub or origin.revision):
-        return {}
-    return {"model": {"revision": origin.revision, OWN_POOLING: is_of_hub and not origin.legacy_pooling}}
 
 
 def normalisation_warnings(recipe: Recipe, source: str | None = None) -> list[str]:

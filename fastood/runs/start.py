@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -10,13 +11,14 @@ from fastood.models.backbones import timm_commit
 from fastood.models.classifier import Classifier
 from fastood.models.hub import Origin
 from fastood.models.hub_files import HUB
-from fastood.models.weights import ModelCard, load_weights, read_model
+from fastood.models.weights import OWN_POOLING, ModelCard, load_weights, read_model
 from fastood.recipe import Recipe
 from fastood.recipe.schema import used_scores
 from fastood.runs.folder import Run
 from fastood.runs.resolving import normalisation_warnings, starting_origin, starting_run
 from fastood.runs.splitting import splits_of
 from fastood.scores.registry import needs_kernel_head
+from fastood.system.environment import environment
 from fastood.system.errors import InputError, listing
 from fastood.system.preparation import Preprocessing
 from fastood.system.ranks import ONE_PROCESS, Ranks
@@ -63,6 +65,17 @@ def card_for(recipe: Recipe, classes: Sequence[str], steps: Preprocessing) -> Mo
         origin,
         model.options,
     )
+
+
+def starting_record(
+    card: ModelCard, data: dict[str, str], warnings: Sequence[str], device: torch.device, processes: int = 1
+) -> dict[str, Any]:
+    """What run.json begins with, if no outliers are trained on. `data` has each file's fingerprint."""
+    record = environment(device, processes) | {"data": data, "warnings": warnings, "outliers": False}
+    origin, is_of_hub = card.origin, card.name.startswith(HUB)
+    if is_of_hub or origin.revision:  # For `starting_origin`, since a run has no card until it is trained.
+        record["model"] = {"revision": origin.revision, OWN_POOLING: is_of_hub and not origin.legacy_pooling}
+    return record
 
 
 def starting_network(recipe: Recipe, splits: Splits) -> StartingNetwork:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from fastood.scores.settings import EvalSettings
-    from fastood.scores.statistics import Moments, Statistics
+    from fastood.scores.statistics import Statistics
 
-Derived = TypeVar("Derived")
+T = TypeVar("T")
 
 
 @dataclass
@@ -61,48 +61,38 @@ class Outputs:
     @property
     def perturbed_logits(self) -> Tensor:
         """[N, K], of the input after ODIN's step."""
-        if self.perturbed is None:
-            raise InputError(
-                'It reads outputs.perturbed_logits, which takes needs="perturbation". No fit gets them.'
-            )
-        return self.perturbed
+        return _given(
+            self.perturbed,
+            'It reads outputs.perturbed_logits, which takes needs="perturbation". No fit gets them.',
+        )
 
     @property
     def nudged_features(self) -> Tensor:
         """[N, D], of the input after AdaSCALE's step."""
-        if self.nudged is None:
-            raise InputError(
-                'It reads outputs.nudged_features, which takes needs="nudge". Training images have none.'
-            )
-        return self.nudged
+        return _given(
+            self.nudged,
+            'It reads outputs.nudged_features, which takes needs="nudge". Training images have none.',
+        )
 
     @property
     def early_features(self) -> Tensor:
         """[N, E], pooled from the network's first layers."""
-        if self.early is None:
-            raise InputError('It reads outputs.early_features. Register it with needs="early".')
-        return self.early
+        return _given(self.early, 'It reads outputs.early_features. Register it with needs="early".')
 
     @property
     def image_statistics(self) -> Tensor:
         """[N, S], of the input's colours and texture."""
-        if self.image is None:
-            raise InputError('It reads outputs.image_statistics. Register it with needs="image".')
-        return self.image
+        return _given(self.image, 'It reads outputs.image_statistics. Register it with needs="image".')
 
     @property
     def state(self) -> nn.Module:
         """What the run's method has trained beside the network, with an attribute for each entry."""
-        if self.method_state is None:
-            raise InputError('It reads outputs.state. Register it with needs="state".')
-        return self.method_state
+        return _given(self.method_state, 'It reads outputs.state. Register it with needs="state".')
 
     @property
     def kernel_answer(self) -> tuple[Tensor, Tensor]:
         """The kernel head's outputs [N, K] and their deviation [N]."""
-        if self.kernel is None:
-            raise InputError('It calls a score of the kernel head. Register it with needs="kernel".')
-        return self.kernel
+        return _given(self.kernel, 'It calls a score of the kernel head. Register it with needs="kernel".')
 
     @cached_property
     def training(self) -> TrainingStatistics:
@@ -126,10 +116,8 @@ class Outputs:
         """`step(self, *arguments)`, once for all scores of a batch. It reads `features` and `training`."""
         import torch
 
-        original, traced = (
-            self._original,
-            torch.compiler.is_exporting(),
-        )  # Then there are no values to compare.
+        original = self._original
+        traced = torch.compiler.is_exporting()  # Then there are no values to compare.
         if original is None or not (traced or torch.equal(self.features, original.features)):
             return step(self, *arguments)
         if (key := (step, self.statistics, *arguments)) not in original._shared:
@@ -137,11 +125,21 @@ class Outputs:
         return original._shared[key].clone()
 
 
+def _given(part: T | None, refusal: str) -> T:
+    """A part of `Outputs` that only a score with the need for it gets."""
+    if part is None:
+        raise InputError(refusal)
+    return part
+
+
 class TrainingStatistics:
     """`outputs.training`. Its four tensors are copied when first read; what the rest gives is shared."""
 
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = statistics
+        self.bank_blocks = statistics.bank_blocks
+        self.moments = statistics.moments
+        self.cached = statistics.cached
 
     @cached_property
     def counts(self) -> Tensor:
@@ -162,15 +160,6 @@ class TrainingStatistics:
     @property
     def pieces(self) -> list[Tensor]:
         return self._statistics.pieces
-
-    def bank_blocks(self) -> Iterable[Tensor]:
-        return self._statistics.bank_blocks()
-
-    def moments(self, unit: bool = False) -> Moments:
-        return self._statistics.moments(unit)
-
-    def cached(self, derive: Callable[..., Derived], *arguments: Hashable) -> Derived:
-        return self._statistics.cached(derive, *arguments)
 
 
 @dataclass(frozen=True)

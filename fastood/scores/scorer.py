@@ -78,8 +78,8 @@ class ScorerState:
     names: tuple[str, ...]
     settings: EvalSettings
     device: torch.device
-    tuned: Tuned
-    method_state: MethodState | None = None
+    method_state: MethodState | None
+    tuned: Tuned = field(default_factory=dict)
     statistics: Statistics | None = None
     fitted: Mapping[str, Tensor] = field(default_factory=dict)  # As `score.name`.
     kernel_head: KernelHead | None = None
@@ -88,14 +88,10 @@ class ScorerState:
 class ScorerFiles(Protocol):
     """Where a run keeps a scorer."""
 
-    @property
-    def folder(self) -> Path: ...
-    @property
-    def features(self) -> Path: ...
-    @property
-    def statistics_file(self) -> Path: ...
-    @property
-    def fitted_file(self) -> Path: ...
+    folder: Path
+    features: Path
+    statistics_file: Path
+    fitted_file: Path
 
 
 class Scorer:
@@ -107,10 +103,10 @@ class Scorer:
         head: nn.Linear,
         settings: EvalSettings,
         device: torch.device,
-        tuned: Tuned | None = None,
         method_state: MethodState | None = None,
     ) -> None:
-        self._state = ScorerState(tuple(dict.fromkeys(names)), settings, device, tuned or {}, method_state)
+        self.names, self.settings, self.device = tuple(dict.fromkeys(names)), settings, device
+        self.state = ScorerState(self.names, settings, device, method_state)
         self._method_state = self._placed_method_state()
         self._head = copy_of(head).to(device, torch.float32).requires_grad_(False).eval()
         # A head with `weight_norm` brings its weight up to date only when it is called.
@@ -121,32 +117,15 @@ class Scorer:
 
     @classmethod
     def restored(cls, state: ScorerState, head: nn.Linear) -> Self:
-        scorer = cls(state.names, head, state.settings, state.device, None, state.method_state)
-        scorer._state = state
+        scorer = cls(state.names, head, state.settings, state.device, state.method_state)
+        scorer.state = state
         return scorer
-
-    @property
-    def state(self) -> ScorerState:
-        return self._state
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self._state.names
-
-    @property
-    def settings(self) -> EvalSettings:
-        return self._state.settings
-
-    @property
-    def device(self) -> torch.device:
-        return self._state.device
 
     def clone(self, names: Iterable[str], tuned: Tuned | None = None, head: nn.Linear | None = None) -> Self:
         """One that is not fitted, and like this one in what is not given."""
-        tuned = self._state.tuned if tuned is None else tuned
-        return type(self)(
-            names, head or self._head, self.settings, self.device, tuned, self._state.method_state
-        )
+        scorer = type(self)(names, head or self._head, self.settings, self.device, self.state.method_state)
+        scorer.state = replace(scorer.state, tuned=self.state.tuned if tuned is None else tuned)
+        return scorer
 
     def fit(self, known: KnownImages) -> Self:
         """Gathers the statistics that the scores share, then runs each score's own `fit`."""
@@ -170,7 +149,7 @@ class Scorer:
             groups, floor = np.arange(len(labels)), self.settings.kernel_floor
             head, _ = fit_kernel_head(rows, labels, len(self._weight), groups, known.seed, self.device, floor)
         fitted = _placed(fitted, self.device)
-        self._state = replace(self._state, statistics=statistics, fitted=fitted, kernel_head=head)
+        self.state = replace(self.state, statistics=statistics, fitted=fitted, kernel_head=head)
         return self
 
     def score(
@@ -186,7 +165,7 @@ class Scorer:
 
     def score_at_once(self, activations: Mapping[str, Tensor], names: Iterable[str]) -> dict[str, Tensor]:
         """With no loop over blocks, so that it can be traced for any number of images."""
-        state, names = self._state, list(names)
+        state, names = self.state, list(names)
         outputs = self._outputs(activations, state.statistics, state.fitted)
         if "kernel_outputs" in activations:
             outputs.kernel = activations["kernel_outputs"].double(), activations["kernel_deviation"]
@@ -196,14 +175,14 @@ class Scorer:
 
     def save(self, files: ScorerFiles) -> dict[str, Any]:
         """Writes the tensors. Returns the metadata that `load` needs."""
-        statistics, fitted = self._state.statistics, dict(self._state.fitted)
-        if head := self._state.kernel_head:
+        statistics, fitted = self.state.statistics, dict(self.state.fitted)
+        if head := self.state.kernel_head:
             fitted |= with_prefix(KERNEL_HEAD, vars(head))
         if statistics:
             statistics.save(files.statistics_file)
         if fitted:
             write_tensors(files.fitted_file, fitted, {})
-        return {"tuned": self._state.tuned, "bank": list(statistics.whole_bank) if statistics else []}
+        return {"tuned": self.state.tuned, "bank": list(statistics.whole_bank) if statistics else []}
 
     def load(self, files: ScorerFiles, metadata: Mapping[str, Any]) -> Self:
         """Takes what a scorer of these scores, or of more, has saved."""
@@ -218,16 +197,16 @@ class Scorer:
             fitted = _placed(read_tensors(files.fitted_file, f"Write it again: {command}")[0], self.device)
         if unfitted := [name for name in with_fit if not below_prefix(name, fitted)]:
             raise InputError(f"{files.folder} has nothing fitted for {unfitted[0]}. Run: {command}")
+        head = None
         if KERNEL_HEAD in with_fit:
             tensors = {key: fitted.pop(f"{KERNEL_HEAD}.{key}") for key in below_prefix(KERNEL_HEAD, fitted)}
-            self._state = replace(self._state, kernel_head=KernelHead(**tensors))
-        self._state = replace(
-            self._state, tuned=metadata.get("tuned", {}), statistics=statistics, fitted=fitted
-        )
+            head = KernelHead(**tensors)
+        tuned = metadata.get("tuned", {})
+        self.state = replace(self.state, tuned=tuned, statistics=statistics, fitted=fitted, kernel_head=head)
         return self
 
     def settings_of(self, name: str) -> EvalSettings:
-        return self.settings.model_copy(update=self._state.tuned.get(name))
+        return self.settings.model_copy(update=self.state.tuned.get(name))
 
     def odin_step(self, names: Iterable[str]) -> tuple[float, float] | None:
         """The temperature and epsilon of the one step that these scores share, if any needs it."""
@@ -239,14 +218,14 @@ class Scorer:
         if (applies := SCORES[name].applies) is None:
             return True
         _, block = next(self._blocks(activations))
-        return bool(applies(_declared(name, self._outputs(block, statistics, {}), self._state.tuned)))
+        return bool(applies(_declared(name, self._outputs(block, statistics, {}), self.state.tuned)))
 
     def _placed_method_state(self) -> nn.Module | None:
         """A copy in float64, like all that a score is given."""
         if not (readers := [name for name in self.names if needs_state([name])]):
             return None
         with _naming(readers[0]):
-            module = self._state.method_state() if self._state.method_state else nn.Module()
+            module = self.state.method_state() if self.state.method_state else nn.Module()
             if not (module.state_dict() or list(module.children())):
                 raise InputError(
                     "It reads the state of the method that trained this network, which has none."
@@ -260,7 +239,7 @@ class Scorer:
             for activations, labels in images.chunks():
                 for rows, block in self._blocks(activations):
                     outputs = replace(self._outputs(block, statistics, {}), perturbed=None)
-                    yield _declared(name, outputs, self._state.tuned), labels[rows].to(self.device, copy=True)
+                    yield _declared(name, outputs, self.state.tuned), labels[rows].to(self.device, copy=True)
 
         classes, width = self._weight.shape
         return TrainingSet(images.count, classes, width, self.settings_of(name), blocks)

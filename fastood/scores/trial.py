@@ -29,7 +29,7 @@ def try_scores(
     # These fits would take seconds, and no user's code has a part in them.
     if not (names := [name for name in names if name not in (*KERNEL_SCORES, DOMAIN_KNN)]):
         return
-    scorer, classes = Scorer(names, head, settings, device, None, method_state), head.out_features
+    scorer, classes = Scorer(names, head, settings, device, method_state), head.out_features
     labels = torch.arange(max(TRAINING_ROWS, 2 * classes)) % classes
     features = torch.rand(len(labels), head.in_features, generator=torch.Generator().manual_seed(0))
     made_up = dict.fromkeys(["features", "perturbed_features", "nudged_features"], features)

@@ -28,9 +28,8 @@ from fastood.models.classifier import Classifier
 from fastood.models.weights import save_model
 from fastood.recipe import Recipe
 from fastood.runs.folder import Run
-from fastood.runs.resolving import origin_record, resolved
-from fastood.runs.start import StartingNetwork, open_splits, starting_network
-from fastood.system.environment import environment
+from fastood.runs.resolving import resolved
+from fastood.runs.start import StartingNetwork, open_splits, starting_network, starting_record
 from fastood.system.errors import InputError
 from fastood.system.generators import seeded
 from fastood.system.host import tuned_for_speed
@@ -96,8 +95,8 @@ def fit_with(
         recipe = _with_sync_batch_norm(recipe, splits, classifier, ranks)
         batches, stepper = _training_parts(recipe, splits, classifier, method, sources, accelerator, ranks)
 
-        metadata = environment(device, ranks.size) | {"data": fingerprints}
-        ranks.on_first(lambda: held.enter_context(_claimed(run, recipe, splits, network, metadata)))
+        metadata = starting_record(network.card, fingerprints, network.warnings, device, ranks.size)
+        ranks.on_first(lambda: held.enter_context(_claimed(run, recipe, splits, metadata)))
         same_code = (other for other in sharing_runs if not changed_file(other, recipe))
         ranks.on_first(lambda: take_training(run, recipe, fingerprints, same_code))
         warnings = network.warnings + data_warnings(splits)
@@ -160,18 +159,12 @@ def _with_sync_batch_norm(recipe: Recipe, splits: Splits, classifier: Classifier
 
 
 @contextmanager
-def _claimed(
-    run: Run, recipe: Recipe, splits: Splits, network: StartingNetwork, metadata: dict[str, Any]
-) -> Iterator[None]:
+def _claimed(run: Run, recipe: Recipe, splits: Splits, metadata: dict[str, Any]) -> Iterator[None]:
     views = list(recipe.method.views())
-    metadata = metadata | {
-        "warnings": network.warnings,
-        "views": view_names(views),
-        "outliers": needs_outliers(views),
-    }
+    metadata = metadata | {"views": view_names(views), "outliers": needs_outliers(views)}
     with run.locked():
         run.check_same(recipe, metadata["data"])  # Again, now that no other process can begin.
-        run.begin(recipe, metadata | origin_record(network.card), splits.assignment)
+        run.begin(recipe, metadata, splits.assignment)
         if not run.model_file.exists():
             run.update_record(code=training_code(recipe))
         yield

@@ -73,5 +73,5 @@ class FeatureBatches:
 
     def _features(self, title: str, subset: Subset) -> Tensor:
         parts = [torch.empty(0, self.store.classifier.head.in_features)]
-        self.store.visit(title, subset, lambda each: parts.append(each["features"]))
+        parts += [each["features"] for each in self.store.collect(title, subset)]
         return self.store.ranks.on_first(lambda: torch.cat(parts)).to(self.store.device)

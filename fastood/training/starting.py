@@ -32,8 +32,7 @@ def measured_method(recipe: Recipe, splits: Splits, classifier: Classifier, sour
         title, subset = ("known", splits.train) if key == "m_in" else ("outliers", splits.outliers)
         assert subset is not None
         indices = generator(recipe.seed, Stream.MARGINS).permutation(subset.indices)[:MEASURED_IMAGES]
-        parts: list[torch.Tensor] = []
-        store.visit(title, Subset(subset.beton, indices), lambda each: parts.append(each["features"]))
+        parts = [each["features"] for each in store.collect(title, Subset(subset.beton, indices))]
         return energy(store.single_pass.network.logits(torch.cat(parts).to(sources.device))).mean().item()
 
     margins = {key: mean_energy(key) for key in keys}

@@ -83,9 +83,7 @@ class Validator:
         """`epoch` counts from 1. Every rank gets the same figures."""
         self._stepper.share_buffers()
         head, state = self._stepper.result.head, self._stepper.method_state
-        scorer = Scorer(
-            [*self.scores, "cos"], head, self._settings, self._stepper.device, None, lambda: state
-        )
+        scorer = Scorer([*self.scores, "cos"], head, self._settings, self._stepper.device, lambda: state)
         began = perf_counter()
         known = self._columns(scorer, self._known, self._labels)
         figures = {"accuracy": known["(right)"].mean(), "loss": known["(loss)"].mean()}

@@ -32,9 +32,8 @@ from fastood.recipe import Recipe
 from fastood.runs import migrate
 from fastood.runs.examples import at_most
 from fastood.runs.folder import Run
-from fastood.runs.resolving import origin_record, resolved
-from fastood.runs.start import StartingNetwork, open_splits, starting_network
-from fastood.system.environment import environment
+from fastood.runs.resolving import resolved
+from fastood.runs.start import StartingNetwork, open_splits, starting_network, starting_record
 from fastood.system.errors import counted
 from fastood.system.generators import seeded
 from fastood.system.host import best_device, tuned_for_speed
@@ -211,12 +210,7 @@ def _fit_heads(
         sample = splits.train[at_most(LINEAR_IMAGES, np.arange(len(splits.train)))]
         features, labels = cache.activations("training images", sample)["features"], splits.targets(sample)
         fit_logistic(classifier, features, torch.from_numpy(labels), 0.5 / len(labels), LINEAR_ITERATIONS)
-    record = environment(device, 1) | origin_record(network.card)
-    record |= {
-        "data": splits.files.fingerprints(ONE_PROCESS),
-        "outliers": False,
-        "warnings": network.warnings,
-    }
+    record = starting_record(network.card, splits.files.fingerprints(ONE_PROCESS), network.warnings, device)
     run.begin(recipe, record, splits.assignment)
     return evaluate_into(
         run,

@@ -46,8 +46,7 @@ class FeatureCache:
     def activations(self, title: str, images: Subset) -> Activations:
         keys = self._keys_of(images)
         if (is_new := ~np.isin(keys, self._keys)).any():
-            parts: list[Activations] = []
-            self._scratch.visit(title, images[is_new], parts.append)
+            parts = self._scratch.collect(title, images[is_new])
             self._add(keys[is_new], {name: torch.cat([each[name] for each in parts]) for name in parts[0]})
         self._used_keys = np.union1d(self._used_keys, keys)
         return self._rows(keys)

@@ -29,7 +29,7 @@ from fastood.detector.inputs import normalised
 from fastood.detector.predictor import Predictor
 from fastood.images.photo_crops import photo_crops
 from fastood.images.preparing import cropped
-from fastood.metrics.gates import Gate
+from fastood.metrics.thresholds import GATE_KEYS
 from fastood.models.single_pass import Activations, SinglePass
 from fastood.reporting.findings import advice
 from fastood.runs.folder import Run
@@ -80,9 +80,9 @@ def _check_exportable(detector: Predictor, path: Path) -> None:
         raise InputError(
             f"This run gives no verdicts to export. {advice(detector.thresholds, detector.folder)}"
         )
-    for gate in detector.gates:
-        if needs_gradient([gate.score]):
-            raise InputError(" It takes a gradient. ".join(_refusal(gate)))
+    for key, score in zip(GATE_KEYS, detector.gates, strict=True):
+        if needs_gradient([score]):
+            raise InputError(" It takes a gradient. ".join(_refusal(key, score)))
     _check_size(sum(each.nbytes for each in detector.single_pass.network.state_dict().values()), 0)
 
 
@@ -113,7 +113,7 @@ def _network_graph(
     detector: Predictor, example: Tensors, refitting: Refitting | None
 ) -> tuple[ModelProto, Network]:
     """And what it should compute. For the quantised network, only the graph itself can say that."""
-    steps, extras = detector.preprocessing, extra_activations([gate.score for gate in detector.gates])
+    steps, extras = detector.preprocessing, extra_activations(detector.gates)
     scorer = detector.scorer
     own = SinglePass(detector.network, steps.crop, steps.std, scorer.device, extras, scorer.settings.mirror)
     with _blaming("The network cannot be exported:"):
@@ -154,16 +154,15 @@ def _with_rule(
             note("Warning: in float32 these scores would give other answers, so the graph needs float64.")
             return checked(chained(graph, serialised(judging)))
     except _Unexportable:
-        for gate in detector.gates:
-            _try_alone(gate, rule, example)
+        for key, score in zip(GATE_KEYS, detector.gates, strict=True):
+            _try_alone(key, score, rule, example)
         raise
 
 
 def _answer(detector: Predictor, rule: Rule, activations: Tensors) -> Tensors:
-    names = [gate.score for gate in detector.gates]
-    table = rule.scorer.score_at_once(activations, names)
+    table = rule.scorer.score_at_once(activations, detector.gates)
     logits = detector.class_outputs(activations["features"], rule.scorer)
-    score, domain_score = table[names[0]], table[names[-1]]
+    score, domain_score = (table[name] for name in detector.gates)
     # As tensors, since the exporter rounds a Python number to float32.
     cuts = {name: score.new_tensor(at) for name, at in _cuts(rule).items()}
     verdict = replace(rule.thresholds, **cuts).verdict_numbers(score, domain_score)  # type: ignore[arg-type]
@@ -206,7 +205,7 @@ def _metadata(detector: Predictor, rule: Rule) -> dict[str, Any]:
         "verdicts": list(rule.thresholds.choices),
         "resize": [step.as_saved() for step in detector.preprocessing.steps],
         "range": detector.preprocessing.preparation.range,
-        "scores": {gate.key: gate.score for gate in detector.gates},
+        "scores": dict(zip(GATE_KEYS, detector.gates, strict=True)),
         "thresholds": _cuts(rule),
     }
 
@@ -232,14 +231,11 @@ def _blaming(lead: str, remedy: str = "") -> Iterator[None]:
         raise _Unexportable(f"{lead} {first_line(cause)[:200]} {remedy}".rstrip()) from None
 
 
-def _try_alone(gate: Gate, rule: Rule, example: Tensors) -> None:
-    with _blaming(*_refusal(gate)):
-        runner(serialised(traced(lambda given: rule.scorer.score_at_once(given, [gate.score]), example)))
+def _try_alone(key: str, score: str, rule: Rule, example: Tensors) -> None:
+    with _blaming(*_refusal(key, score)):
+        runner(serialised(traced(lambda given: rule.scorer.score_at_once(given, [score]), example)))
 
 
-def _refusal(gate: Gate) -> tuple[str, str]:
+def _refusal(key: str, score: str) -> tuple[str, str]:
     """The words before the cause, and those after it."""
-    return (
-        f"The score {gate.score} cannot be exported.",
-        f"Choose another: fastood eval RUN detector.{gate.key}=knn",
-    )
+    return (f"The score {score} cannot be exported.", f"Choose another: fastood eval RUN detector.{key}=knn")

@@ -12,9 +12,8 @@ from torch import Tensor
 from fastood.data.sources import Sources, Streamed
 from fastood.detector.predictor import Predictor
 from fastood.evaluation.features import FeatureStore
-from fastood.evaluation.results import calibration_of, evaluator_for
-from fastood.metrics.gates import gate_columns
-from fastood.metrics.thresholds import Thresholds
+from fastood.evaluation.results import evaluator_for
+from fastood.metrics.thresholds import GATE_KEYS, Thresholds, gate_columns
 from fastood.models.single_pass import Activations
 from fastood.runs.folder import Run
 from fastood.runs.splitting import own_splits
@@ -80,27 +79,25 @@ class Refitting:
     def rule_for(self, network: Network) -> tuple[Rule, dict[str, Any]]:
         """Also gives how often it agrees with the detector on the test images, which it was not fitted on."""
         detector, gates = self._detector, self._detector.gates
-        store, names = self._store(None), [gate.score for gate in gates]
+        store = self._store(None)
         store.single_pass = _OneAtATime(network)  # type: ignore[assignment]
         tuned = {
-            key: value for name in names for key, value in detector.scorer.state.tuned.get(name, {}).items()
+            key: value for name in gates for key, value in detector.scorer.state.tuned.get(name, {}).items()
         }
-        settings = detector.scorer.settings.model_copy(update=tuned | {"scores": names[:1], "tune": False})
+        settings = detector.scorer.settings.model_copy(update=tuned | {"scores": gates[:1], "tune": False})
         asked = self._run.metrics()["settings"]["detector"]
-        own_gates = self._recipe.detector.model_copy(update={gate.key: gate.score for gate in gates})
+        own_gates = self._recipe.detector.model_copy(update=dict(zip(GATE_KEYS, gates, strict=True)))
         recipe = self._recipe.model_copy(update={"eval": settings, "detector": own_gates})
         evaluator = evaluator_for(recipe, store, detector.classes, detector.scorer.state.method_state)
         evaluation = evaluator.run(None)
-        calibration = calibration_of(evaluation)
+        calibration = evaluation.calibration
         if len(self._kept.unrelated) != len(calibration.unrelated):  # Those images are not in the run.
             calibration = replace(calibration, unrelated=self._kept.unrelated)
         thresholds = calibration.thresholds(asked["accept"], asked["reject"])
         verdicts, classes = self._own_answers()
         agreement = {
             "images": len(verdicts),
-            "verdicts": float(
-                np.mean(verdicts == thresholds.verdicts(*gate_columns(evaluation.test, gates).T))
-            ),
+            "verdicts": float(np.mean(verdicts == thresholds.verdicts(*evaluation.test_gates.T))),
             "classes": float(np.mean(classes == evaluation.test["prediction"])),
         }
         return Rule(evaluation.scorer, thresholds, evaluation.temperature), agreement
@@ -110,7 +107,7 @@ class Refitting:
         verdicts, labels = [], []
 
         def add(activations: Activations) -> None:
-            table = detector.scorer.score(activations, [gate.score for gate in detector.gates])
+            table = detector.scorer.score(activations, detector.gates)
             verdicts.extend(detector.thresholds.verdicts(*gate_columns(table, detector.gates).T))
             labels.extend(detector.class_outputs(activations["features"]).argmax(1).tolist())
 
@@ -120,7 +117,7 @@ class Refitting:
         return np.array(verdicts), np.array(detector.classes)[labels]
 
     def _store(self, run: Run | None) -> FeatureStore:
-        extras = extra_activations([gate.score for gate in self._detector.gates])
+        extras = extra_activations(self._detector.gates)
         sources, folder = Sources(torch.device("cpu")), run.features if run else None
         classifier, mirror = self._detector.network, self._detector.scorer.settings.mirror
         return FeatureStore(classifier, self._splits, None, sources, Ranks(), folder, extras, mirror)
