@@ -17,7 +17,7 @@ import fastood
 from fastood.evaluation.probability import class_temperature
 from fastood.evaluation.scores import SCORES
 from fastood.models.classifier import Classifier
-from tests.evaluation.test_tuning import KNOWN_PATHS, NOVEL, VALIDATION
+from tests.evaluation.tuning_images import KNOWN_PATHS, NOVEL, VALIDATION
 from tests.support import LEVELS, ROOT, coloured_images, random_images, save_all, toy_recipe, write_images
 
 GATES = "detector.score=energy_knn", "detector.domain_score=knn", "eval.knn_k=5"

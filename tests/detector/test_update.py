@@ -14,20 +14,13 @@ import fastood
 from fastood.beton.pictures import stored_image
 from fastood.beton.reader import Beton
 from fastood.converters.encoding import Encoder
-from fastood.data.splits import Splits
 from fastood.images.photo_crops import photo_crops
 from fastood.runs.folder import Run
+from tests.detector.built_runs import sides
 from tests.inspection_line import CLASSES, KEYS, SIZE, save_parts
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
-
-
-def sides(run):
-    recipe = Run(Path(run)).recipe()
-    splits = Splits(recipe.data, recipe.seed)
-    subsets = {"train": splits.train, "val": splits.validation, "test": splits.test_sets["id"][0]}
-    return {name: side for side, subset in subsets.items() for name in subset.source_names}
 
 
 def test_only_new_images_are_decoded_and_passed_and_old_ones_keep_their_sides(

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import fastood
-from tests.metrics.test_ood import slow_fpr95
+from tests.metrics.formulas import slow_fpr95
 from tests.support import KNOWN, LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
 
 POOLS = {"semantic_ood": ["L1", "L2"], "true_ood": ["noise", "dark"]}

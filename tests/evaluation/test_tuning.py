@@ -9,12 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 import fastood
 from fastood.scores import statistics
-from tests.support import LEVELS, PATHS, coloured_images, random_images, toy_recipe, write_images
-
-KNOWN_PATHS = [path for path in PATHS if path[-1] not in ("fox", "oak")]
-VALIDATION = coloured_images(KNOWN_PATHS, 8, 7)
-# Nearly the known colours, so that no setting separates them wholly.
-NOVEL = (0.9 * coloured_images(KNOWN_PATHS, 5, 8)[0] + 0.1 * random_images(20, 9)).astype(np.uint8)
+from tests.evaluation.tuning_images import KNOWN_PATHS, NOVEL, VALIDATION
+from tests.support import LEVELS, random_images, toy_recipe, write_images
 
 
 @pytest.fixture

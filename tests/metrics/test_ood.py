@@ -4,11 +4,7 @@ from sklearn.metrics import auc, average_precision_score, precision_recall_curve
 from sklearn.metrics import roc_curve as sklearn_roc_curve
 
 from fastood.metrics.ood import angular_separability, detection_metrics, roc_curve
-
-
-def slow_fpr95(positive, negative):
-    """The share of negatives at or above the highest threshold that takes 95% of the positives."""
-    return np.mean(negative >= max(cut for cut in positive if np.mean(positive >= cut) >= 0.95))
+from tests.metrics.formulas import slow_fpr95
 
 
 def test_metrics_match_their_definitions_with_ties():

@@ -13,10 +13,8 @@ from safetensors.torch import load_file
 
 import fastood
 from tests.beton.test_decoding import images_of
+from tests.runs.stored import BETONS, TOLERANCE
 from tests.support import ROOT, pixels_of
-
-TOLERANCE = 2e-2 if torch.cuda.is_available() else 1e-3
-BETONS = ROOT / "tests/fixtures/v1"
 
 
 @pytest.fixture

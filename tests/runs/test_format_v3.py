@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 import fastood
 from fastood.beton.reader import Beton
 from fastood.models.building import build_classifier
-from tests.runs.test_format_v2 import BETONS, TOLERANCE
+from tests.runs.stored import BETONS, TOLERANCE
 from tests.support import ROOT, pixels_of
 
 pytestmark = pytest.mark.slow

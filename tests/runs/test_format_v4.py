@@ -13,9 +13,9 @@ from PIL import Image
 
 import fastood
 from fastood.beton.reader import Beton
-from tests.detector.test_update import sides
+from tests.detector.built_runs import sides
 from tests.inspection_line import save_parts
-from tests.runs.test_format_v2 import TOLERANCE
+from tests.runs.stored import TOLERANCE
 from tests.support import ROOT, pixels_of
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 
 import fastood
 from fastood.runs.folder import Run
-from tests.runs.test_format_v2 import BETONS, TOLERANCE
+from tests.runs.stored import BETONS, TOLERANCE
 from tests.support import ROOT, pixels_of
 
 
