@@ -22,6 +22,7 @@ from fastood.runs.metrics import Angles, Metrics, Pair
 
 FEW_CLASSES = 10  # What fits a terminal.
 NO_NOVEL_SET = "There is no novel set, so no OOD figures. Add data.holdout or data.ood."
+HELD_OUT = f"For held-out classes only {SEMANTIC_OOD} counts as right, though {TRUE_OOD} stops an image too."
 NEAR_SETS = (
     f"For data.ood only {TRUE_OOD} counts as right, though a set that is near the known classes may fairly "
     "be called a new kind."
@@ -77,7 +78,9 @@ def verdicts_table(metrics: Metrics) -> Table | None:
         [name, *verdict_cells(name, each)] for name, each in metrics.confusion.items() if name not in repeats
     ]
     header = ["Set", *metrics.confusion[ID], "Right"]
-    note = NEAR_SETS if metrics.ood_sets else ""
+    note = " ".join(
+        text for text, sets in ((HELD_OUT, metrics.levels), (NEAR_SETS, metrics.ood_sets)) if sets
+    )
     title = f"Verdicts by {' and '.join(dict.fromkeys(metrics.detector.gates))}"
     return Table(title, header, [rows], note=note)
 

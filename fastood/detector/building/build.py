@@ -230,4 +230,4 @@ def _announce(splits: Splits) -> None:
     classes = "one class" if len(splits.classes) == 1 else f"{len(splits.classes):,} classes"
     note(f"Fitting {classes} on {counted(len(groups), 'image')}, with {tested:,} more to test on.")
     if copies := len(groups) - len(np.unique(groups)):
-        note(f"{copies:,} of these are copies, crops or further photographs of an object, which counts once.")
+        note(f"Copies, crops and further photographs of one object: {copies:,}. Each object counts once.")

@@ -13,6 +13,7 @@ def are_unrelated(known: ImageFeatures, fresh: ImageFeatures, is_true_ood: np.nd
     """The domain gate also stops a strange new kind, or a dark day. But those images resemble each other."""
     if is_true_ood.mean() <= 0.5:
         return False
+    fresh = fresh[is_true_ood]  # A few known images among one far kind would make it seem varied.
     if len(fresh) == 1:
         return True
     standardise = Standardiser(known.features)
