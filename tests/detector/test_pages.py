@@ -72,7 +72,9 @@ def comparison(tmp_path, rows):
 
 def test_the_comparison_s_gains_and_losses_add_up_to_its_totals(tmp_path, shown):
     page = shown(comparison(tmp_path, [("a", "a", "a")] * 11 + [("a", "", "a")] * 2 + [("c", "", "")] * 3))
-    assert texts(page, "h1") == ["Neither is clearly better: v1 is right on 14 of 16 images, and v2 on 13."]
+    assert texts(page, "h1") == [
+        "Neither is clearly better: v1 is right on 14 of 16 images, and v2 on 13. But only v2 can name 'c'."
+    ]
     assert texts(page, "h2") == ["Now wrong: 3", "Now right: 2"]
 
 

@@ -70,6 +70,8 @@ def _lead(both: TwoDetectors) -> list[str]:
         lines = [f"{ahead.run} is better: it is {counts}."]
     else:
         lines = [f"Neither is clearly better: {ahead.run} is {counts}."]
+    if (only := behind.knows & ~ahead.knows).any():  # To name a class is harder than to stop it.
+        lines[0] += f" But only {behind.run} can name {listing(np.unique(both.labels[only]).tolist(), 3)}."
     parts = {
         "both know": old.knows & new.knows,
         f"only {new.run} knows": new.knows & ~old.knows,

@@ -6,7 +6,8 @@ from scipy.stats import binom
 from fastood.runs.image_features import ImageFeatures, Standardiser
 
 CHANCE = 1e-3
-VARIED, ALIKE = 1.4, 0.7  # A medley has so many times the known images' variance, and a lower mean cosine.
+# A medley has so many times the known images' variance. It needs more if its mean cosine passes ALIKE.
+VARIED, VARIED_THOUGH_ALIKE, ALIKE = 1.4, 3.0, 0.7
 
 
 def are_unrelated(known: ImageFeatures, fresh: ImageFeatures, is_true_ood: np.ndarray) -> bool:
@@ -21,9 +22,8 @@ def are_unrelated(known: ImageFeatures, fresh: ImageFeatures, is_true_ood: np.nd
     likeness = (np.square(standardise(fresh.features).sum(0)).sum() - len(fresh)) / (
         len(fresh) * (len(fresh) - 1)
     )
-    return bool(
-        standardise.spread(fresh.features) > VARIED * standardise.spread(known.features) and likeness < ALIKE
-    )
+    variance = standardise.spread(fresh.features) / standardise.spread(known.features)
+    return bool(variance > (VARIED if likeness < ALIKE else VARIED_THOUGH_ALIKE))
 
 
 def is_too_many(is_stopped: np.ndarray, usual: float) -> bool:
