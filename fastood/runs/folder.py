@@ -201,7 +201,9 @@ class Run:
         """Refuse a folder that is not a run's and holds anything else, which a run's files might replace."""
         if self.folder.is_file():
             raise InputError(f"output: {self.folder} is a file. Name a folder.")
-        if not self.started and not self.build_marker.exists():
+        if self.started:
+            self.record()  # It refuses another program's run.json.
+        elif not self.build_marker.exists():
             own = [self.job_file.name, "seed-*", "*=*", "slurm"]  # Of a sweep with this output.
             if self.split_file.exists():  # A process was killed while it began the run.
                 own += [self.split_file.name, self.record_file.name]

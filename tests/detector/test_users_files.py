@@ -26,6 +26,14 @@ def test_a_build_refuses_a_folder_that_holds_something_else(line, cli, name):
     assert contents("mine") == {file: b"mine"}
 
 
+def test_another_program_s_run_is_not_taken_for_one_of_ours(line, cli):
+    Path("mine").mkdir()
+    for name in ("run.json", "recipe.yaml"):
+        Path("mine", name).write_text("{}")
+    assert cli("build", "photos", "mine", *SMALL).status == 2
+    assert set(contents("mine").values()) == {b"{}"}
+
+
 def test_the_photographs_never_become_a_run_s_data(line, cli):
     Path("new").mkdir()
     Path("photos").rename("new/data")

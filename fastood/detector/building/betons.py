@@ -21,7 +21,7 @@ from fastood.recipe.keys import dotted
 from fastood.runs import migrate
 from fastood.runs.folder import Run
 from fastood.system.errors import InputError
-from fastood.system.files import write_bytes
+from fastood.system.files import check_holds_only, write_bytes
 from fastood.system.preparation import Preparation
 from fastood.system.terminal import note
 
@@ -41,6 +41,8 @@ class Betons:
         self._preparation, self._skip_bad = preparation, skip_bad
 
     def write(self) -> None:
+        if not self._run.build_marker.exists():  # A training that failed may have begun in this folder.
+            check_holds_only(self._run.build_marker.parent, [])
         write_bytes(self._run.build_marker, b"")
         for name in self._sets:
             self._write(name, self._path(name), amend=_complete if name == "photos" else lambda each: each)
