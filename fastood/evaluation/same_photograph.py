@@ -4,6 +4,9 @@ Features and thumbnails propose pairs. Phase correlation (Kuglin and Hines) then
 their fine grain at some offset, which two photographs of similar things do not.
 """
 
+import math
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from scipy import fft
 
@@ -20,6 +23,7 @@ from fastood.images.near_duplicates import (
     pairs_within,
 )
 from fastood.runs.image_features import Standardiser
+from fastood.system.host import own_cores
 
 FINE_SIDE = 64
 HIGHEST_FREQUENCY = 0.35  # In cycles a pixel. Resizing and JPEG compression change those above it.
@@ -32,7 +36,7 @@ LEAD, LEAD_SHARE = 0.3, 0.85
 # Parts on a jig have thumbnails that are aligned. A copy's grain then matches nearly as well as those do.
 ALIGNED, GRAIN_SHARE = 0.7, 0.8
 CROPPED_SHARE = 1 / 3  # A tool crops most of a set. Fewer close images are more likely just alike.
-USUAL_PAIRS, BLOCK = 16, 256
+USUAL_PAIRS, BLOCK = 16, 32
 
 
 def same_photograph_pairs(images: Subset, features: np.ndarray) -> np.ndarray:
@@ -83,10 +87,12 @@ def _grain_correlations(greys: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         spectra = fft.rfft2((images - images.mean((1, 2), np.float32, keepdims=True)) * window)
         return band * spectra / (np.abs(spectra) + 1e-3)
 
-    peaks = []
-    for start in range(0, len(pairs), BLOCK):
-        first, second = greys[pairs[start : start + BLOCK].T]
+    def peaks(block: np.ndarray) -> np.ndarray:
+        first, second = greys[block.T]
         own = phases(first)
         by_turn = [fft.irfft2(own * phases(turned).conj()).max((1, 2)) for turned in orientations(second)]
-        peaks.append(np.max(by_turn, axis=0))
-    return np.concatenate(peaks) / fft.irfft2(band)[0, 0]
+        return np.max(by_turn, axis=0)
+
+    with ThreadPoolExecutor(own_cores()) as pool:
+        found = list(pool.map(peaks, np.array_split(pairs, math.ceil(len(pairs) / BLOCK))))
+    return np.concatenate(found) / fft.irfft2(band)[0, 0]

@@ -23,10 +23,8 @@ def test_it_makes_an_ordinary_run_with_two_gates(photos, cli, tmp_path):
     assert outcome.status == 0 and "of fresh ones to be accepted" in outcome.out
     metrics = json.loads((run / "metrics.json").read_text())
     assert {name: each["count"] for name, each in metrics["sets"].items()} == {"id": 9, "L1": 20}
-    assert (
-        metrics["detector"]["forecast"]["basis"] == "left_out"
-        and "semantic_ood " not in outcome.out.split("Right")[1]
-    )
+    assert metrics["detector"]["forecast"]["basis"] == "left_out"
+    assert "\nsemantic_ood " not in outcome.out  # That pool is only L1 again.
     assert "is finished" in cli("build", photos, run, *SMALL, "data.holdout.class=oak").err
     assert cli("train", run / "recipe.yaml", f"output={tmp_path / 'other'}", "optim.epochs=1").status == 0
 

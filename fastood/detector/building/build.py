@@ -42,7 +42,8 @@ from fastood.system.ranks import ONE_PROCESS
 from fastood.system.settings import absolute
 from fastood.system.terminal import note
 
-LINEAR_IMAGES, LINEAR_ITERATIONS = 10_000, 40
+# Of the linear head. It decides nothing by default, so with many classes it gets fewer iterations.
+LINEAR_IMAGES, ITERATIONS, FEW_ITERATIONS, MANY_CLASSES = 10_000, 40, 10, 100
 
 
 def build(
@@ -209,7 +210,8 @@ def _fit_heads(
     if len(splits.classes) > 1:
         sample = splits.train[at_most(LINEAR_IMAGES, np.arange(len(splits.train)))]
         features, labels = cache.activations("training images", sample)["features"], splits.targets(sample)
-        fit_logistic(classifier, features, torch.from_numpy(labels), 0.5 / len(labels), LINEAR_ITERATIONS)
+        iterations = FEW_ITERATIONS if len(splits.classes) > MANY_CLASSES else ITERATIONS
+        fit_logistic(classifier, features, torch.from_numpy(labels), 0.5 / len(labels), iterations)
     record = starting_record(network.card, splits.files.fingerprints(ONE_PROCESS), network.warnings, device)
     run.begin(recipe, record, splits.assignment)
     return evaluate_into(
