@@ -79,8 +79,9 @@ class Standardiser:
         return unit_rows((features - self._mean) / self._scale)
 
     def spread(self, features: np.ndarray) -> float:
-        """Their total variance, in these units."""
-        return float((features / self._scale).var(0, ddof=1).sum())
+        """Their median squared distance from their median, in these units."""
+        offsets = (features - np.median(features, axis=0)) / self._scale
+        return float(np.median(np.square(offsets).sum(1)))
 
 
 def unit_rows(points: np.ndarray) -> np.ndarray:

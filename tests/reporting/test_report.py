@@ -274,7 +274,7 @@ def test_a_run_with_no_novel_set_and_no_thresholds(cli, data, tmp_path):
     run = tmp_path / "run"
     fastood.fit(toy_recipe(data, f"output={run}", *keys))
     assert "There is no novel set" in cli("report", run).out
-    assert f"an accuracy of {100 * Run(run).metrics()['accuracy']:.1f}%" in Page(write_run_page(run)).text
+    assert f"{Run(run).metrics()['accuracy']:.0%} of known images" in Page(write_run_page(run)).text
 
 
 def test_names_stay_text_in_every_format(cli, data, tmp_path):

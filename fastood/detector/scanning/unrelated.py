@@ -1,12 +1,15 @@
 """Whether some images are other things altogether, and whether more were stopped than chance explains."""
 
+import math
+
 import numpy as np
 from scipy.stats import binom
 
 from fastood.runs.image_features import ImageFeatures, Standardiser
 
 CHANCE = 1e-3
-# A medley has so many times the known images' variance. It needs more if its mean cosine passes ALIKE.
+COMPARED = 512
+# A medley has so many times the known images' spread. It needs more if its usual cosine passes ALIKE.
 VARIED, VARIED_THOUGH_ALIKE, ALIKE = 1.4, 3.0, 0.7
 
 
@@ -14,15 +17,14 @@ def are_unrelated(known: ImageFeatures, fresh: ImageFeatures, is_true_ood: np.nd
     """The domain gate also stops a strange new kind, or a dark day. But those images resemble each other."""
     if is_true_ood.mean() <= 0.5:
         return False
-    fresh = fresh[is_true_ood]  # A few known images among one far kind would make it seem varied.
-    if len(fresh) == 1:
+    features = fresh.features[is_true_ood]
+    if len(features) == 1:
         return True
+    # These are medians, since a few strays among one far kind would make it seem varied.
     standardise = Standardiser(known.features)
-    # The mean cosine of all pairs, as seen from the middle of the known images.
-    likeness = (np.square(standardise(fresh.features).sum(0)).sum() - len(fresh)) / (
-        len(fresh) * (len(fresh) - 1)
-    )
-    variance = standardise.spread(fresh.features) / standardise.spread(known.features)
+    points = standardise(features[:: math.ceil(len(features) / COMPARED)])
+    likeness = np.median((points @ points.T)[np.triu_indices(len(points), 1)])
+    variance = standardise.spread(features) / max(standardise.spread(known.features), 1e-12)
     return bool(variance > (VARIED if likeness < ALIKE else VARIED_THOUGH_ALIKE))
 
 
