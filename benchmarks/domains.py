@@ -1,5 +1,6 @@
 """Detectors built from a few images of a domain, and judged on the others. A domain has a folder a class."""
 
+import argparse
 import hashlib
 import json
 import math
@@ -121,3 +122,10 @@ def print_table(corner: str, rows: Mapping[str, Figures]) -> None:
     for title, figures in rows.items():
         cells = (f"{100 * figures[name]:.1f}" if name in figures else "" for name in columns)
         print(f"| {title} | " + " | ".join(cells) + " |", flush=True)
+
+
+def parser_for(name: str, description: str | None) -> argparse.ArgumentParser:
+    """These benchmarks share one output folder, and so the features that it keeps."""
+    parser = argparse.ArgumentParser(f"python -m benchmarks.{name}", description=description)
+    parser.add_argument("--output", type=Path, default=Path("runs/holdouts"), help="keeps what is measured")
+    return parser

@@ -1,6 +1,5 @@
 """`python -m benchmarks.hard_cases`: whether `fastood build` is honest about images that could mislead it."""
 
-import argparse
 import sys
 import tempfile
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from benchmarks.domains import (
     built_from,
     kept,
     means,
+    parser_for,
     print_table,
     remembering_features,
     shuffled_classes,
@@ -134,11 +134,10 @@ CASES = {
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.hard_cases", description=__doc__)
+    parser = parser_for("hard_cases", __doc__)
     parser.add_argument("domains", type=Path, nargs="+", help="each has a folder for each class")
     parser.add_argument("--cases", choices=CASES, nargs="+", default=list(CASES))
     parser.add_argument("--draws", type=int, default=2, help="builds for each case and domain")
-    parser.add_argument("--output", type=Path, default=Path("runs/holdouts"), help="keeps what is measured")
     options = parser.parse_args(arguments)
     for title in options.cases:
         rows = {}

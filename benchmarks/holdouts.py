@@ -1,6 +1,5 @@
 """`python -m benchmarks.holdouts`: how often `fastood build` is right, with each class held out in turn."""
 
-import argparse
 import re
 import sys
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from benchmarks.domains import (
     built_from,
     kept,
     means,
+    parser_for,
     print_table,
     remembering_features,
     shuffled_classes,
@@ -68,12 +68,11 @@ def measure(classes: Images, chosen: str, unrelated: list[Path], setting: Settin
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.holdouts", description=__doc__)
+    parser = parser_for("holdouts", __doc__)
     parser.add_argument("domains", type=Path, nargs="+", help="each has a folder for each class")
     parser.add_argument("--unrelated", type=Path, required=True, help="images of none of the domains")
     parser.add_argument("--settings", choices=SETTINGS, nargs="+", default=["defaults", "one-class"])
     parser.add_argument("--draws", type=int, default=3, help="each has other fresh images")
-    parser.add_argument("--output", type=Path, default=Path("runs/holdouts"), help="keeps what is measured")
     options = parser.parse_args(arguments)
     unrelated = [options.unrelated / name for name in find_images(options.unrelated)]
     for title in options.settings:
@@ -83,10 +82,8 @@ def main(arguments: list[str]) -> None:
             builds = []
             with remembering_features(options.output / f"features{network}.safetensors"):
                 for draw in range(options.draws):
-                    classes, folder = (
-                        shuffled_classes(domain, draw),
-                        options.output / title / f"{domain.name}-{draw}",
-                    )
+                    classes = shuffled_classes(domain, draw)
+                    folder = options.output / title / f"{domain.name}-{draw}"
                     for name in classes:
                         builds.append(
                             kept(folder / f"{name}.json", partial(measure, classes, name, unrelated, setting))

@@ -1,6 +1,5 @@
 """`python -m benchmarks.parts`: how many defective parts a detector of good ones stops."""
 
-import argparse
 import sys
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ from benchmarks.domains import (
     built_from,
     kept,
     means,
+    parser_for,
     print_table,
     remembering_features,
     shuffled_classes,
@@ -34,10 +34,9 @@ def measure(images: Images) -> Figures:
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.parts", description=__doc__)
+    parser = parser_for("parts", __doc__)
     parser.add_argument("parts", type=Path, nargs="+", help="each has the folders good and defective")
     parser.add_argument("--draws", type=int, default=10, help="builds for each part")
-    parser.add_argument("--output", type=Path, default=Path("runs/holdouts"), help="keeps what is measured")
     options = parser.parse_args(arguments)
     rows = {}
     for part in options.parts:

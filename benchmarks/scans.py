@@ -1,6 +1,5 @@
 """`python -m benchmarks.scans`: how often `fastood scan` is right, with each class held out in turn."""
 
-import argparse
 import math
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from benchmarks.domains import (
     gathered,
     kept,
     means,
+    parser_for,
     print_table,
     remembering_features,
     shuffled_classes,
@@ -107,10 +107,9 @@ def remedies(classes: Images, held_out: str) -> Figures:
 
 
 def main(arguments: list[str]) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.scans", description=__doc__)
+    parser = parser_for("scans", __doc__)
     parser.add_argument("domains", type=Path, nargs="+", help="each has a folder for each class")
     parser.add_argument("--draw", type=int, default=0, help="decides which images are the fresh ones")
-    parser.add_argument("--output", type=Path, default=Path("runs/holdouts"), help="keeps what is measured")
     options = parser.parse_args(arguments)
     for measure, most in ((findings, None), (remedies, 2)):
         builds: dict[str, list[Figures]] = {}

@@ -58,8 +58,7 @@ class ImageTable:
         """A new beton's catalog, in which each of these images keeps its side."""
         given = self.tied if only_tied else self.sides
         rows = self._rows(catalog, given)
-        sides = np.where(rows < 0, ANY_SIDE, given[rows]).astype(np.int8)
-        return replace(catalog, sides=sides if (sides != ANY_SIDE).any() else None)
+        return tied_to(catalog, np.where(rows < 0, ANY_SIDE, given[rows]))
 
     def with_groups(self, catalog: Catalog) -> Catalog:
         """A new beton's catalog, in which the images of one of these groups are together again."""
@@ -79,6 +78,11 @@ class ImageTable:
         return np.array(
             [by_hash.get(key, by_name.get(name, -1)) for name, key in zip(names, hashes, strict=True)]
         )
+
+
+def tied_to(catalog: Catalog, sides: np.ndarray) -> Catalog:
+    """With these sides, or with none if every image is free."""
+    return replace(catalog, sides=sides.astype(np.int8) if (sides != ANY_SIDE).any() else None)
 
 
 def with_pairs(catalog: Catalog, pairs: np.ndarray) -> Catalog:

@@ -166,11 +166,13 @@ class KernelEvaluator(Evaluator):
         return torch.cat([self._head.outputs(each).float().cpu() for each in blocks])
 
     def _predictions(self, chunk: Subset, features: Tensor, is_known: bool) -> Tensor:
-        outputs = self._outputs(features)
-        if is_known:
-            self._note_doubts(chunk, outputs)
-        if self._verdict_score == KERNEL_HEAD:
-            return outputs.argmax(1)
+        names_class = self._verdict_score == KERNEL_HEAD
+        if is_known or names_class:
+            outputs = self._outputs(features)
+            if is_known:
+                self._note_doubts(chunk, outputs)
+            if names_class:
+                return outputs.argmax(1)
         return super()._predictions(chunk, features, is_known)
 
     def _unrelated(self, names: Sequence[str]) -> ScoreTable:

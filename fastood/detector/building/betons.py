@@ -15,7 +15,7 @@ from fastood.converters.writer import ImageSet, note_cropping, replace_catalog, 
 from fastood.data.subset import Subset
 from fastood.detector.building.earlier import Earlier
 from fastood.detector.building.feature_cache import FeatureCache
-from fastood.detector.image_table import ImageTable, with_pairs
+from fastood.detector.image_table import ImageTable, tied_to, with_pairs
 from fastood.evaluation.same_photograph import same_photograph_pairs
 from fastood.recipe.keys import dotted
 from fastood.runs import migrate
@@ -59,10 +59,9 @@ class Betons:
 
     def restore(self) -> None:
         """A run that has begun keeps its images, each set in its own role."""
-        keys = dotted(self._run.recipe())
+        keys, recorded = dotted(self._run.recipe()), self._run.record()["data"].items()
         for name in self._sets:
             path = self._path(name)
-            recorded = self._run.record()["data"].items()
             wanted = {each for key, each in recorded if Path(str(keys.get(key))).name == path.name}
             again = path.with_suffix(".again.beton")
             try:
@@ -122,5 +121,4 @@ def _without_conflicts(catalog: Catalog) -> Catalog:
     is_parted = np.isin(groups, np.intersect1d(groups[sides == TEST], groups[sides < TEST]))
     if is_parted.any():
         note(f"{is_parted.sum():,} images are split anew, since the earlier split parted their groups.")
-    sides = np.where(is_parted, ANY_SIDE, sides).astype(np.int8)
-    return replace(catalog, sides=sides if (sides != ANY_SIDE).any() else None)
+    return tied_to(catalog, np.where(is_parted, ANY_SIDE, sides))

@@ -1,4 +1,4 @@
-"""`fastood build`: embed the photographs, group and split them, and fit the heads. Nothing is trained."""
+"""`fastood build`: embed the photographs, group and split them, and fit the heads. Training is optional."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
